@@ -167,5 +167,5 @@ def is_library(module_name: str | None) -> bool:
 def package_digest(*layers: str) -> str:
     """A digest of the modules in these layers of this package, or in all, as they were at the first call."""
     package = Path(inspect.getfile(checksum)).parents[1]
-    files = sorted(file for layer in layers or ["*"] for file in package.glob(f"{layer}/*.py"))
+    files = sorted(file for layer in layers or ["*"] for file in package.glob(f"{layer}/**/*.py"))
     return checksum("".join(map(checksum, files)).encode())
