@@ -53,7 +53,7 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_holds_the_package_and_nothing_else(wheel):
     package = ROOT / "mypkg"
-    files = [*package.rglob("*.py"), package / "py.typed", *package.glob("views/static/*")]
+    files = [*package.rglob("*.py"), package / "__init__.pyi", package / "py.typed", *package.glob("views/static/*")]
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert names == {file.relative_to(ROOT).as_posix() for file in files} - {"mypkg/_modidx.py"}

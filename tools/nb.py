@@ -10,6 +10,7 @@ A draft is in jupytext's percent format: "# %%" starts a code cell and "# %% [ma
 notebook, write its draft and save it. A notebook that fails to run is neither saved nor exported.
 """
 
+import ast
 import base64
 import hashlib
 import os
@@ -137,6 +138,16 @@ def _from_root(link: re.Match[str]) -> str:
     return f"]({Path(os.path.normpath('nbs/' + link[1])).as_posix()})"
 
 
+def stub(init: str) -> str:
+    """The package's type stub: an ordinary import for each name in the table `_HOMES` of `init`, its source."""
+    assignments = (node for node in ast.parse(init).body if isinstance(node, ast.Assign))
+    table = next(node.value for node in assignments if ast.unparse(node.targets[0]) == "_HOMES")
+    homes = ast.literal_eval(table)
+    imports = [f"from mypkg.{home} import {name} as {name}" for name, home in homes.items()]
+    header = "# Made from nbs/00_api.ipynb: edit that notebook."
+    return "\n".join([header, *imports, "", f"__all__ = {list(homes)}", "__version__: str", ""])
+
+
 def exported(paths: list[Path]) -> dict[Path, str]:
     """The text of each file that the notebooks at `paths` generate."""
     from nbdev.export import nb_export
@@ -150,8 +161,9 @@ def exported(paths: list[Path]) -> dict[Path, str]:
             copy.write_bytes(path.read_bytes())
             nb_export(copy, package)
         files = {PACKAGE / file.relative_to(package): file.read_text("utf-8") for file in package.rglob("*.py")}
-    if not files.get(PACKAGE / "__init__.py", True):  # nbdev adds an empty one, but ours has a notebook of its own
-        del files[PACKAGE / "__init__.py"]
+    if init := files.pop(PACKAGE / "__init__.py", ""):  # nbdev adds an empty one, but ours has a notebook of its own
+        files[PACKAGE / "__init__.py"] = init
+        files[PACKAGE / "__init__.pyi"] = stub(init)
     for layer in {file.parent for file in files} - {PACKAGE}:
         files.setdefault(layer / "__init__.py", "")
     if INDEX in paths:

@@ -21,6 +21,7 @@ import typer
 
 import mypkg
 from mypkg.cli.main import app
+from mypkg.views.inspecting import VIEWS
 
 FILE = Path(__file__).resolve().parent.parent / "tests" / "promises" / "api.txt"
 HEADER = (
@@ -48,8 +49,6 @@ RESULTS = {
     "explain_step(...)": "training.explaining:StepLosses",
     "study.verdict(...)": "runs.verdicts:Verdict",
 }
-
-_VIEWS = ("corpus", "tokenizer", "store", "mix", "batches", "schedule", "run", "study")
 
 
 def owner(label: str) -> Any:
@@ -117,8 +116,8 @@ def _flag(option: Any) -> str:
 def current() -> dict[str, list[str]]:
     """What `pinned` would give if the file were written now."""
     entries = {entry: lines for label in [*mypkg.__all__, *RESULTS] for entry, lines in _entries(label)}
-    for kind in _VIEWS:
-        view = pkgutil.resolve_name(f"mypkg.views.{kind}_view:{kind.title()}View")
+    for kind, name in VIEWS.items():
+        view = pkgutil.resolve_name(name)
         entries[f"inspect({kind})"] = [f"{line.partition('=')[0]}=..." for line in _parameters(view.__init__)[1:]]
     group: Any = typer.main.get_command(app)
     for name, command in [("", group), *group.commands.items()]:

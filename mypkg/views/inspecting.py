@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from importlib import import_module
 from inspect import signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from ..core.errors import WorkbenchError
@@ -29,7 +29,7 @@ from ..training.schedules import Schedule
 from .view import View
 
 # %% auto #0
-__all__ = ['inspect']
+__all__ = ['VIEWS', 'inspect']
 
 # %% ../../nbs/views/90_inspecting.ipynb #acfed050
 _OPENERS: dict[str, Callable[[Path], object]] = {
@@ -50,7 +50,7 @@ def _open(path: Path) -> object:
     )
 
 # %% ../../nbs/views/90_inspecting.ipynb #279b5c9c
-_VIEWS: dict[type, str] = {
+_KINDS: dict[type, str] = {
     Corpus: "corpus",
     Tokenizer: "tokenizer",
     TokenStore: "store",
@@ -59,6 +59,17 @@ _VIEWS: dict[type, str] = {
     Schedule: "schedule",
     Run: "run",
     Study: "study",
+}
+# A view is imported when it is asked for, so that looking at data never loads torch.
+VIEWS = {
+    "corpus": "mypkg.views.corpus_view:CorpusView",
+    "tokenizer": "mypkg.views.tokenizer_view:TokenizerView",
+    "store": "mypkg.views.store_view:StoreView",
+    "mix": "mypkg.views.mix_view:MixView",
+    "batches": "mypkg.views.batches_view:BatchesView",
+    "schedule": "mypkg.views.schedule_view:ScheduleView",
+    "run": "mypkg.views.run_view:RunView",
+    "study": "mypkg.views.study_view:StudyView",
 }
 
 
@@ -77,13 +88,13 @@ def inspect(
     study: `metric`, as in `Study.table`; `model`, as for a run.
     """
     found = _open(as_path("path", thing)) if isinstance(thing, str | os.PathLike) else thing
-    kind = next((name for cls, name in _VIEWS.items() if isinstance(found, cls)), None)
+    kind = next((name for cls, name in _KINDS.items() if isinstance(found, cls)), None)
     if kind is None:
         raise WorkbenchError(
-            f"inspect has no view for {type(found).__name__} objects. It shows these: {', '.join(_VIEWS.values())}. "
+            f"inspect has no view for {type(found).__name__} objects. It shows these: {', '.join(VIEWS)}. "
             "Load another library's tokenizer with wb.load_tokenizer; for one batch, pass its Batches and step=."
         )
-    view: type[Any] = getattr(import_module(f"mypkg.views.{kind}_view"), f"{kind.title()}View")
+    view: type[Any] = resolve_name(VIEWS[kind])
     known = [name for name, each in signature(view.__init__).parameters.items() if each.kind is each.KEYWORD_ONLY]
     for name in sorted(options.keys() - set(known)):
         takes = f"Its options are {', '.join(known)}" if known else "It takes none"

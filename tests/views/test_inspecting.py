@@ -7,6 +7,7 @@ import pytest
 from IPython.core.formatters import DisplayFormatter
 
 import mypkg as wb
+from mypkg.views.inspecting import VIEWS
 from tests.feed.samples import texts
 
 KINDS = ["corpus", "tokenizer", "store", "mix", "batches", "schedule", "run", "study"]
@@ -56,6 +57,6 @@ def test_anything_else_is_refused_with_the_remedy(things, tmp_path):
 
 
 def test_the_views_of_data_load_no_torch():
-    views = ", ".join(f"mypkg.views.{kind}_view" for kind in KINDS[:6])
+    views = ", ".join(VIEWS[kind].partition(":")[0] for kind in KINDS[:6])
     code = f"import sys, mypkg.views.inspecting, {views}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -122,8 +122,8 @@ def usage(name: str, value: Any) -> str:
 
 
 def notebook_of(root: Path, name: str) -> Path:
-    layer, module = home(name).split(".")
-    return next(path for path in (root / "nbs" / layer).glob("*.ipynb") if stem(path) == module)
+    *folders, module = home(name).split(".")
+    return next(path for path in root.joinpath("nbs", *folders).glob("*.ipynb") if stem(path) == module)
 
 
 def markdown(writer: Writer, title: str, names: list[str]) -> Iterator[str]:
