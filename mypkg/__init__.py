@@ -14,7 +14,7 @@ _HOMES = {
     "WorkbenchError": "core.errors",
     "WorkbenchWarning": "core.errors",
     "Processes": "core.executors",
-    "Ray": "core.cluster",
+    "Ray": "core.ray",
     "Serial": "core.executors",
     "Batch": "core.batch",
     "Document": "text.documents",

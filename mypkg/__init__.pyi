@@ -2,7 +2,7 @@
 from mypkg.core.errors import WorkbenchError as WorkbenchError
 from mypkg.core.errors import WorkbenchWarning as WorkbenchWarning
 from mypkg.core.executors import Processes as Processes
-from mypkg.core.cluster import Ray as Ray
+from mypkg.core.ray import Ray as Ray
 from mypkg.core.executors import Serial as Serial
 from mypkg.core.batch import Batch as Batch
 from mypkg.text.documents import Document as Document

@@ -20,7 +20,7 @@ import torch
 import xxhash
 
 import mypkg as wb
-from mypkg.core.specs import describe
+from mypkg.core.fingerprint import describe
 from mypkg.feed.saving import save_batches
 from mypkg.training.plan import build_optimizer, default_schedule
 

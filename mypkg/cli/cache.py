@@ -17,7 +17,7 @@ import typer
 from ..core.errors import WorkbenchError, check_number
 
 if TYPE_CHECKING:
-    from mypkg.core.housekeeping import Item
+    from mypkg.core.cache import Item
 
 # %% ../../nbs/cli/15_cache.ipynb #482d2026
 _DAY = 86_400
@@ -59,8 +59,8 @@ def cache(
     ] = None,
 ) -> None:
     """Show or clear the cache of intermediate results. WORKBENCH_CACHE sets where it is."""
+    from mypkg.core.cache import cached_items, remove_unused
     from mypkg.core.files import cache_folder
-    from mypkg.core.housekeeping import cached_items, remove_unused
 
     before = math.inf if older_than is None else time.time() - check_number("--older-than", older_than) * _DAY
     items = [item for item in cached_items() if item.used <= before]

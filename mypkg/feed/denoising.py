@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..core.batch import IGNORE, Ints
 from ..core.errors import WorkbenchError
 from ..core.kernels import kernel
-from ..core.keys import draw
+from ..core.random import draw
 from .objective import Layout, Objective, Role, Rows, Windows
 from .spans import Denoiser, draw_spans, longest_window, span_counts
 from ..tokens.tokenizer import Tokenizer

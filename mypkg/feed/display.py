@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.batch import IGNORE
-from ..core.keys import derive_key
 from ..core.markup import MONO, MUTED, Html, card, join, shorten, tag
+from ..core.random import derive_key
 from .objective import Objective, Role, Rows, Windows, build_checked
 from ..tokens.tokenizer import Tokenizer
 

@@ -20,9 +20,9 @@ import numpy as np
 from ..core.batch import IGNORE, Ints
 from ..core.errors import WorkbenchError, check_choice, check_int, warn
 from ..core.files import StrPath, as_path, natural_key
+from ..core.fingerprint import differences, unknowns
 from ..core.markup import Html, card, facts, table
 from ..core.progress import progress_bar
-from ..core.specs import differences, unknowns
 from .batches import Batches
 from .flattening import Flat, FlatMix, FlatStore, document_cuts
 from .mix import Mix

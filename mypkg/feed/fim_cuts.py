@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..core.batch import Ints
 from ..core.kernels import kernel
-from ..core.keys import below, draw, uniform
+from ..core.random import below, draw, uniform
 from ..tokens.tokenizer import Tokenizer
 
 # %% auto #0

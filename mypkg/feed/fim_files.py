@@ -22,11 +22,11 @@ from ..core.batch import Ints
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.executors import Executor, as_executor
 from ..core.files import StrPath, as_path, atomic_path
-from ..core.keys import derive_key, draws
+from ..core.fingerprint import describe
 from ..core.markup import Html, card, facts
 from ..core.progress import progress_bar
+from ..core.random import derive_key, draws
 from ..core.results import claim, read_recipe
-from ..core.specs import describe
 from .fim import FIM
 from .objective import Windows
 from ..tokens.finding_files import find_files

@@ -10,8 +10,8 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 from ..core.errors import WorkbenchError, check_int, check_number, warn
+from ..core.fingerprint import HasSpec
 from ..core.markup import Html, card, facts, notice, table
-from ..core.specs import HasSpec
 from ..tokens.store import TokenStore
 from ..tokens.tokenizer import Tokenizer
 

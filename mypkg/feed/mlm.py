@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..core.batch import IGNORE, Ints
 from ..core.errors import WorkbenchError, check_number
 from ..core.kernels import kernel
-from ..core.keys import below, uniform
+from ..core.random import below, uniform
 from .objective import Layout, Objective, Role, Rows, Windows
 from ..tokens.tokenizer import Tokenizer
 

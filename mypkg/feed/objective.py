@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.batch import IGNORE, Ints
 from ..core.errors import WorkbenchError
-from ..core.keys import derive_key, draws
+from ..core.random import derive_key, draws
 from ..tokens.tokenizer import Tokenizer
 
 # %% auto #0
@@ -49,7 +49,7 @@ def padding_id(tokenizer: Tokenizer | None) -> int:
 class Windows:
     """Stretches of text, one for each row to build. Only the first `lengths[row]` tokens of a window count.
 
-    `keys` seed each row's randomness (see `core.keys`), and `slots` give its place in the layout's cycle. `separator`
+    `keys` seed each row's randomness (see `core.random`), and `slots` give its place in the layout's cycle. `separator`
     is the id between documents, which in another tool's store need not be the tokenizer's end id.
     """
 

@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from ..core.batch import Ints
-from ..core.cached_arrays import cached_array
+from ..core.cache import cached_array
 from ..core.errors import WorkbenchError
 from ..core.files import cache_folder
+from ..core.fingerprint import fingerprint, unknowns
 from ..core.kernels import kernel
-from ..core.specs import fingerprint, unknowns
 from .objective import Layout
 from .tiling import Cutter, Pieces
 from ..tokens.store import TokenStore

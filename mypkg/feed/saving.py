@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import WorkbenchError, WorkbenchWarning
-from ..core.specs import describe, differences
+from ..core.fingerprint import describe, differences
 from .batches import Batches
 from .causal import Causal
 from .denoising import PrefixLM, SpanCorruption

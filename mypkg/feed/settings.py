@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import Any
 
 from ..core.errors import WorkbenchError, check_choice, check_int
-from ..core.keys import derive_key
-from ..core.specs import HasSpec, describe
+from ..core.fingerprint import HasSpec, describe
+from ..core.random import derive_key
 from .causal import Causal
 from .interleaving import Interleaving
 from .mix import Mix

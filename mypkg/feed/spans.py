@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..core.batch import Ints
 from ..core.errors import WorkbenchError, check_int, check_number
 from ..core.kernels import kernel
-from ..core.keys import below, draw
+from ..core.random import below, draw
 
 # %% auto #0
 __all__ = ['Denoiser', 'span_counts', 'longest_window', 'draw_spans']

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..core.batch import IGNORE, Ints
 from ..core.errors import WorkbenchError
 from ..core.kernels import kernel
-from ..core.keys import draw, draws, permute
+from ..core.random import draw, draws, permute
 from .interleaving import Interleaving
 from .isolation import isolate
 from .objective import Layout, Objective, Rows, Windows, build_checked

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.batch import Ints
 from ..core.kernels import kernel
-from ..core.keys import draws
+from ..core.random import draws
 from .objective import Layout
 
 # %% auto #0

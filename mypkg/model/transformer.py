@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.errors import WorkbenchError, check_int
-from ..core.keys import derive_key
+from ..core.random import derive_key
 from .attention import attend, attention_mask, rotate, rotation
 from .config import ModelConfig
 

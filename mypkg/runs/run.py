@@ -16,9 +16,9 @@ import numpy as np
 
 from ..core.errors import WorkbenchError, check_int, check_number
 from ..core.files import StrPath, as_path, read_json
+from ..core.fingerprint import differences
 from ..core.markup import card, facts, notice
 from ..core.results import read_recipe
-from ..core.specs import differences
 from .logs import GRADIENTS, METRICS, ROWS, SCORES, Floats, last_record, read_array, read_metrics
 from .spikes import find_spikes
 from .status import Diverged, read_status, request_stop

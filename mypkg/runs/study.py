@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import WorkbenchError, check_choice, check_number
 from ..core.files import StrPath, as_path, checksum, read_json
+from ..core.fingerprint import differences
 from ..core.markup import MUTED, Html, card, facts, join, notice, table, tag
 from ..core.results import MARKER, read_recipe
-from ..core.specs import differences
 from .comparing import METRICS, Basis, common_metric, obstacle, split_metric
 from .logs import SCORES, read_lines
 from .run import Run, open_run

@@ -18,11 +18,10 @@ import orjson
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from ..core.cache import caching, scratch_folder, using
 from ..core.errors import WorkbenchError
 from ..core.files import atomic_path, cache_folder, checksum
-from ..core.housekeeping import caching, scratch_folder, using
-from ..core.source import package_digest
-from ..core.specs import fingerprint, unknowns
+from ..core.fingerprint import fingerprint, package_digest, unknowns
 
 # %% auto #0
 __all__ = ['Arrays', 'pack', 'unpack', 'Shelf', 'Cache']

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError
 from ..core.executors import Executor, Serial, as_executor
-from ..core.specs import HasSpec
+from ..core.fingerprint import HasSpec
 from .cache import Cache
 from .documents import Block, Document, Source, showing_checks
 from .ledger import READER, Tally

@@ -14,9 +14,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from ..core.cache import caching
 from ..core.errors import WorkbenchError, warn
 from ..core.files import atomic_path, checksum
-from ..core.housekeeping import caching
 from ..core.kernels import kernel
 from .cache import Arrays, Shelf, pack, unpack
 from .chains import Chain

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..core.errors import WorkbenchError, check_int, check_number, warn
 from ..core.executors import Executor
 from ..core.files import StrPath
+from ..core.fingerprint import HasSpec
 from ..core.markup import card, facts
-from ..core.specs import HasSpec
 from .chains import Chain, Take, labels_of
 from .counting import Encoder, count
 from .documents import Block, Document, Source, TextsSource

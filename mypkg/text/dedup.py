@@ -20,8 +20,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from ..core.cache import scratch_folder
 from ..core.errors import WorkbenchError, check_int
-from ..core.housekeeping import scratch_folder
 from ..core.progress import progress_bar
 from .cache import Shelf, pack, unpack
 from .filters import Rule, show_number

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import xxhash
 
 from ..core.errors import WorkbenchError
+from ..core.fingerprint import HasSpec, describe, fingerprint, unknowns
 from ..core.markup import MONO, card, facts, shorten, tag
-from ..core.specs import HasSpec, describe, fingerprint, unknowns
 
 # %% auto #0
 __all__ = ['PART_BYTES', 'checking_is_shown', 'Document', 'Skipped', 'Block', 'Part', 'Lane', 'Source', 'showing_checks',

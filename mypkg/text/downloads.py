@@ -18,9 +18,9 @@ from typing import IO, Any
 
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.files import PARTIAL, StrPath, as_path, read_json, remove_leftovers, write_json, writing
+from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
 from ..core.results import locked, sibling
-from ..core.specs import fingerprint
 from .archives import Member, archive_kind, members
 from .remote import Remote, is_url, public
 from .streams import Fault, Meter, Stream, chunks_of, compression_of, decompress

@@ -16,8 +16,8 @@ import xxhash
 
 from ..core.errors import WorkbenchError
 from ..core.files import cache_folder, read_json, write_json
+from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
-from ..core.specs import fingerprint
 from .documents import checking_is_shown
 from .listing import Entry
 from .remote import Remote, is_url, version_of

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import IO, Any, TypeAlias
 
 from ..core.errors import WorkbenchError
-from ..core.specs import fingerprint
+from ..core.fingerprint import fingerprint
 from .documents import PART_BYTES, Block, Lane, Part, Source
 from .file_identity import identity, opened, stamp_of
 from .formats import Unwrapping, expected_format

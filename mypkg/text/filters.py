@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError
-from ..core.specs import HasSpec, describe
+from ..core.fingerprint import HasSpec, describe
 from .documents import Block, Document
 
 # %% auto #0

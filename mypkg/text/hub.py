@@ -19,7 +19,7 @@ import orjson
 import xxhash
 
 from ..core.errors import WorkbenchError, check_choice
-from ..core.specs import describe, fingerprint, unknown
+from ..core.fingerprint import describe, fingerprint, unknown
 from .corpus import Corpus
 from .documents import Part, Source
 from .file_identity import identity

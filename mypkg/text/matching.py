@@ -16,9 +16,9 @@ from typing import IO, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.cache import caching
 from ..core.errors import WorkbenchError
 from ..core.executors import Executor
-from ..core.housekeeping import caching
 from ..core.kernels import kernel
 from ..core.progress import progress_bar
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from ..core.errors import WorkbenchError
 from ..core.executors import Executor
+from ..core.fingerprint import HasSpec
 from ..core.progress import progress_bar
-from ..core.specs import HasSpec
 from .cache import Cache, Shelf
 from .documents import Part, Source
 from .lanes import Stretch, numbered, stretches

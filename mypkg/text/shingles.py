@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import check_int
 from ..core.kernels import kernel
-from ..core.keys import derive_key, draws
+from ..core.random import derive_key, draws
 from mypkg.text.characters import (
     DIGIT,
     LETTER,

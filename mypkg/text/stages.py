@@ -17,9 +17,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError, check_int, check_number
+from ..core.fingerprint import HasSpec, describe, fingerprint, is_library, source_of, unknowns
 from ..core.markup import shorten
-from ..core.source import is_library, source_of
-from ..core.specs import HasSpec, describe, fingerprint, unknowns
 from .cache import Shelf
 from .documents import Block, Document
 from .filters import Filter, Rule, show_number

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from ..core.errors import WorkbenchError, warn
 from ..core.files import PARTIAL, read_json, remove_leftovers, write_json, writing
+from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
-from ..core.specs import fingerprint
 from .remote import Remote, check_delivers, is_http, is_passing, pause, public, quoted, version_of
 from .streams import CHUNK
 

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.errors import WorkbenchError, check_int, warn
+from ..core.fingerprint import HasSpec, fingerprint
 from ..core.results import claim
-from ..core.specs import HasSpec, fingerprint
 from .boundaries import find_boundaries
 from .manifest import KIND, MANIFEST, TOKENIZER, VERSION, Manifest, SavedTokenizer
 from .shard_files import ShardContents, write_shard

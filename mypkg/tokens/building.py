@@ -17,8 +17,8 @@ import numpy as np
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.executors import Executor, as_executor
 from ..core.files import StrPath, as_path, writing
+from ..core.fingerprint import differences, fingerprint, unknowns
 from ..core.results import MARKER, claim, read_recipe
-from ..core.specs import differences, fingerprint, unknowns
 from ..text.corpus import Corpus
 from ..text.documents import Block, showing_checks
 from ..text.ledger import Tally

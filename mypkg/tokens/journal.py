@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..core.errors import WorkbenchError
 from ..core.files import writing
-from ..core.specs import fingerprint
+from ..core.fingerprint import fingerprint
 from ..text.ledger import Tally
 from .shard_files import Entry, NativeShard
 

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.batch import Ints
-from ..core.cached_arrays import cached_array
+from ..core.cache import cached_array
 from ..core.errors import WorkbenchError
 from ..core.files import cache_folder
-from ..core.specs import fingerprint
+from ..core.fingerprint import fingerprint
 from .shards import Extent, FileShard, Ids
 
 # %% auto #0

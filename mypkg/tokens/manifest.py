@@ -15,8 +15,8 @@ import numpy as np
 
 from ..core.errors import WorkbenchError
 from ..core.files import read_json, write_json
+from ..core.fingerprint import fingerprint
 from ..core.results import read_recipe, refuse_newer
-from ..core.specs import fingerprint
 from .loading import load_tokenizer
 from .shard_files import Entry
 from .tokenizer import Tokenizer

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.files import StrPath, as_path
-from ..core.specs import fingerprint
+from ..core.fingerprint import fingerprint
 from .assuming import meaning_of
 from .finding_files import find_files, select_split
 from .findings import Fault, Findings

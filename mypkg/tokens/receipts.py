@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import WorkbenchError
 from ..core.files import PARTIAL, checksum, read_json, remove_leftovers, write_json, writing
+from ..core.fingerprint import fingerprint, unknowns
 from ..core.results import locked, refuse_newer
-from ..core.specs import fingerprint, unknowns
 from .layouts import read_head, reading
 
 if TYPE_CHECKING:

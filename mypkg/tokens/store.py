@@ -15,8 +15,8 @@ import numpy as np
 from ..core.batch import Ints
 from ..core.errors import WorkbenchError, check_int
 from ..core.files import checksum
+from ..core.fingerprint import fingerprint
 from ..core.markup import Html, card, facts, notice, table
-from ..core.specs import fingerprint
 from .array import TokenArray
 from .boundaries import Place, Separated
 from .checking import check_store

@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.files import StrPath, as_path, atomic_path, checksum, read_json, write_json, writing
+from ..core.fingerprint import HasSpec, fingerprint
 from ..core.markup import card, facts, shorten
-from ..core.specs import HasSpec, fingerprint
 from .definition import Definition, special_entry
 from .engines import Encoded, engine_of, utf8, well_formed
 from .shards import Ids

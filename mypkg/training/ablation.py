@@ -23,9 +23,9 @@ from torch import nn
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.executors import Executor, Serial, as_executor
 from ..core.files import StrPath, as_path, read_json, write_json
+from ..core.fingerprint import differences, unknowns
 from ..core.progress import progress_bar
 from ..core.results import MARKER, Busy, claim, locked
-from ..core.specs import differences, unknowns
 from ..feed.batches import Batches
 from ..runs.comparing import common_metric
 from ..runs.run import open_run

@@ -18,7 +18,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, TypeAlias, cast
 
-from ..core import sending
+from ..core import executors as sending
 from ..core.errors import WorkbenchError, warn
 from ..runs.status import request_stop, saved_status, stop_requested, write_failure, write_status
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..core.errors import WorkbenchError, warn
 from ..core.files import atomic_path, checksum
-from ..core.specs import fingerprint
+from ..core.fingerprint import fingerprint
 from ..runs.run import checkpoint_path, checkpoint_steps
 
 # %% auto #0

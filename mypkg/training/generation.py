@@ -15,7 +15,7 @@ from torch import nn
 from ..core.batch import Batch, Ints
 from ..core.errors import WorkbenchError, check_int, check_number
 from ..core.files import StrPath
-from ..core.keys import derive_key, uniform
+from ..core.random import derive_key, uniform
 from ..feed.fim import FIM
 from ..feed.objective import Objective
 from ..runs.run import Run

@@ -14,10 +14,10 @@ from pathlib import Path
 import torch
 
 from ..core.errors import WorkbenchError
+from ..core.executors import deferred_signals
 from ..core.files import StrPath, as_path
-from ..core.interrupts import deferred_signals
+from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
-from ..core.specs import fingerprint
 from ..feed.batches import Batches
 from ..runs.run import Run, open_run
 from ..runs.status import read_status, stop_requested, write_status

@@ -17,8 +17,8 @@ from torch import nn
 
 from ..core.batch import Batch
 from ..core.errors import WorkbenchError, warn
-from ..core.keys import derive_key
-from ..core.specs import describe, fingerprint, unknowns
+from ..core.fingerprint import describe, fingerprint, unknowns
+from ..core.random import derive_key
 from ..model.config import ModelConfig
 from ..model.transformer import Transformer
 from . import adapters

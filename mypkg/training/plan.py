@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from ..core.errors import WorkbenchError, check_choice, check_int, check_number, warn
-from ..core.specs import describe
+from ..core.fingerprint import describe
 from ..feed.batches import Batches
 from ..model.transformer import Transformer
 from .models import ModelChoice, blueprint, build_model, model_spec

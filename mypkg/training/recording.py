@@ -18,8 +18,8 @@ import torch
 
 from ..core.errors import WorkbenchError, warn
 from ..core.files import write_json, writing
+from ..core.fingerprint import fingerprint
 from ..core.results import MARKER, claim, locked, read_recipe
-from ..core.specs import fingerprint
 from ..feed.batches import Batches
 from ..feed.saving import save_batches
 from ..runs.logs import METRICS, Logs

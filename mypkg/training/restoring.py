@@ -14,7 +14,7 @@ from torch import nn
 
 from ..core.errors import WorkbenchError, check_int
 from ..core.files import StrPath
-from ..core.specs import differences
+from ..core.fingerprint import differences
 from ..runs.run import Run, open_run
 from .checkpoints import read_checkpoint, sound_checkpoints
 from .devices import get_device

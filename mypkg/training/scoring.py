@@ -19,7 +19,7 @@ from torch import nn
 
 from ..core.batch import IGNORE, Batch, Ints
 from ..core.errors import WorkbenchError, check_int, warn
-from ..core.specs import HasSpec, describe, fingerprint
+from ..core.fingerprint import HasSpec, describe, fingerprint
 from ..feed.batches import Batches
 from ..feed.causal import Causal
 from ..feed.fim import FIM

@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..core.batch import IGNORE, Batch
 from ..core.errors import WorkbenchError, check_number, warn
-from ..core.keys import derive_key
+from ..core.random import derive_key
 from ..model.transformer import Transformer
 from ..runs.logs import Floats
 from .adapters import token_losses

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from ..core.errors import WorkbenchError
-from ..core.specs import fingerprint
+from ..core.fingerprint import fingerprint
 from ..text.documents import Block, Part, Source, TextsSource
 from ..text.sheets import Listing
 

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import mypkg as wb
-from mypkg.core import cluster
+from mypkg.core import ray as cluster
 from mypkg.core.files import cache_folder
 from mypkg.tokens.tokenizer import RESERVED
 from tests.cluster.isolation import is_possible, isolated, until

@@ -92,7 +92,7 @@ def test_a_worker_that_does_not_see_the_study_says_so(ablate, tmp_path):
 def test_only_a_death_is_reported_as_one():
     from ray import exceptions  # importing starts nothing
 
-    from mypkg.core.cluster import _result
+    from mypkg.core.ray import _result
 
     for error, message in [
         (exceptions.WorkerCrashedError(), "died on every try"),

@@ -10,7 +10,7 @@ import pytest
 
 import mypkg as wb
 from mypkg.core import files
-from mypkg.core.source import is_library
+from mypkg.core.fingerprint import is_library
 
 
 def python(code, folder, **settings):

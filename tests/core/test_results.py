@@ -5,8 +5,8 @@ import pytest
 
 from mypkg.core.errors import WorkbenchError
 from mypkg.core.files import write_json
+from mypkg.core.fingerprint import unknown
 from mypkg.core.results import MARKER, claim, locked
-from mypkg.core.specs import unknown
 
 
 def build(path, recipe, **options):

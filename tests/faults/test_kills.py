@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import mypkg as wb
-from mypkg.core.housekeeping import cached_items, remove_unused
+from mypkg.core.cache import cached_items, remove_unused
 from tools.soak import JOBS, SIGNALS, Running, complete, contents, settings_for, signal_at_rename, wait_for
 
 pytestmark = pytest.mark.xdist_group("faults")  # they share a fork server and the unbroken results

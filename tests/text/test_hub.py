@@ -8,7 +8,7 @@ import datasets
 import pytest
 
 import mypkg as wb
-from mypkg.core.specs import unknowns
+from mypkg.core.fingerprint import unknowns
 
 ROWS = [{"text": f"Row {i}.", "meta": {"n": i}} for i in range(300)]
 CARD = """---

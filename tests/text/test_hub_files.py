@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import constants
 
 import mypkg as wb
-from mypkg.core.specs import unknowns
+from mypkg.core.fingerprint import unknowns
 
 FIRST, SECOND = "1" * 40, "2" * 40
 FILES = {FIRST: b'{"text": "one"}\n', SECOND: b'{"text": "won"}\n{"text": "two"}\n'}

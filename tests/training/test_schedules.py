@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from mypkg.core.errors import WorkbenchError
-from mypkg.core.specs import describe, unknowns
+from mypkg.core.fingerprint import describe, unknowns
 from mypkg.training.schedules import WSD, Constant, Cosine, Linear
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from mypkg.core.specs import describe, fingerprint, unknowns
+from mypkg.core.fingerprint import describe, fingerprint, unknowns
 
 
 def of(source, name="keep"):
@@ -126,7 +126,7 @@ def test_a_module_edited_but_not_reloaded_keeps_its_old_meaning(tmp_path, monkey
 
 def test_fingerprints_do_not_depend_on_the_process():
     code = (
-        "from mypkg.core.specs import *; words = {'a', 'b', 'c'};"
+        "from mypkg.core.fingerprint import *; words = {'a', 'b', 'c'};"
         "print(fingerprint(describe(lambda doc: doc in words or doc in {'x', 'y', 'z'})))"
     )
     outputs = {subprocess.check_output([sys.executable, "-c", code], env={"PYTHONHASHSEED": seed}) for seed in "12"}
