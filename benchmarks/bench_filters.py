@@ -19,9 +19,9 @@ import zstandard
 
 import mypkg as wb
 from benchmarks.harness import Bench, Result, seconds
+from mypkg.text.dedup.minhash import minhash_signatures
 from mypkg.text.documents import Block
-from mypkg.text.filters import Filter, first_failures
-from mypkg.text.shingles import minhash_signatures
+from mypkg.text.filters.base import Filter, first_failures
 
 SAMPLE_BYTES = 600_000  # datatrove takes about two seconds for this much
 

@@ -38,7 +38,7 @@ import safetensors.numpy
 import mypkg as wb
 from mypkg.core.files import checksum
 from mypkg.runs.logs import read_metrics
-from mypkg.text import file_source
+from mypkg.text.io import source as file_source
 
 DEADLINE = 300  # seconds
 SIGNALS = {"kill -9": signal.SIGKILL, "Ctrl-C": signal.SIGINT}
@@ -265,7 +265,7 @@ class Running:
 
     def __init__(self, run: Callable[[Call], None], call: Call) -> None:
         context = multiprocessing.get_context("forkserver")  # so that the imports are paid for once
-        context.set_forkserver_preload(["torch._dynamo", "mypkg.training.loop", "mypkg.text.dedup"])
+        context.set_forkserver_preload(["torch._dynamo", "mypkg.training.loop", "mypkg.text.dedup.documents"])
         self.call, self.returned, self._before = call, context.RawValue("b", False), _written(call)
         self.process = context.Process(target=_child, args=(run, call, self.returned))
         self.process.start()

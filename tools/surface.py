@@ -33,10 +33,10 @@ MADE_FOR_YOU = ("Corpus", "Origin", "Run", "Study", "TokenStore", "Tokenizer", "
 
 # What calls return goes by the call. The names and homes of these classes may change.
 RESULTS = {
-    "corpus.report(...)": "text.reports:Report",
-    "corpus.explain(...)": "text.explanations:Explanation",
-    "corpus.drops(...)[i]": "text.ledger:Verdict",
-    "corpus.write(...)": "text.ledger:Tally",
+    "corpus.report(...)": "text.engine.reports:Report",
+    "corpus.explain(...)": "text.engine.explain:Explanation",
+    "corpus.drops(...)[i]": "text.engine.drops:Verdict",
+    "corpus.write(...)": "text.engine.drops:Tally",
     "store.document(...)": "tokens.tracing:StoredDocument",
     "store.check(...)": "tokens.findings:Findings",
     "store.check(...).faults[i]": "tokens.findings:Fault",

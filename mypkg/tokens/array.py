@@ -24,7 +24,7 @@ from .shards import Ids, Shard
 from .stream import TokenStream
 
 if TYPE_CHECKING:
-    from mypkg.text.ledger import Tally
+    from mypkg.text.engine.drops import Tally
     from mypkg.tokens.tokenizer import Tokenizer
 
 # %% auto #0

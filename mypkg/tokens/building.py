@@ -21,7 +21,7 @@ from ..core.fingerprint import differences, fingerprint, unknowns
 from ..core.results import MARKER, claim, read_recipe
 from ..text.corpus import Corpus
 from ..text.documents import Block, showing_checks
-from ..text.ledger import Tally
+from ..text.engine.drops import Tally
 from .engines import well_formed
 from .journal import Journal
 from .loading import load_tokenizer

@@ -16,7 +16,7 @@ from ..core.errors import WorkbenchError, check_int, check_number, warn
 from ..core.executors import Executor
 from ..core.progress import progress_bar
 from ..text.documents import Block
-from ..text.filters import Filter, Rule
+from ..text.filters.base import Filter, Rule
 from .loading import load_tokenizer
 from .sampling import Corpora, distinct, named_corpora, sample_text
 from .tokenizer import Tokenizer

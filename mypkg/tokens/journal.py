@@ -11,7 +11,7 @@ from pathlib import Path
 from ..core.errors import WorkbenchError
 from ..core.files import writing
 from ..core.fingerprint import fingerprint
-from ..text.ledger import Tally
+from ..text.engine.drops import Tally
 from .shard_files import Entry, NativeShard
 
 # %% auto #0

@@ -129,9 +129,8 @@ def remembered(path: Path, label: str, compute: Callable[[], Ints]) -> Ints:
 
 def content_of(paths: Sequence[Path]) -> str:
     """A fingerprint of every byte of these files, which is also remembered for as long as they are untouched."""
-    from mypkg.text.file_identity import identity
-    from mypkg.text.listing import Entry
-    from mypkg.text.remote import Remote
+    from mypkg.text.io.files import Entry, identity
+    from mypkg.text.io.remote import Remote
 
     entries = [Entry(path.name, str(path.absolute()), read_head(path, 0)[1]) for path in paths]
     return str(identity(entries, Remote())["content"])

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.files import StrPath, as_path
 from ..core.results import MARKER
-from ..text.ledger import Tally
+from ..text.engine.drops import Tally
 from .manifest import TOKENIZER, SavedTokenizer, read_manifest
 from .shard_files import NativeShard
 from .store import TokenStore

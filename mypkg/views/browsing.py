@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from itertools import islice
 
 from ..core.markup import MUTED, RULE, Html, facts, join, shorten, tag
-from ..text.explanations import Explanation
-from ..text.ledger import Verdict
+from ..text.engine.drops import Verdict
+from ..text.engine.explain import Explanation
 from .charts import COLOURS
 from .corpus_outcome import KEPT, Outcome, explanation, last_seen, original_of
 from .differences import differences_html

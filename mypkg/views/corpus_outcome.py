@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.executors import Serial
-from ..text.chains import Chain, labels_of
-from ..text.contamination import Decontamination
+from ..text.dedup.contamination import Decontamination
 from ..text.documents import Block, Document
-from ..text.explanations import Explanation
-from ..text.ledger import Ruling, Tally, Verdict
-from ..text.plans import Cut, Stage, scan
-from ..text.sheets import Sheet, tally_of
+from ..text.engine.drops import Ruling, Tally, Verdict
+from ..text.engine.explain import Explanation
+from ..text.engine.recipe import Chain, labels_of
+from ..text.engine.scan import Cut, Stage, scan
+from ..text.engine.state import Sheet, tally_of
 from .corpus_sample import Budget, Sample, first_documents
 
 # %% auto #0

@@ -15,7 +15,7 @@ import xxhash
 from ..core.errors import WorkbenchError
 from ..core.fingerprint import fingerprint
 from ..text.documents import Block, Part, Source, TextsSource
-from ..text.sheets import Listing
+from ..text.engine.state import Listing
 
 # %% auto #0
 __all__ = ['Budget', 'Sample', 'first_documents', 'random_documents']

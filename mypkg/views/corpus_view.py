@@ -12,9 +12,9 @@ import numpy as np
 
 from ..core.errors import WorkbenchError, check_int
 from ..core.markup import MUTED, Html, join, shorten, tag
-from ..text.chains import Take
 from ..text.corpus import Corpus
-from ..text.plans import Stage
+from ..text.engine.recipe import Take
+from ..text.engine.scan import Stage
 from .browsing import Browser
 from .corpus_outcome import KEPT, NOT_READ, Outcome, copies, judge, search
 from .corpus_sample import Budget, Sample, first_documents, random_documents

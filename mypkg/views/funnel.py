@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..core.markup import MUTED, Html, join, notice, shorten, tag
-from ..text.chains import Chain
-from ..text.reports import cautions, funnel
+from ..text.engine.recipe import Chain
+from ..text.engine.reports import cautions, funnel
 from .charts import COLOURS
 from .corpus_outcome import KEPT, Outcome
 from .elements import CHOSEN, clickable

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError, check_number
-from ..text.chains import labels_of
-from ..text.contamination import Decontamination
-from ..text.filters import Filter, Rule
-from ..text.ledger import Ruling
-from ..text.plans import Stage
-from ..text.stages import Filtering, Split
+from ..text.dedup.contamination import Decontamination
+from ..text.engine.drops import Ruling
+from ..text.engine.recipe import labels_of
+from ..text.engine.scan import Stage
+from ..text.engine.stages import Filtering, Split
+from ..text.filters.base import Filter, Rule
 from .corpus_outcome import Outcome
 
 # %% auto #0

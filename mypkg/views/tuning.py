@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.markup import MUTED, Html, join, tag
-from ..text.chains import Take
-from ..text.filters import show_number
-from ..text.plans import Stage
+from ..text.engine.recipe import Take
+from ..text.engine.scan import Stage
+from ..text.filters.base import show_number
 from .browsing import Browser
 from .charts import COLOURS, Axis, Canvas, side_by_side
 from .code_line import code_line

@@ -117,7 +117,10 @@ def write_pages(folder):
 
 def build(name, executor, on_page=lambda: None):
     """Filter, dedup and tokenize "pages" into `name`, with every step in many tasks. Returns the drops."""
-    from mypkg.text import dedup, file_source, lanes, matching
+    from mypkg.text.dedup import buckets as matching
+    from mypkg.text.dedup import documents as dedup
+    from mypkg.text.engine import scan as lanes
+    from mypkg.text.io import source as file_source
 
     enter(".")
     shortest = 5

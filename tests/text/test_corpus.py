@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.text import documents, file_source
+from mypkg.text import documents
 from mypkg.text.documents import Block, Part, Source
-from mypkg.text.filters import Filter, Rule
-from mypkg.text.ledger import Tally
+from mypkg.text.engine.drops import Tally
+from mypkg.text.filters.base import Filter, Rule
+from mypkg.text.io import source as file_source
 
 SERIAL = {"executor": wb.Serial()}
 pytestmark = pytest.mark.filterwarnings("ignore::mypkg.core.errors.WorkbenchWarning")

@@ -10,7 +10,7 @@ import pytest
 
 import mypkg as wb
 from mypkg.text.documents import Block, Part, Skipped, Source
-from mypkg.text.filters import Filter, Rule
+from mypkg.text.filters.base import Filter, Rule
 from mypkg.views.corpus_outcome import explanation, last_seen, original_of
 from mypkg.views.corpus_view import CorpusView
 from mypkg.views.thresholds import code_of, flips, thresholds
