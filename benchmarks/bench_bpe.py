@@ -6,8 +6,8 @@ import tokenizers
 
 import mypkg as wb
 from benchmarks.harness import Bench, Result, seconds
-from mypkg.tokens.sampling import cut_to
-from mypkg.tokens.tokenizer import RESERVED
+from mypkg.tokens.tokenizer.sample import cut_to
+from mypkg.tokens.tokenizer.tokenizer import RESERVED
 
 VOCAB_SIZE, TRAINING_BYTES, HELD_OUT_BYTES = 32768, 32_000_000, 2_000_000
 

@@ -58,8 +58,7 @@ def run(bench: Bench) -> Iterator[Result]:
 
 def _many_shards(folder: Path, n: int) -> Path:
     from mypkg.core.results import claim
-    from mypkg.tokens.manifest import KIND, VERSION, Manifest
-    from mypkg.tokens.shard_files import ShardContents, write_shard
+    from mypkg.tokens.store.manifest import KIND, VERSION, Manifest, ShardContents, write_shard
 
     with claim(folder, KIND, VERSION, {}):
         entry = write_shard(folder, "0", ShardContents(np.array([1, 0]), np.array([0, 2]), ["a"], [1], {}), "<u2")

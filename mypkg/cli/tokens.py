@@ -16,7 +16,7 @@ from .arguments import Dtype, Overwrite, RayAddress, TokenizerName, Workers, as_
 from ..core.errors import WorkbenchError, WorkbenchWarning
 
 if TYPE_CHECKING:
-    from mypkg.tokens.store import TokenStore
+    from mypkg.tokens.store.store import TokenStore
 
 # %% ../../nbs/cli/10_tokens.ipynb #0141a4ec
 _Tokens = Annotated[Path, typer.Argument(help="A store, or a file, folder or quoted glob of another tool's tokens.")]
@@ -26,7 +26,7 @@ _Separator = Annotated[int | None, typer.Option(help="The id between documents, 
 
 def _open(path: Path, **options: Any) -> "TokenStore":
     """Open without warnings, since each command prints the store's notes itself."""
-    from mypkg.tokens.opening import open_tokens
+    from mypkg.tokens.formats.open import open_tokens
 
     with warnings.catch_warnings(action="ignore", category=WorkbenchWarning):
         return open_tokens(path, **options)

@@ -26,7 +26,7 @@ from .seq2seq import to_encoder_decoder
 from .settings import BatchSettings, added_tokens, row_stream
 from .stream import RowStream, rehearse
 from .tracing import documents, trace
-from ..tokens.store import Origin
+from ..tokens.store.store import Origin
 
 # %% auto #0
 __all__ = ['Batches']

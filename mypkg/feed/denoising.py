@@ -20,7 +20,7 @@ from ..core.kernels import kernel
 from ..core.random import draw
 from .objective import Layout, Objective, Role, Rows, Windows
 from .spans import Denoiser, draw_spans, longest_window, span_counts
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['Denoising', 'SpanCorruption', 'PrefixLM']

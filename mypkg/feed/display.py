@@ -18,7 +18,7 @@ from ..core.batch import IGNORE
 from ..core.markup import MONO, MUTED, Html, card, join, shorten, tag
 from ..core.random import derive_key
 from .objective import Objective, Role, Rows, Windows, build_checked
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['token_label', 'tokens_html', 'legend_html', 'strip_html', 'mask_html', 'rows_html', 'preview']

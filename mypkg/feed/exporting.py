@@ -27,20 +27,16 @@ from .batches import Batches
 from .flattening import Flat, FlatMix, FlatStore, document_cuts
 from .mix import Mix
 from .objective import padding_id
-from ..tokens.datatrove import write_datatrove
-from ..tokens.finding_files import SUFFIXES, split_of
-from ..tokens.hdf5 import write_hdf5
-from ..tokens.hdf5_rows import compress_rows, row_writer
-from ..tokens.layouts import Contents
-from ..tokens.llmc import MOST_TOKENS, write_llmc
-from ..tokens.megatron import write_megatron
-from ..tokens.nanogpt import write_nanogpt
-from ..tokens.native import is_native
-from ..tokens.npy import write_npy
-from ..tokens.receipts import Receipt, Stage, holding, in_the_way, publish, staging, tokenizer_folder
-from ..tokens.shards import FileShard, Ids
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.formats.base import Contents
+from ..tokens.formats.datatrove import write_datatrove
+from ..tokens.formats.detect import SUFFIXES, split_of
+from ..tokens.formats.flat import MOST_TOKENS, write_llmc, write_nanogpt, write_npy
+from ..tokens.formats.hdf5 import compress_rows, row_writer, write_hdf5
+from ..tokens.formats.megatron import write_megatron
+from ..tokens.formats.receipts import Receipt, Stage, holding, in_the_way, publish, staging, tokenizer_folder
+from ..tokens.store.shards import FileShard, Ids
+from ..tokens.store.store import TokenStore, is_native
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['Export', 'export']

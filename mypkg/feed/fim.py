@@ -16,7 +16,7 @@ from ..core.errors import WorkbenchError, check_choice, check_number
 from .fim_cuts import SPARE, encode_fragments, find_fragments, plan_cuts, spelling_of
 from .fim_rows import Fragments, Sequences, lay_out
 from .objective import Layout, Objective, Rows, Windows
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['FIM']

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..core.batch import Ints
 from ..core.kernels import kernel
 from ..core.random import below, draw, uniform
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['PLAIN', 'PSM', 'SPM', 'ROW', 'START', 'STOP', 'KIND', 'CUTS', 'SPARE', 'Spelling', 'spelling_of', 'spelled',

@@ -29,11 +29,11 @@ from ..core.random import derive_key, draws
 from ..core.results import claim, read_recipe
 from .fim import FIM
 from .objective import Windows
-from ..tokens.finding_files import find_files
-from ..tokens.hdf5_rows import PARAMETERS, RowArray, RowFile, compress_rows, open_rows, row_writer
-from ..tokens.layouts import content_of
-from ..tokens.loading import load_tokenizer
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.formats.base import content_of
+from ..tokens.formats.detect import find_files
+from ..tokens.formats.hdf5 import PARAMETERS, RowArray, RowFile, compress_rows, open_rows, row_writer
+from ..tokens.tokenizer.load import load_tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['fim_rows', 'FimFiles', 'fim_hdf5']

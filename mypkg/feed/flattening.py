@@ -13,9 +13,9 @@ import numpy as np
 
 from ..core.batch import Ints
 from .mix import Mix
-from ..tokens.boundaries import Boundaries, Separated
-from ..tokens.shards import Ids
-from ..tokens.store import TokenStore
+from ..tokens.store.documents import Boundaries, Separated
+from ..tokens.store.shards import Ids
+from ..tokens.store.store import TokenStore
 
 # %% auto #0
 __all__ = ['Flat', 'FlatStore', 'document_cuts', 'FlatMix']

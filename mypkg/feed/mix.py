@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 from ..core.errors import WorkbenchError, check_int, check_number, warn
 from ..core.fingerprint import HasSpec
 from ..core.markup import Html, card, facts, notice, table
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['Mix']

@@ -19,7 +19,7 @@ from ..core.errors import WorkbenchError, check_number
 from ..core.kernels import kernel
 from ..core.random import below, uniform
 from .objective import Layout, Objective, Role, Rows, Windows
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['MLM']

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.batch import IGNORE, Ints
 from ..core.errors import WorkbenchError
 from ..core.random import derive_key, draws
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['Layout', 'padding_id', 'Windows', 'Role', 'Rows', 'Objective', 'build_checked']

@@ -17,7 +17,7 @@ from ..core.fingerprint import fingerprint, unknowns
 from ..core.kernels import kernel
 from .objective import Layout
 from .tiling import Cutter, Pieces
-from ..tokens.store import TokenStore
+from ..tokens.store.store import TokenStore
 
 # %% auto #0
 __all__ = ['Packing']

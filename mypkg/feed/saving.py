@@ -22,7 +22,7 @@ from .mlm import MLM
 from .objective import Objective
 from .spans import Denoiser
 from .ul2 import UL2
-from ..tokens.opening import reopen
+from ..tokens.formats.open import reopen
 
 # %% auto #0
 __all__ = ['save_batches', 'restore_objective', 'restore_batches']

@@ -22,9 +22,9 @@ from .objective import Layout, Objective
 from .packing import Packing
 from .stream import Lane, RowStream
 from .tiling import Cutter, Tiling
-from ..tokens.boundaries import Indexed
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.store.documents import Indexed
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['BatchSettings', 'row_stream', 'added_tokens']

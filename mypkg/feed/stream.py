@@ -21,9 +21,9 @@ from .interleaving import Interleaving
 from .isolation import isolate
 from .objective import Layout, Objective, Rows, Windows, build_checked
 from .tiling import Cutter, Pieces
-from ..tokens.boundaries import Indexed
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.store.documents import Indexed
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['Lane', 'RowStream', 'rehearse']

@@ -11,8 +11,8 @@ import numpy as np
 
 from .fim_cuts import spelled, spelling_of, starts_inside
 from .stream import RowStream
-from ..tokens.store import Origin, TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.store.store import Origin, TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['trace', 'documents']

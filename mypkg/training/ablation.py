@@ -31,7 +31,7 @@ from ..runs.comparing import common_metric
 from ..runs.run import open_run
 from ..runs.status import Diverged
 from ..runs.study import PLAN, STUDY_KIND, STUDY_VERSION, Study, open_study, run_folder
-from ..tokens.store import TokenStore
+from ..tokens.store.store import TokenStore
 from . import tasks
 from .loop import train
 from .plan import Plan

@@ -23,8 +23,8 @@ from ..feed.causal import Causal
 from ..feed.mlm import MLM
 from ..feed.objective import Objective
 from ..runs.run import Run, open_run
-from ..tokens.loading import load_tokenizer
-from ..tokens.store import TokenStore
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.load import load_tokenizer
 from . import adapters, tasks
 from .devices import get_device
 from .held_out import read_passage

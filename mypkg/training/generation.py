@@ -19,7 +19,7 @@ from ..core.random import derive_key, uniform
 from ..feed.fim import FIM
 from ..feed.objective import Objective
 from ..runs.run import Run
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from . import adapters
 from .evaluation import Subject, as_subject
 from .scoring import evaluating

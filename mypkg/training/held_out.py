@@ -20,9 +20,9 @@ from ..core.batch import Ints
 from ..core.errors import WorkbenchError
 from ..core.files import checksum
 from ..text.corpus import Corpus
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
-from ..tokens.tracing import StoredDocument
+from ..tokens.store.documents import StoredDocument
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['Text', 'Passage', 'read_passage']

@@ -25,7 +25,7 @@ from ..feed.saving import save_batches
 from ..runs.logs import METRICS, Logs
 from ..runs.run import ABOUT, BATCHES, RUN_KIND, RUN_VERSION, checkpoint_path, checkpoint_steps
 from ..runs.status import Diverged, running, saved_status
-from ..tokens.store import TokenStore
+from ..tokens.store.store import TokenStore
 from mypkg.training.checkpoints import (
     milestones,
     prune_checkpoints,

@@ -26,7 +26,7 @@ from ..feed.fim import FIM
 from ..feed.mlm import MLM
 from ..feed.objective import Objective
 from ..text.corpus import Corpus
-from ..tokens.store import TokenStore
+from ..tokens.store.store import TokenStore
 from . import adapters, tasks
 from .held_out import Passage, Text, read_passage
 from .tasks import Setting

@@ -17,8 +17,8 @@ from ..feed.batches import Batches
 from ..feed.fim import FIM
 from ..feed.isolation import positions_within
 from ..feed.objective import Objective
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from .held_out import Passage
 
 # %% auto #0

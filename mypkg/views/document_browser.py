@@ -13,11 +13,10 @@ import numpy as np
 
 from ..core.errors import WorkbenchError
 from ..core.markup import MUTED, RULE, Html, facts, join, shorten, tag
-from ..tokens.boundaries import Indexed
-from ..tokens.shards import Ids
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
-from ..tokens.tracing import StoredDocument, spell
+from ..tokens.store.documents import Indexed, StoredDocument, spell
+from ..tokens.store.shards import Ids
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from .elements import CHOSEN, ONE_LINE, clickable, mark, passage
 from .pager import Pager
 from .pane import Pane

@@ -20,11 +20,11 @@ from ..feed.mix import Mix
 from ..runs.run import RUN_KIND, Run, open_run
 from ..runs.study import STUDY_KIND, Study, open_study
 from ..text.corpus import Corpus
-from ..tokens.loading import load_tokenizer
-from ..tokens.manifest import KIND as STORE_KIND
-from ..tokens.opening import open_tokens
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.formats.open import open_tokens
+from ..tokens.store.manifest import KIND as STORE_KIND
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.load import load_tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from ..training.schedules import Schedule
 from .view import View
 

@@ -19,7 +19,7 @@ from ..core.markup import MONO, MUTED, RULE, Html, facts, join, shorten, tag
 from ..feed.batches import Batches
 from ..feed.display import legend_html, mask_html, strip_html, token_label, tokens_html
 from ..feed.objective import Role, Rows
-from ..tokens.store import Origin
+from ..tokens.store.store import Origin
 from .elements import ONE_LINE, button, clickable, pager_html
 from .pane import Pane, live
 from .sources import Replay, documents_of, replay, source_html

@@ -13,8 +13,8 @@ from ..core.batch import Ints
 from ..core.markup import MUTED, Html, facts, join, shorten, tag
 from ..feed.batches import Batches
 from ..feed.objective import Rows
-from ..tokens.store import Origin, TokenStore
-from ..tokens.tracing import StoredDocument
+from ..tokens.store.documents import StoredDocument
+from ..tokens.store.store import Origin, TokenStore
 from .elements import mark, passage
 
 # %% auto #0

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..core.batch import Ints
 from ..core.markup import MUTED, Html, facts, join, notice, tag
-from ..tokens.boundaries import Indexed
-from ..tokens.shards import Ids
-from ..tokens.store import TokenStore
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.store.documents import Indexed
+from ..tokens.store.shards import Ids
+from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from .charts import Axis, bars, histogram
 from .elements import link
 from .token_chips import TOKEN_FONT, chip

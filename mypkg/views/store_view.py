@@ -12,8 +12,8 @@ import ipywidgets
 
 from ..core.errors import WorkbenchError
 from ..core.markup import MUTED, Html, facts, join, notice, shorten, tag
-from ..tokens.findings import Findings
-from ..tokens.store import TokenStore
+from ..tokens.store.check import Findings
+from ..tokens.store.store import TokenStore
 from .document_browser import DocumentBrowser
 from .pane import Pane
 from .store_survey import SMALL, Survey, has_documents, survey, survey_html

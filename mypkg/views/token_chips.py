@@ -11,10 +11,10 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from ..core.markup import MONO, MUTED, Html, join, shorten, tag
-from ..tokens.shards import Ids
-from ..tokens.tokenizer import Tokenizer
-from ..tokens.tracing import spell
-from ..tokens.vocabulary import vocabulary_of
+from ..tokens.store.documents import spell
+from ..tokens.store.shards import Ids
+from ..tokens.tokenizer.definition import vocabulary_of
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from .charts import ALERT, COLOURS
 
 # %% auto #0

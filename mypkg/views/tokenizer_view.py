@@ -14,10 +14,10 @@ import ipywidgets
 
 from ..core.errors import WorkbenchError
 from ..core.markup import MUTED, Html, facts, join, notice, shorten, tag
-from ..tokens.engines import well_formed
-from ..tokens.loading import load_tokenizer
-from ..tokens.shards import Ids
-from ..tokens.tokenizer import Tokenizer
+from ..tokens.store.shards import Ids
+from ..tokens.tokenizer.engines import well_formed
+from ..tokens.tokenizer.load import load_tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from .pane import Pane
 from .token_chips import TOKEN_FONT, chips, visible
 from .view import View, checkbox, controls, tabs

@@ -17,7 +17,7 @@ from ..core.errors import WorkbenchError
 from ..core.markup import MONO, MUTED, RULE, Html, join, shorten, tag
 from ..core.results import read_recipe
 from ..runs.run import Run
-from ..tokens.manifest import KIND, VERSION
+from ..tokens.store.manifest import KIND, VERSION
 
 # %% auto #0
 __all__ = ['differing', 'differing_html']

@@ -12,8 +12,8 @@ from functools import cached_property
 import ipywidgets
 
 from ..core.markup import MUTED, Html, tag
-from ..tokens.tokenizer import Tokenizer
-from ..tokens.vocabulary import vocabulary_of
+from ..tokens.tokenizer.definition import vocabulary_of
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from .pager import Pager
 from .pane import Pane
 from .token_chips import TOKEN_FONT, chip, token_text

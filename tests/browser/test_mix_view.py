@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 NASTY = "<img src=x onerror=alert(1)> $x$"
 MIX = f"""
-from mypkg.tokens.store import TokenStore
+from mypkg.tokens.store.store import TokenStore
 
 def mixed_store(name, *texts):
     tok = wb.load_tokenizer("bytes")

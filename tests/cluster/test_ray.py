@@ -18,7 +18,7 @@ import pytest
 import mypkg as wb
 from mypkg.core import ray as cluster
 from mypkg.core.files import cache_folder
-from mypkg.tokens.tokenizer import RESERVED
+from mypkg.tokens.tokenizer.tokenizer import RESERVED
 from tests.cluster.isolation import is_possible, isolated, until
 from tests.cluster.two_nodes import Nodes, OnBoth, build, enter, second_node_doomed, write_pages
 from tests.conftest import missing

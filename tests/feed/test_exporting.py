@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import mypkg as wb
 from mypkg.feed import exporting, flattening
-from mypkg.tokens.datatrove import _metric
-from mypkg.tokens.tokenizer import RESERVED
+from mypkg.tokens.formats.datatrove import _metric
+from mypkg.tokens.tokenizer.tokenizer import RESERVED
 
 FORMATS = ["nanogpt", "npy", "llmc", "megatron", "datatrove", "hdf5"]
 BYTES = wb.load_tokenizer("bytes")

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import mypkg as wb
 from mypkg.feed import fim_files
 from mypkg.feed.fim_files import fim_rows
-from mypkg.tokens.hdf5_rows import RowFile
-from mypkg.tokens.tokenizer import RESERVED
+from mypkg.tokens.formats.hdf5 import RowFile
+from mypkg.tokens.tokenizer.tokenizer import RESERVED
 
 TOK = wb.load_tokenizer("bytes").with_special_tokens(RESERVED)
 END = TOK.eos_id

@@ -9,7 +9,7 @@ import torch
 
 import mypkg as wb
 from mypkg.feed.saving import restore_batches
-from mypkg.tokens import loading
+from mypkg.tokens.tokenizer import load as loading
 from tools import samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(are appended|repeat|epochs):mypkg.WorkbenchWarning")

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.tokens.store import TokenStore
+from mypkg.tokens.store.store import TokenStore
 from mypkg.views.mix_view import MixView, parse_tokens
 
 NASTY = "<img src=x> $x$ '\"\\\n\u202e"

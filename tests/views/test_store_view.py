@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.tokens.shards import Shard
-from mypkg.tokens.store import TokenStore
+from mypkg.tokens.store.shards import Shard
+from mypkg.tokens.store.store import TokenStore
 from mypkg.views import document_browser
 from mypkg.views.document_browser import page_text
 from mypkg.views.store_survey import survey
