@@ -21,7 +21,7 @@ import xxhash
 
 import mypkg as wb
 from mypkg.core.fingerprint import describe
-from mypkg.feed.saving import save_batches
+from mypkg.feed.restore import save_batches
 from mypkg.training.plan import build_optimizer, default_schedule
 
 SAMPLES = Path(__file__).resolve().parent.parent / "tests" / "promises" / "samples"

@@ -95,7 +95,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Convert token files to another trainer's format."""
-    from mypkg.feed import exporting
+    from mypkg.feed.export import export as exporting
 
     store = _open(path, tokenizer=tokenizer, dtype=dtype, split=split, separator=separator)
     for note in store.notes[:5]:
@@ -118,7 +118,7 @@ def fim(
     overwrite: Overwrite = False,
 ) -> None:
     """Rewrite HDF5 rows for fill-in-the-middle, with a fresh draw for each epoch. Run it again to resume."""
-    from mypkg.feed.fim_files import fim_hdf5
+    from mypkg.feed.export.fim_hdf5 import fim_hdf5
 
     done = fim_hdf5(
         source,

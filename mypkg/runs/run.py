@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mypkg.feed.batches import Batches
-    from mypkg.feed.objective import Objective
+    from mypkg.feed.objectives.base import Objective
 
 # %% auto #0
 __all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'checkpoint_path', 'checkpoint_steps', 'Run', 'open_run']
@@ -118,7 +118,7 @@ class Run:
     @cached_property
     def batches(self) -> Batches:
         """The batches that it trains on, opened from the stores."""
-        from mypkg.feed.saving import restore_batches
+        from mypkg.feed.restore import restore_batches
 
         return restore_batches(read_json(self._folder / BATCHES), self.path, objective=self.objective)
 

@@ -19,9 +19,8 @@ from ..core.errors import WorkbenchError, check_choice, check_int, warn
 from ..core.files import StrPath
 from ..core.markup import card, notice, table
 from ..core.progress import progress_bar
-from ..feed.causal import Causal
-from ..feed.mlm import MLM
-from ..feed.objective import Objective
+from ..feed.objectives.base import Causal, Objective
+from ..feed.objectives.mlm import MLM
 from ..runs.run import Run, open_run
 from ..tokens.store.store import TokenStore
 from ..tokens.tokenizer.load import load_tokenizer

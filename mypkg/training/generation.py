@@ -16,8 +16,8 @@ from ..core.batch import Batch, Ints
 from ..core.errors import WorkbenchError, check_int, check_number
 from ..core.files import StrPath
 from ..core.random import derive_key, uniform
-from ..feed.fim import FIM
-from ..feed.objective import Objective
+from ..feed.objectives.base import Objective
+from ..feed.objectives.fim import FIM
 from ..runs.run import Run
 from ..tokens.tokenizer.tokenizer import Tokenizer
 from . import adapters

@@ -21,7 +21,7 @@ from ..core.files import write_json, writing
 from ..core.fingerprint import fingerprint
 from ..core.results import MARKER, claim, locked, read_recipe
 from ..feed.batches import Batches
-from ..feed.saving import save_batches
+from ..feed.restore import save_batches
 from ..runs.logs import METRICS, Logs
 from ..runs.run import ABOUT, BATCHES, RUN_KIND, RUN_VERSION, checkpoint_path, checkpoint_steps
 from ..runs.status import Diverged, running, saved_status

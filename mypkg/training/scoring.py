@@ -21,10 +21,9 @@ from ..core.batch import IGNORE, Batch, Ints
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.fingerprint import HasSpec, describe, fingerprint
 from ..feed.batches import Batches
-from ..feed.causal import Causal
-from ..feed.fim import FIM
-from ..feed.mlm import MLM
-from ..feed.objective import Objective
+from ..feed.objectives.base import Causal, Objective
+from ..feed.objectives.fim import FIM
+from ..feed.objectives.mlm import MLM
 from ..text.corpus import Corpus
 from ..tokens.store.store import TokenStore
 from . import adapters, tasks

@@ -14,9 +14,9 @@ import numpy as np
 from ..core.batch import IGNORE, Batch, Ints
 from ..core.errors import WorkbenchError
 from ..feed.batches import Batches
-from ..feed.fim import FIM
-from ..feed.isolation import positions_within
-from ..feed.objective import Objective
+from ..feed.objectives.base import Objective
+from ..feed.objectives.fim import FIM
+from ..feed.windows import positions_within
 from ..tokens.store.store import TokenStore
 from ..tokens.tokenizer.tokenizer import Tokenizer
 from .held_out import Passage

@@ -14,7 +14,7 @@ from ..core.errors import WorkbenchWarning
 from ..core.markup import MUTED, Html, facts, join, notice, shorten, table, tag
 from ..feed.audit import Audit
 from ..feed.batches import Batches
-from ..feed.objective import Objective
+from ..feed.objectives.base import Objective
 from .code_line import Code, call, code_line
 from .objective_controls import ObjectiveControls
 from .pane import Pane

@@ -12,12 +12,11 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from ..feed.causal import Causal
-from ..feed.denoising import PrefixLM, SpanCorruption
-from ..feed.fim import FIM
-from ..feed.mlm import MLM
-from ..feed.objective import Objective
-from ..feed.ul2 import UL2
+from ..feed.objectives.base import Causal, Objective
+from ..feed.objectives.fim import FIM
+from ..feed.objectives.mlm import MLM
+from ..feed.objectives.spans import PrefixLM, SpanCorruption
+from ..feed.objectives.ul2 import UL2
 from .code_line import Code, call
 from .view import checkbox, controls
 

@@ -17,8 +17,8 @@ from ..core.batch import IGNORE
 from ..core.errors import WorkbenchError
 from ..core.markup import MONO, MUTED, RULE, Html, facts, join, shorten, tag
 from ..feed.batches import Batches
-from ..feed.display import legend_html, mask_html, strip_html, token_label, tokens_html
-from ..feed.objective import Role, Rows
+from ..feed.html import legend_html, mask_html, strip_html, token_label, tokens_html
+from ..feed.objectives.base import Role, Rows
 from ..tokens.store.store import Origin
 from .elements import ONE_LINE, button, clickable, pager_html
 from .pane import Pane, live

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.batch import Ints
 from ..core.markup import MUTED, Html, facts, join, shorten, tag
 from ..feed.batches import Batches
-from ..feed.objective import Rows
+from ..feed.objectives.base import Rows
 from ..tokens.store.documents import StoredDocument
 from ..tokens.store.store import Origin, TokenStore
 from .elements import mark, passage

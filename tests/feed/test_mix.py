@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.feed.interleaving import Interleaving
+from mypkg.feed.mix import Interleaving
 from tests.feed.samples import named_tokenizer, store_of, texts, tokenizer
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import mypkg as wb
-from mypkg.feed.saving import restore_batches
+from mypkg.feed.restore import restore_batches
 from mypkg.tokens.tokenizer import load as loading
 from tools import samples
 
