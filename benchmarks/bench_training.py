@@ -16,7 +16,7 @@ import torch.nn.functional as F
 
 import mypkg as wb
 from benchmarks.harness import Bench, Result
-from mypkg.training.adapters import token_losses
+from mypkg.training.models import token_losses
 
 VOCAB_SIZE, SEQ_LEN, BATCH_SIZE, VAL_BYTES = 4096, 128, 16, 131_072
 BASELINE_STEPS = 300

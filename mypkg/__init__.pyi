@@ -64,11 +64,11 @@ from mypkg.training.devices import get_device as get_device
 from mypkg.training.loaders import TorchDataset as TorchDataset
 from mypkg.training.loaders import loader as loader
 from mypkg.training.loop import train as train
-from mypkg.training.restoring import load_model as load_model
-from mypkg.training.evaluation import evaluate as evaluate
-from mypkg.training.generation import generate as generate
-from mypkg.training.ablation import ablate as ablate
-from mypkg.training.explaining import explain_step as explain_step
+from mypkg.training.checkpoints import load_model as load_model
+from mypkg.training.evaluation.evaluate import evaluate as evaluate
+from mypkg.training.evaluation.generate import generate as generate
+from mypkg.training.experiments.ablate import ablate as ablate
+from mypkg.training.evaluation.evaluate import explain_step as explain_step
 from mypkg.views.curves import plot_curves as plot_curves
 from mypkg.views.curves import plot_schedule as plot_schedule
 from mypkg.views.gradients import plot_grad_flow as plot_grad_flow

@@ -45,8 +45,8 @@ RESULTS = {
     "batches.audit(...)": "feed.audit:Audit",
     "batches.audit(...).sources[name]": "feed.audit:SourceUse",
     "batches.audit(...).variants[name]": "feed.audit:VariantUse",
-    "evaluate(...)": "training.evaluation:Evaluation",
-    "explain_step(...)": "training.explaining:StepLosses",
+    "evaluate(...)": "training.evaluation.evaluate:Evaluation",
+    "explain_step(...)": "training.evaluation.evaluate:StepLosses",
     "study.verdict(...)": "runs.verdicts:Verdict",
 }
 

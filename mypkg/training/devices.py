@@ -5,18 +5,24 @@
 # %% ../../nbs/training/00_devices.ipynb #cbf04554
 from __future__ import annotations
 
+import atexit
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import torch.distributed as dist
 
 from ..core.errors import WorkbenchError, check_choice
 
 # %% auto #0
-__all__ = ['get_device', 'autocast', 'seeded']
+__all__ = ['get_device', 'autocast', 'seeded', 'World']
 
 # %% ../../nbs/training/00_devices.ipynb #aa0cd099
 def get_device(name: str | torch.device | None = None) -> torch.device:
@@ -78,3 +84,69 @@ def seeded(key: int, device: torch.device) -> Iterator[None]:
             generator.set_state(state)
         if mps_state is not None:
             torch.mps.set_rng_state(mps_state)
+
+# %% ../../nbs/training/00_devices.ipynb #b7937ca5
+_T = TypeVar("_T")
+
+
+@lru_cache(maxsize=1)
+def _patient_group(default: object) -> Any:
+    """The gloo group beside the process group `default`."""
+    atexit.register(_patient_group.cache_clear)  # its threads must end before the interpreter does
+    return dist.new_group(backend="gloo", timeout=timedelta(days=1))
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's place among those that train together. All must make the same calls in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls, device: torch.device) -> World:
+        """The process group that exists, or that `torchrun` describes, or else a world of one."""
+        launched = int(os.environ.get("WORLD_SIZE", 1)) > 1 and {"RANK", "MASTER_ADDR"} <= os.environ.keys()
+        if not dist.is_available() or not (launched or dist.is_initialized()):
+            return cls()
+        if device.type == "mps":
+            raise WorkbenchError("torch cannot train on MPS with several processes. Start one, or pass device='cpu'.")
+        if device.type == "cuda":
+            torch.cuda.set_device(device)  # or NCCL would put every process on the first GPU
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            atexit.register(_leave)  # the group stays up, for the script's next call
+        _patient_group(dist.group.WORLD)  # made now, while no process is busy
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that writes."""
+        return self.rank == 0
+
+    def gather(self, value: _T) -> list[_T]:
+        """Each process's `value`, in order of rank."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, _patient_group(dist.group.WORLD))
+        return values
+
+    def lead(self, job: Callable[[], _T]) -> _T:
+        """Run `job` on the leader alone. Every process gets its result, or raises if it failed."""
+        outcome: Any = None
+        if self.leads:
+            try:
+                outcome = job()
+            except Exception as error:
+                ours = isinstance(error, WorkbenchError)  # another kind may not survive pickling
+                self.gather(error if ours else WorkbenchError(f"The first process failed with {error!r}. See its log."))
+                raise
+        shared: _T = self.gather(outcome)[0]
+        if isinstance(shared, WorkbenchError):
+            raise shared
+        return shared

@@ -67,7 +67,7 @@ class PromptPanel(View):
         options |= {name: getattr(self, name).value for name in ("temperature", "max_tokens", "seed")}
         self.result.show(tag("div", "Writing…", style=MUTED))
         try:
-            from mypkg.training.generation import generate
+            from mypkg.training.evaluation.generate import generate
 
             written = generate(self.run, prompt, suffix or None, checkpoint=step, **options)
         finally:

@@ -149,7 +149,7 @@ class StepPanel(View):
         checkpoint = chosen if isinstance(chosen, int) else nearest_checkpoint(run.checkpoints, self.step)
         self.note.show(tag("span", f"Scoring the batch under checkpoint {checkpoint:,}…", style=MUTED))
         try:
-            from mypkg.training.explaining import explain_step
+            from mypkg.training.evaluation.evaluate import explain_step
 
             self.losses = explain_step(run, self.step, checkpoint=checkpoint, **options).losses
         finally:

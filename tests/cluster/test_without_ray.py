@@ -62,7 +62,7 @@ def ablate(tmp_path):
 
 
 def test_a_retried_run_waits_for_the_lock_of_its_first_try(ablate, monkeypatch):
-    from mypkg.training import ablation
+    from mypkg.training.experiments import ablate as ablation
 
     held, waited, folders = threading.Event(), threading.Event(), []
 

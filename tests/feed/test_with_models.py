@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import mypkg as wb
-from mypkg.training.adapters import logits
+from mypkg.training.models import logits
 from tests.feed.samples import OBJECTIVES, batches_of, corpus_texts, named_tokenizer, store_of, texts, tokenizer
 
 

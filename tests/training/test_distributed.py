@@ -17,7 +17,7 @@ import datetime, itertools, json, os, signal, time, warnings
 from pydoc_data.topics import topics
 import torch
 import mypkg as wb
-from mypkg.training.distributed import World
+from mypkg.training.devices import World
 
 def train(path, stop_after=None, **changes):
     tok = wb.load_tokenizer("bytes")

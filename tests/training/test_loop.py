@@ -19,7 +19,7 @@ from torch import nn
 
 import mypkg as wb
 from mypkg.runs.run import checkpoint_path
-from mypkg.training.adapters import token_losses
+from mypkg.training.models import token_losses
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
 
@@ -531,7 +531,7 @@ def test_a_gpu_that_is_out_of_memory_names_the_remedy_and_the_run_goes_on_with_i
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return token_losses(model, batch)
 
-    monkeypatch.setattr("mypkg.training.stepping.token_losses", cramped)
+    monkeypatch.setattr("mypkg.training.step.token_losses", cramped)
     with pytest.raises(wb.WorkbenchError, match="4 rows at once.*micro_batch_size"):
         wb.train(batches, tmp_path / "run", steps=1, model=TINY)
     assert wb.train(batches, tmp_path / "run", steps=1, model=TINY, micro_batch_size=2).status == "finished"

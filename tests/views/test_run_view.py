@@ -12,7 +12,7 @@ import mypkg as wb
 from mypkg.core.markup import escape
 from mypkg.runs.logs import Logs
 from mypkg.runs.status import running, stop_requested
-from mypkg.training.explaining import explain_step
+from mypkg.training.evaluation.evaluate import explain_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*needs special tokens")
 TINY, HOSTILE = wb.ModelConfig(layers=1, width=8, heads=2), "<img src=x> $x$"

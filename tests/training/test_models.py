@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+
+import mypkg as wb
+from mypkg.training import models as adapters
+
+SIZES = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+SIZES |= {"intermediate_size": 32, "max_position_embeddings": 16, "initializer_range": 0.3}
+SIZES |= {"bos_token_id": 0, "eos_token_id": 2}
+INPUTS = torch.arange(3, 11)[None]
+POSITIONS, SEGMENTS = torch.tensor([[0, 1, 2, 3, 4, 0, 1, 2]]), torch.tensor([[0, 0, 0, 0, 0, 1, 1, 1]])
+REACH = torch.tensor([[2, 2, 2, 3, 4, 7, 7, 7]])
+
+
+@pytest.fixture(scope="module", params=["GPT2LMHeadModel", "LlamaForCausalLM", "BertForMaskedLM", "RobertaForMaskedLM"])
+def model(request):
+    cls = getattr(transformers, request.param)
+    torch.manual_seed(0)
+    return cls(cls.config_class(**SIZES)).eval()
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_models_of_transformers_obey_the_batchs_mask(model, attention):
+    model.set_attn_implementation(attention)
+    for arrays in ((None, None, None), (None, None, REACH), (POSITIONS, SEGMENTS, REACH)):
+        batch = wb.Batch(INPUTS, INPUTS, *arrays)
+        before, sees = adapters.logits(model, batch), batch.map(np.asarray).attention_mask()[0]
+        for key in range(8):
+            changed = wb.Batch(INPUTS.clone().index_fill_(1, torch.tensor(key), 30), INPUTS, *arrays)
+            moved = (adapters.logits(model, changed) - before)[0].abs().amax(1) > 1e-6
+            assert moved.tolist() == sees[:, key].tolist()
+
+
+def test_models_of_transformers_give_their_own_loss_and_positions(model):
+    if adapters.is_masked_model(model):
+        batch = wb.Batch(INPUTS, INPUTS, reach=torch.full_like(INPUTS, 7))
+    else:
+        batch = wb.Batch(INPUTS[:, :-1], INPUTS[:, 1:])
+    torch.testing.assert_close(adapters.token_losses(model, batch).mean(), model(INPUTS, labels=INPUTS).loss)
+    packed = adapters.logits(model, wb.Batch(INPUTS, INPUTS, POSITIONS, SEGMENTS))
+    torch.testing.assert_close(packed[:, 5:], adapters.logits(model, wb.Batch(INPUTS[:, 5:], INPUTS[:, 5:])))
+    assert adapters.max_positions(model) == (14 if "Roberta" in type(model).__name__ else 16)
+
+
+@pytest.mark.parametrize("share", [0, 0.15, 1])
+def test_the_piecewise_loss_of_scored_tokens_equals_plain_cross_entropy(share):
+    model = wb.Transformer(wb.ModelConfig(layers=1, width=8, heads=2, style="classic").fitted(4096, 64))
+    generator = torch.Generator().manual_seed(0)
+    inputs, targets = torch.randint(4096, (2, 9, 64), generator=generator)
+    targets[torch.rand(9, 64, generator=generator) >= share] = -100
+    seen = []
+    with model.head.register_forward_hook(lambda module, inputs, output: seen.append(len(output))):
+        ours = adapters.token_losses(model, wb.Batch(inputs, targets))
+    plain = F.cross_entropy(model(inputs).flatten(0, 1), targets.flatten(), reduction="none").view(9, 64)
+    torch.testing.assert_close(ours, plain)
+    gradients = (torch.autograd.grad(losses.sum(), list(model.parameters())) for losses in (ours, plain))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+    assert sum(seen) == (targets != -100).sum()
+
+
+def test_a_users_module_gets_the_arguments_that_it_names():
+    class Own(torch.nn.Embedding):
+        def forward(self, ids, mask, positions=None):
+            self.got = mask, positions
+            return (super().forward(ids), "extra")
+
+    model, batch = Own(50, 50), wb.Batch(INPUTS, INPUTS, POSITIONS, SEGMENTS, REACH)
+    assert adapters.logits(model, batch).shape == (1, 8, 50)
+    assert np.array_equal(model.got[0][:, 0], batch.map(np.asarray).attention_mask()) and model.got[1] is POSITIONS
+
+
+def test_a_model_without_a_head_is_refused():
+    with pytest.raises(wb.WorkbenchError, match="language-modelling head"):
+        adapters.logits(transformers.GPT2Model(transformers.GPT2Config(**SIZES)), wb.Batch(INPUTS, INPUTS))
