@@ -21,8 +21,7 @@ import zstandard
 
 import mypkg as wb
 from benchmarks.harness import GPT2, Bench, Result, seconds
-from mypkg.views.pane import Pane
-from mypkg.views.view import View
+from mypkg.views.widgets.view import Pane, View
 
 TARGET, REPEATS = 0.2, 12
 

@@ -81,12 +81,12 @@ _HOMES = {
     "generate": "training.evaluation.generate",
     "ablate": "training.experiments.ablate",
     "explain_step": "training.evaluation.evaluate",
-    "plot_curves": "views.curves",
-    "plot_schedule": "views.curves",
-    "plot_grad_flow": "views.gradients",
+    "plot_curves": "views.plots.curves",
+    "plot_schedule": "views.plots.curves",
+    "plot_grad_flow": "views.plots.gradients",
     "html_report": "views.report",
-    "plot_study": "views.studies",
-    "inspect": "views.inspecting",
+    "plot_study": "views.plots.curves",
+    "inspect": "views.inspect",
 }
 __all__ = list(_HOMES)
 

@@ -21,7 +21,7 @@ import typer
 
 import mypkg
 from mypkg.cli.main import app
-from mypkg.views.inspecting import VIEWS
+from mypkg.views.inspect import VIEWS
 
 FILE = Path(__file__).resolve().parent.parent / "tests" / "promises" / "api.txt"
 HEADER = (

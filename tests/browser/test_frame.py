@@ -7,8 +7,8 @@ NASTY = "<img src=x onerror=alert(1)> $x^2$"
 FRAME = f"""
 import ipywidgets
 from mypkg.core.markup import tag
-from mypkg.views.pane import Pane
-from mypkg.views.view import View, controls, tabs
+from mypkg.views.widgets.view import Pane
+from mypkg.views.widgets.view import View, controls, tabs
 
 frame, shown = View({NASTY!r}), Pane("nothing yet")
 buttons = Pane(tag("b", "press", data_action="press", data_n=7), tag("i", "copy", data_copy={NASTY!r}))
@@ -54,7 +54,7 @@ def test_a_pane_whose_script_loads_after_anywidget_has_given_up_still_follows_py
         }"""
     )
     try:
-        output = lab.run("from mypkg.views.pane import Pane\nlate = Pane('first')\nlate")
+        output = lab.run("from mypkg.views.widgets.view import Pane\nlate = Pane('first')\nlate")
         expect(output).to_contain_text("first")
     finally:
         lab.page.evaluate("() => { AbortSignal.timeout = window.realTimeout; }")

@@ -69,7 +69,9 @@ def test_a_live_run_updates_by_itself_until_stop_stops_it(lab):
 
 
 def test_a_timer_ends_when_its_pane_leaves_the_page(lab):
-    lab.run("from mypkg.views.pane import Pane\nruns_rings, runs_gone, runs_kept = [], Pane('gone'), Pane('kept')")
+    lab.run(
+        "from mypkg.views.widgets.view import Pane\nruns_rings, runs_gone, runs_kept = [], Pane('gone'), Pane('kept')"
+    )
     expect(lab.run("runs_gone")).to_contain_text("gone")
     lab.clear()
     expect(lab.run("runs_kept")).to_contain_text("kept")

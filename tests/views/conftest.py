@@ -2,7 +2,7 @@
 
 import pytest
 
-from mypkg.views import view
+from mypkg.views.widgets import view
 
 
 @pytest.fixture

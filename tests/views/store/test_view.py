@@ -1,0 +1,155 @@
+import html
+import json
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mypkg as wb
+from mypkg.tokens.store.shards import Shard
+from mypkg.tokens.store.store import TokenStore
+from mypkg.views.store import browser as document_browser
+from mypkg.views.store.browser import page_text
+from mypkg.views.store.view import StoreView, survey
+
+pytestmark = pytest.mark.filterwarnings("ignore::mypkg.core.errors.WorkbenchWarning")
+NASTY = "<img src=x onerror=alert(1)> $x$"
+BYTES = wb.load_tokenizer("bytes")
+
+
+def store_of(*texts, name="ids"):
+    return TokenStore.from_ids([np.append(BYTES.encode(text), BYTES.eos_id) for text in texts], BYTES, name)
+
+
+def text_of(markup):
+    return html.unescape(re.sub("<[^>]*>", "", markup))
+
+
+def walk(browser, button):
+    seen = [browser.document]
+    while not button.disabled:
+        button.click()
+        seen.append(browser.document)
+    return seen
+
+
+class Pattern(Shard):
+    """A shard without an index that repeats `ids`, and counts the tokens that are read from it."""
+
+    def __init__(self, ids, n_tokens):
+        self.name, self.ids, self.n_tokens, self.dtype, self.n_read = "pattern", ids, n_tokens, ids.dtype, 0
+
+    def read(self, start, stop):
+        self.n_read += stop - start
+        return np.resize(np.roll(self.ids, -start % len(self.ids)), stop - start)
+
+
+def patterned(n_tokens):
+    """Nine documents of 10 tokens for each one of 910."""
+    shard = Pattern(store_of(*["a" * 9] * 9, "b" * 909).tokens(), n_tokens)
+    return shard, TokenStore([shard], name="large", identity={}, tokenizer=BYTES)
+
+
+@pytest.mark.parametrize(
+    "path", ["nanogpt", "llmc", "datatrove", "dolma", "megatron/int32_text_document.bin", "cerebras"]
+)
+def test_other_tools_stores_are_browsed_from_end_to_end(shared_data, path):
+    store = wb.open_tokens(shared_data / "formats" / path)
+    view = StoreView(store)
+    forth, back = walk(view.browser, view.browser.next), walk(view.browser, view.browser.previous)
+    assert [document.start for document in forth] == store.document_offsets()[:-1].tolist()
+    assert [document.start for document in back[::-1]] == [document.start for document in forth]
+    assert "Frequent tokens" in view._repr_html_() and view.error is None and view.findings == store.check()
+    assert dict(zip(view.survey.tokens, view.survey.counts, strict=True)) == Counter(store.tokens().tolist())
+
+
+def test_a_lossy_tokenizer_shows_the_original_text_and_its_origin(hub, tmp_path):
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in ["One.", " Naïve  CAFÉ 🙂\n"]))
+    bert = wb.load_tokenizer(hub("google-bert/bert-base-uncased"))
+    view = StoreView(wb.tokenize(wb.read(tmp_path / "a.jsonl"), bert, tmp_path / "store", executor=wb.Serial()))
+    view.browser.listing.click("choose", row="1")
+    shown = text_of(view.browser.page.html)
+    assert "filea.jsonlrecord2" in shown and shown.endswith(" Naïve  CAFÉ 🙂\n")
+
+
+@pytest.mark.parametrize("aligned", [0, 1000])
+@given(text=st.text("a é€🙂\n", max_size=20), size=st.integers(1, 9), marked=st.integers(0, 30))
+def test_the_pages_of_a_document_join_to_its_text(monkeypatch, aligned, text, size, marked):
+    monkeypatch.setattr(document_browser, "_ALIGNED", aligned)
+    store = store_of("before", text, "after")
+    document = store.document(1)
+    tokens = range(document.stop - document.start)
+    pages = ["".join(page_text(store, document, tokens[at : at + size], marked)) for at in tokens[::size]]
+    assert "".join(pages).removesuffix("<|endoftext|>") == text
+
+
+def test_empty_documents_and_a_taken_store_are_browsed():
+    store = TokenStore.from_ids([[], [97, 98], [], [99, 100, 101], [102]], BYTES).take(4)
+    view = StoreView(store)
+    assert [each.stop - each.start for each in walk(view.browser, view.browser.next)] == [0, 2, 0, 2]
+    assert text_of(view.browser.page.html).endswith("cd") and "Document lengths" in view._repr_html_()
+    assert view.survey.lengths.tolist() == [0, 2, 0, 2] and view.error is None
+
+
+def test_a_store_of_ten_billion_tokens_is_not_scanned_and_its_sample_is_fair():
+    shard, store = patterned(10**10)
+    view = StoreView(store)
+    view.browser.position.value = 7 * 10**9 + 95
+    view.browser.next.click()
+    view.tabs.selected_index = 1
+    assert view.error is None and view.browser.document.start == 7 * 10**9 + 1000
+    assert shard.n_read < store.n_tokens / 1000 and view.findings is None
+    assert "From a sample: 2,097,152 of 10,000,000,000" in view.statistics.html and "not counted" in view.head.html
+    assert set(view.survey.lengths) == {10, 910} and np.mean(view.survey.lengths == 10) == pytest.approx(0.9, abs=0.005)
+
+
+def test_the_buttons_of_a_large_store_read_all_of_it():
+    view = StoreView(patterned(8_000_000)[1])
+    view.tabs.selected_index = 1
+    assert view.browser.number.layout.display == "none" and "Not checked" in view.head.html
+    view.check.click()
+    view.read_all.click()
+    assert view.findings.ok and "no fault" in view.head.html and "80,000" in view.head.html
+    assert view.survey.is_whole and len(view.survey.lengths) == 80_000 and view.browser.number.layout.display is None
+
+
+def test_a_huge_document_is_shown_a_page_at_a_time():
+    ids = np.append(np.tile(BYTES.encode("0123456789"), 1_000_000), BYTES.eos_id)
+    view = StoreView(TokenStore.from_ids([ids], BYTES))
+    view.browser.position.value = 9_000_007
+    assert ">7</mark>" in view.browser.page.html and "_aligned" not in vars(view.browser.document)
+    view.browser.form.value = "tokens"
+    assert len(view._repr_html_()) < 300_000 and view.error is None
+
+
+def test_ids_beyond_the_vocabulary_are_reported_and_still_shown():
+    ids = np.array([97, 4_000_000_000, 4_000_000_000, BYTES.eos_id], np.uint32)
+    store = TokenStore([Pattern(ids, 400)], name="wrong", identity={}, tokenizer=BYTES)
+    view = StoreView(store)
+    assert not view.findings.ok and "Error" in view.browser.page.html and ">4000000000<" in view.browser.page.html
+    assert (survey(store).tokens[0], survey(store).counts[0]) == (4_000_000_000, 200)
+
+
+def test_a_store_with_nothing_but_ids_says_that_it_has_no_documents():
+    view = StoreView(TokenStore([Pattern(np.arange(7, dtype=np.uint16), 70)], name="bare", identity={}))
+    assert "not marked" in view._repr_html_() and len(view.survey.lengths) == 0 and view.error is None
+
+
+def test_the_longest_document_is_one_click_away_and_markup_stays_text():
+    view = StoreView(store_of("a", NASTY, "abc", name=NASTY))
+    view.tabs.selected_index = 1
+    view.statistics.click("open", position=re.findall(r'data-position="(\d+)"', view.statistics.html)[-1])
+    assert view.tabs.selected_index == 0 and text_of(view.browser.page.html).endswith(NASTY)
+    assert "<img" not in view._repr_html_()
+
+
+@pytest.mark.usefixtures("errors_expected")
+def test_a_place_outside_the_store_is_an_error_in_the_view():
+    view = StoreView(store_of("a", "b"))
+    view.browser.number.value = 2
+    assert "There is no document 2" in view.messages.html
+    view.browser.position.value = 3
+    assert view.error is None and view.browser.number.value == 1
