@@ -13,6 +13,7 @@ def project(tmp_path):
     for name in (
         "tools/nb.py",
         "pyproject.toml",
+        "nbs/core/README.md",
         "nbs/core/00_errors.ipynb",
         "mypkg/core/errors.py",
         "mypkg/core/__init__.py",

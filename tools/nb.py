@@ -148,6 +148,15 @@ def stub(init: str) -> str:
     return "\n".join([header, *imports, "", f"__all__ = {list(homes)}", "__version__: str", ""])
 
 
+def package_init(folder: Path) -> str:
+    """The `__init__.py` for a folder of notebooks. Its docstring is the line under the title of the folder's README."""
+    readme = folder / "README.md"
+    summary = re.search(r"^> (.+)$", readme.read_text("utf-8"), re.M) if readme.exists() else None
+    if summary is None:
+        sys.exit(f"Write {readme.relative_to(ROOT)}: a '# Title', and below it '> what the folder holds'.")
+    return f'"""{summary[1]}"""\n'
+
+
 def exported(paths: list[Path]) -> dict[Path, str]:
     """The text of each file that the notebooks at `paths` generate."""
     from nbdev.export import nb_export
@@ -164,8 +173,8 @@ def exported(paths: list[Path]) -> dict[Path, str]:
     if init := files.pop(PACKAGE / "__init__.py", ""):  # nbdev adds an empty one, but ours has a notebook of its own
         files[PACKAGE / "__init__.py"] = init
         files[PACKAGE / "__init__.pyi"] = stub(init)
-    for layer in {file.parent for file in files} - {PACKAGE}:
-        files.setdefault(layer / "__init__.py", "")
+    for folder in {folder for file in files for folder in file.parents if PACKAGE in folder.parents}:
+        files[folder / "__init__.py"] = package_init(NOTEBOOKS / folder.relative_to(PACKAGE))
     if INDEX in paths:
         files[README] = readme(nbformat.read(INDEX, as_version=4))
     return files
@@ -191,7 +200,7 @@ def store(notebook: NotebookNode, path: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         if not file.exists() or file.read_text("utf-8") != text:
             file.write_text(text, "utf-8")
-    print("saved", *(file.relative_to(ROOT) for file in [path, *files] if file.stat().st_size))
+    print("saved", *(file.relative_to(ROOT) for file in [path, *files] if file.name != "__init__.py"))
     lint = ["check", "--quiet", "--output-format", "concise", path, *(file for file in files if file.suffix == ".py")]
     subprocess.run([sys.executable, "-m", "ruff", *lint], cwd=ROOT)
 

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, safe files, fingerprints, result folders, the cache, executors and randomness."""

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 # %% auto #0
-__all__ = ['IGNORE', 'Ints', 'Batch']
+__all__ = ['IGNORE', 'Ints', 'Ids', 'Batch']
 
 # %% ../../nbs/core/08_batch.ipynb #9ebf225a
 IGNORE = -100
 Ints: TypeAlias = NDArray[np.int64]
+Ids: TypeAlias = NDArray[np.integer[Any]]  # token ids, in whichever width they are stored
 _Array = TypeVar("_Array")
 _Other = TypeVar("_Other")
 

@@ -1,0 +1,1 @@
+"""Turns stores into batches: windows, mixes, rows, traces and audits."""

@@ -1,0 +1,1 @@
+"""The small transformer, its settings, and its conversion for transformers."""

@@ -1,0 +1,1 @@
+"""Documents, the lazy corpus that cleans them, and the calls that make one."""

@@ -16,7 +16,7 @@ from ..core.markup import card, facts
 from .documents import Block, Document, Source, TextsSource
 from .engine.drops import Tally, Verdict
 from .engine.explain import Explanation, explain, find_document, measurements
-from .engine.recipe import Chain, Take, labels_of
+from .engine.recipe import Recipe, Take, labels_of
 from .engine.reports import Encoder, Report, cautions, count, list_drops, make_report
 from .engine.scan import Stage
 from .engine.stages import Mapper, UserFunction, as_filtering, splitting
@@ -38,8 +38,8 @@ class Corpus(HasSpec):
     def __init__(self, source: Source, stages: Iterable[Stage] = ()) -> None:
         if not isinstance(source, Source):
             raise WorkbenchError("Make a corpus with wb.read(files) or wb.Corpus.from_texts(texts).")
-        self.chain = Chain(source, tuple(stages))
-        self.source, self.stages, self.name = source, self.chain.stages, source.name
+        self.recipe = Recipe(source, tuple(stages))
+        self.source, self.stages, self.name = source, self.recipe.stages, source.name
 
     @classmethod
     def from_texts(
@@ -85,36 +85,36 @@ class Corpus(HasSpec):
         if not isinstance(other, Corpus):
             raise WorkbenchError(f"decontaminate takes a corpus, from wb.read or Corpus.from_texts, not {other!r:.80}.")
         limit = check_number("max_similarity", max_similarity, 0, 1)
-        return self._then(Decontamination(other.chain, check_int("ngram", ngram, 1), limit))
+        return self._then(Decontamination(other.recipe, check_int("ngram", ngram, 1), limit))
 
     def report(self, *, executor: Executor | None = None, progress: bool = True) -> Report:
         """How many documents are read, kept, and dropped for each reason. Warns of counts that look wrong."""
-        report = make_report(self.chain, executor, progress)
+        report = make_report(self.recipe, executor, progress)
         for warning in report.warnings:
             warn(warning)
         return report
 
     def cautions(self, tally: Tally) -> list[str]:
         """The warnings that a report would give, for the sum of the tallies from `map_blocks`."""
-        return cautions(self.chain, tally)
+        return cautions(self.recipe, tally)
 
     def explain(self, document_id: str, *, executor: Executor | None = None, progress: bool = True) -> Explanation:
         """Each stage's measurements and verdict for one document, kept or dropped."""
-        return explain(self.chain, document_id, executor, progress)
+        return explain(self.recipe, document_id, executor, progress)
 
     def drops(
         self, reason: str | None = None, *, executor: Executor | None = None, progress: bool = True
     ) -> Iterator[Verdict]:
         """Every drop, lazily, or only those of one stage or one key of `report().dropped`."""
-        return list_drops(self.chain, reason, executor, progress)
+        return list_drops(self.recipe, reason, executor, progress)
 
     def measurements(self, *, executor: Executor | None = None, progress: bool = True) -> pd.DataFrame:
         """A table with a row for each document: whether it is kept, why not, and all that was measured."""
-        return measurements(self.chain, executor, progress)
+        return measurements(self.recipe, executor, progress)
 
     def original(self, document_id: str, *, executor: Executor | None = None, progress: bool = True) -> Document:
         """One document, kept or dropped, as it was read."""
-        return find_document(self.chain, document_id, executor, progress)
+        return find_document(self.recipe, document_id, executor, progress)
 
     def count(
         self,
@@ -125,7 +125,7 @@ class Corpus(HasSpec):
         progress: bool = True,
     ) -> pd.DataFrame:
         """A table of kept "documents", "bytes" and, with a tokenizer, "tokens": in all, or for each `meta[by]`."""
-        return count(self.chain, by, tokenizer, executor, progress)
+        return count(self.recipe, by, tokenizer, executor, progress)
 
     def write(
         self,
@@ -139,7 +139,7 @@ class Corpus(HasSpec):
         """Save the kept documents as .jsonl(.zst), .json or .parquet. A tokenizer adds "token_count" to each meta."""
         from mypkg.text.engine.write import save  # workers import this module, and need no file writers
 
-        return save(self.chain, path, tokenizer, overwrite, executor, progress)
+        return save(self.recipe, path, tokenizer, overwrite, executor, progress)
 
     def map_blocks(
         self,
@@ -154,13 +154,13 @@ class Corpus(HasSpec):
 
         Reading, stages and `function` run as one task in a worker. A block may be empty. Closing stops the reading.
         """
-        return self.chain.map_blocks(function, executor, progress, label, start)
+        return self.recipe.map_blocks(function, executor, progress, label, start)
 
     def __iter__(self) -> Iterator[Document]:
-        return self.chain.documents()
+        return self.recipe.documents()
 
     def spec(self) -> dict[str, Any]:
-        return self.chain.spec()
+        return self.recipe.spec()
 
     def __repr__(self) -> str:
         return f"Corpus({' -> '.join([self.name, *labels_of(self.stages)])})"

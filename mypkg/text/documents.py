@@ -21,7 +21,7 @@ from ..core.fingerprint import HasSpec, describe, fingerprint, unknowns
 from ..core.markup import MONO, card, facts, shorten, tag
 
 # %% auto #0
-__all__ = ['PART_BYTES', 'checking_is_shown', 'Document', 'Skipped', 'Block', 'Part', 'Lane', 'Source', 'showing_checks',
+__all__ = ['PART_BYTES', 'checking_is_shown', 'Document', 'Skipped', 'Block', 'Part', 'PartRange', 'Source', 'showing_checks',
            'TextsSource']
 
 # %% ../../nbs/text/00_documents.ipynb #adc6ff05
@@ -114,7 +114,7 @@ class Part(ABC):
         """The documents, in a new block. This runs in a worker."""
 
 
-class Lane(Iterable[Part]):
+class PartRange(Iterable[Part]):
     """Consecutive parts that a worker can read by itself. It is picklable, and holds no text."""
 
     size: int
@@ -141,8 +141,8 @@ class Source(HasSpec):
         """What the cache files its results under. All sources share the cache, so this may be stricter than `spec`."""
         return self.spec()
 
-    def lanes(self) -> Sequence[Lane]:
-        """The same parts in lanes, or no lanes if only this process can read them."""
+    def ranges(self) -> Sequence[PartRange]:
+        """The same parts in ranges, or no ranges if only this process can read them."""
         return []
 
     def left_out(self) -> list[tuple[str, str]]:

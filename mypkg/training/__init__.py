@@ -1,0 +1,1 @@
+"""Models, optimizers, schedules, loaders and the training loop."""

@@ -1,0 +1,1 @@
+"""`inspect`, the HTML report, and the views of tokenizers, mixes and schedules."""

@@ -13,9 +13,9 @@ from functools import cached_property
 
 import ipywidgets
 
+from ..core.batch import Ids
 from ..core.errors import WorkbenchError
 from ..core.markup import MUTED, Html, facts, join, notice, shorten, tag
-from ..tokens.store.shards import Ids
 from ..tokens.tokenizer.definition import vocabulary_of
 from ..tokens.tokenizer.engines import well_formed
 from ..tokens.tokenizer.load import load_tokenizer

@@ -119,14 +119,14 @@ def build(name, executor, on_page=lambda: None):
     """Filter, dedup and tokenize "pages" into `name`, with every step in many tasks. Returns the drops."""
     from mypkg.text.dedup import buckets as matching
     from mypkg.text.dedup import documents as dedup
-    from mypkg.text.engine import scan as lanes
+    from mypkg.text.engine import scan as ranges
     from mypkg.text.io import source as file_source
 
     enter(".")
     shortest = 5
     with (
-        patch.object(file_source, "LANE_BYTES", 1),
-        patch.object(lanes, "FED", 1),
+        patch.object(file_source, "RANGE_BYTES", 1),
+        patch.object(ranges, "FED", 1),
         patch.object(matching, "_SMALLEST_PILE", 1),
         patch.object(dedup, "_BATCH", 100),
     ):

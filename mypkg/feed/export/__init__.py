@@ -1,0 +1,1 @@
+"""Writes stores, mixes and FIM epochs as files for other trainers."""

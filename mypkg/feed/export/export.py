@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...core.batch import IGNORE, Ints
+from ...core.batch import IGNORE, Ids, Ints
 from ...core.errors import WorkbenchError, check_choice, check_int, warn
 from ...core.files import StrPath, as_path, natural_key
 from ...core.fingerprint import differences, unknowns
@@ -35,7 +35,7 @@ from ...tokens.formats.hdf5 import compress_rows, row_writer, write_hdf5
 from ...tokens.formats.megatron import write_megatron
 from ...tokens.formats.receipts import Receipt, Stage, holding, in_the_way, publish, staging, tokenizer_folder
 from ...tokens.store.documents import Boundaries, Separated
-from ...tokens.store.shards import FileShard, Ids
+from ...tokens.store.shards import FileShard
 from ...tokens.store.store import TokenStore, is_native
 from ...tokens.tokenizer.tokenizer import Tokenizer
 

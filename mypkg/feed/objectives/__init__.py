@@ -1,0 +1,1 @@
+"""Turns windows of tokens into inputs and targets: causal, MLM, FIM, span corruption and UL2."""

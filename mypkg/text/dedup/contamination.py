@@ -22,7 +22,7 @@ from .minhash import ngram_hashes
 from ..documents import Block
 from ..engine.cache import Arrays, Shelf, pack, unpack
 from ..engine.drops import Ruling
-from ..engine.recipe import Chain
+from ..engine.recipe import Recipe
 from ..engine.scan import Plan, Stage
 from ..engine.state import Sheet
 from ..filters.base import Rule, show_number
@@ -102,7 +102,7 @@ def _checksums(shelf: Shelf) -> list[str | None]:
     return [checksum(file) if file.exists() else None for file in (shelf.folder / name for name in _COLUMNS)]
 
 
-def _file_index(other: Chain, n: int, plan: Plan, shelf: Shelf) -> None:
+def _file_index(other: Recipe, n: int, plan: Plan, shelf: Shelf) -> None:
     """Make sure that `shelf` holds the index of `other`."""
     if (done := shelf.load("done")) and unpack(done["checksums"]) == _checksums(shelf):
         return
@@ -140,7 +140,7 @@ def _step(label: str, n: int, rule: Rule, indexed: Shelf, measured: Shelf, sheet
 class Decontamination(Stage):
     """Drops each document whose similarity with any document of `other` is above `max_similarity`."""
 
-    other: Chain
+    other: Recipe
     ngram: int
     max_similarity: float
 

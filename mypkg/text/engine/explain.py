@@ -18,7 +18,7 @@ from ...core.executors import Executor, Serial
 from ...core.markup import card, facts, table
 from ..documents import Document, Skipped
 from .drops import Verdict
-from .recipe import Chain, Take
+from .recipe import Recipe, Take
 from .scan import Cut, Plan, scan, survey
 from .state import Sheet
 
@@ -51,9 +51,9 @@ def _locate(plan: Plan, document_id: str) -> tuple[int, int | Skipped]:
     raise WorkbenchError(f"{plan.source.name} has no document {document_id!r}.{hint}")
 
 
-def find_document(chain: Chain, document_id: str, executor: Executor | None, progress: bool) -> Document:
+def find_document(chain: Recipe, document_id: str, executor: Executor | None, progress: bool) -> Document:
     """The document as it was read, before any stage."""
-    with Chain(chain.source).plan(executor, progress, listed=True) as plan:
+    with Recipe(chain.source).plan(executor, progress, listed=True) as plan:
         index, found = _locate(plan, document_id)
         if isinstance(found, Skipped):
             raise WorkbenchError(f"{document_id} could not be read, so it has no text: {Verdict.of_reader(found)}.")
@@ -101,7 +101,7 @@ def _verdicts(document_id: str, sheet: Sheet) -> list[Verdict]:
     return [ruling.verdict(0, document_id) for ruling in sheet.rulings if len(ruling.positions)]
 
 
-def explain(chain: Chain, document_id: str, executor: Executor | None, progress: bool) -> Explanation:
+def explain(chain: Recipe, document_id: str, executor: Executor | None, progress: bool) -> Explanation:
     """What each stage made of one document."""
     with chain.plan(executor, progress, listed=True) as plan:
         index, found = _locate(plan, document_id)
@@ -129,7 +129,7 @@ def _columns(sheet: Sheet) -> dict[str, NDArray[Any]]:
     return columns
 
 
-def measurements(chain: Chain, executor: Executor | None, progress: bool) -> pd.DataFrame:
+def measurements(chain: Recipe, executor: Executor | None, progress: bool) -> pd.DataFrame:
     """A row for each document, by id: "kept", "reason", and each "stage: measure", NaN where it never got there."""
     import pandas as pd
 

@@ -27,7 +27,7 @@ from .scan import Cut, Plan, Stage, scan, survey
 from .state import Sheet, tally_of
 
 # %% auto #0
-__all__ = ['Take', 'labels_of', 'Chain']
+__all__ = ['Take', 'labels_of', 'Recipe']
 
 # %% ../../../nbs/text/engine/05_recipe.ipynb #f7a7d3dc
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def _tallied(function: Callable[[int, Block], _Result], sheet: Sheet) -> tuple[T
 
 
 @dataclass(frozen=True)
-class Chain(HasSpec):
+class Recipe(HasSpec):
     """A source and the stages that follow it."""
 
     source: Source

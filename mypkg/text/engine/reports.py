@@ -18,7 +18,7 @@ from ...core.executors import Executor
 from ...core.markup import MUTED, card, facts, notice, shorten, table, tag
 from ..documents import Block
 from .drops import READER, Tally, Verdict
-from .recipe import Chain, labels_of
+from .recipe import Recipe, labels_of
 from .scan import survey
 from .state import Sheet, drops_of, tally_of
 from ..filters.basic import meta_value
@@ -42,7 +42,7 @@ class StageCount(NamedTuple):
     dropped: dict[str, int]
 
 
-def funnel(chain: Chain, tally: Tally) -> list[StageCount]:
+def funnel(chain: Recipe, tally: Tally) -> list[StageCount]:
     """The counts of the reader and of each stage, in order."""
     counts, left = [], tally.read
     for label in [READER, *labels_of(chain.stages)]:
@@ -51,7 +51,7 @@ def funnel(chain: Chain, tally: Tally) -> list[StageCount]:
     return counts
 
 
-def cautions(chain: Chain, tally: Tally) -> list[str]:
+def cautions(chain: Recipe, tally: Tally) -> list[str]:
     """What looks wrong in `tally`, which counts some or all of the documents of `chain`."""
     found = []
     for stage, count in zip(chain.stages, funnel(chain, tally)[1:], strict=True):
@@ -105,7 +105,7 @@ def _summary(sheet: Sheet) -> tuple[Tally, list[Verdict]]:
     return tally_of(sheet), list(drops_of(sheet, _EXAMPLES))
 
 
-def make_report(chain: Chain, executor: Executor | None, progress: bool) -> Report:
+def make_report(chain: Recipe, executor: Executor | None, progress: bool) -> Report:
     """Count what becomes of every document, reading only what has not been measured before."""
     total = Tally()
     examples: dict[str, list[Verdict]] = {}
@@ -123,7 +123,7 @@ def _drops(wanted: str | None, sheet: Sheet) -> list[Verdict]:
 
 
 def list_drops(
-    chain: Chain, reason: str | None, executor: Executor | None, progress: bool
+    chain: Recipe, reason: str | None, executor: Executor | None, progress: bool
 ) -> Generator[Verdict, None, None]:
     """Every drop, or those of one stage or "stage: reason", part by part."""
     labels = [READER, *labels_of(chain.stages)]
@@ -182,7 +182,7 @@ def _totals(by: str | None, tokenizer: Encoder | None, _: int, block: Block) -> 
 
 
 def count(
-    chain: Chain, by: str | None, tokenizer: Encoder | None, executor: Executor | None, progress: bool
+    chain: Recipe, by: str | None, tokenizer: Encoder | None, executor: Executor | None, progress: bool
 ) -> pd.DataFrame:
     """Kept documents, their UTF-8 bytes and their tokens, for each value of `meta[by]`, largest first."""
     import pandas as pd

@@ -19,7 +19,7 @@ from ...core.errors import WorkbenchError
 from ...core.executors import Executor
 from ...core.fingerprint import HasSpec
 from ...core.progress import progress_bar
-from ..documents import Lane, Part, Source
+from ..documents import Part, PartRange, Source
 from .cache import Cache, Shelf
 from .state import Sheet, TextNeeded
 
@@ -38,7 +38,7 @@ class Stretch(NamedTuple):
     size: int
 
 
-def _count(counts: Shelf | None, indexed: tuple[int, Lane]) -> tuple[int, WorkbenchError | None]:
+def _count(counts: Shelf | None, indexed: tuple[int, PartRange]) -> tuple[int, WorkbenchError | None]:
     """How many parts a lane gives, and the error that follows them, if one does."""
     name, found = f"lane_{indexed[0]}", 0
     if counts and (entry := counts.load(name)):
@@ -55,10 +55,10 @@ def _count(counts: Shelf | None, indexed: tuple[int, Lane]) -> tuple[int, Workbe
 
 def stretches(source: Source, executor: Executor | None, counts: Shelf | None) -> Generator[Stretch, None, None]:
     """All parts of `source` in order, as tasks. Without an `executor`, or with a small one, each is a single part."""
-    lanes = source.lanes() if executor is not None and executor.workers > FED else []
-    handed_out = lanes[FED:] if len(lanes) > 2 * FED else []
+    ranges = source.ranges() if executor is not None and executor.workers > FED else []
+    handed_out = ranges[FED:] if len(ranges) > 2 * FED else []
     first, has_text = 0, False
-    for part in itertools.chain(*lanes[:FED]) if handed_out else source.parts():
+    for part in itertools.chain(*ranges[:FED]) if handed_out else source.parts():
         has_text = has_text or not part.is_all_drops
         yield Stretch(range(first, first := first + 1), [part], part.size)
     if handed_out and not has_text:  # only `parts` sees all of a source, and can refuse one that holds no document
@@ -191,7 +191,7 @@ def scan(
 ) -> Generator[_Result, None, None]:
     """`function` of each part's sheet, in order, from part `start` to the cut. Closing it stops the reading.
 
-    Set `small` if the results hold no text. Those of a whole lane then fit in memory, so workers may read lanes.
+    Set `small` if the results hold no text. Those of a whole lane then fit in memory, so workers may read ranges.
     """
     listings, total = plan.listings, plan.source.size if plan.cut.part == ALL else None
     drawn = 0

@@ -27,7 +27,7 @@ from ...core.files import StrPath, as_path, atomic_path, remove_leftovers
 from ...core.results import locked
 from ..documents import Block
 from .drops import Tally
-from .recipe import Chain
+from .recipe import Recipe
 from .reports import Encoder, cautions, check_encoder, token_counts
 from ..io.records import as_json
 from ..io.remote import is_url, public
@@ -144,7 +144,7 @@ def _counted(tokenizer: Encoder | None, _: int, block: Block) -> Block:
 
 
 def save(
-    chain: Chain, path: StrPath, tokenizer: Encoder | None, overwrite: bool, executor: Executor | None, progress: bool
+    chain: Recipe, path: StrPath, tokenizer: Encoder | None, overwrite: bool, executor: Executor | None, progress: bool
 ) -> Tally:
     """Write the kept documents to `path`, and return the counts. Warns of counts that look wrong."""
     check_encoder(tokenizer)

@@ -1,0 +1,1 @@
+"""Stages that measure single documents and drop those that fail a rule."""

@@ -1,0 +1,1 @@
+"""Finds, opens, decompresses and parses local and remote files into documents."""

@@ -337,7 +337,7 @@ def identity(entries: Sequence[Entry], remote: Remote) -> dict[str, Any]:
 
         def version(entry: Entry) -> str:
             said = version_of(remote.info(entry.location)) or _checksum(entry, remote, bar.update)
-            return f"{entry.size} {said}"  # the listed size decides where lanes end
+            return f"{entry.size} {said}"  # the listed size decides where ranges end
 
         content = [_local_checksum(local, remote, bar.update)] if local else []
         with ThreadPoolExecutor(16) as threads:

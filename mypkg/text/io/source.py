@@ -14,7 +14,7 @@ from typing import IO, Any, TypeAlias
 
 from ...core.errors import WorkbenchError
 from ...core.fingerprint import fingerprint
-from ..documents import PART_BYTES, Block, Lane, Part, Source
+from ..documents import PART_BYTES, Block, Part, PartRange, Source
 from .compression import Meter, chunks_of
 from .files import Entry, Listing, identity, opened, stamp_of
 from .formats import Unwrapping, expected_format
@@ -22,7 +22,7 @@ from .records import NO_TEXT, LeftOut, Piece, Problem, ReadOptions
 from .remote import Remote
 
 # %% auto #0
-__all__ = ['SizedPiece', 'LANE_BYTES', 'Bundle', 'with_some_text', 'bundles', 'FileSource', 'FileLane']
+__all__ = ['SizedPiece', 'RANGE_BYTES', 'Bundle', 'with_some_text', 'bundles', 'FileSource', 'FileRange']
 
 # %% ../../../nbs/text/io/09_source.ipynb #fb8cd51e
 @dataclass
@@ -122,10 +122,10 @@ class FileSource(Source):
         return list(self.listing.left_out)
 
     def parts(self) -> Iterator[Part]:
-        return with_some_text((part for lane in self.lanes() for part in lane), self.name)
+        return with_some_text((part for lane in self.ranges() for part in lane), self.name)
 
-    def lanes(self) -> list[FileLane]:
-        return _lanes(self)
+    def ranges(self) -> list[FileRange]:
+        return _ranges(self)
 
     def pieces(self, entry: Entry, file: IO[bytes]) -> Iterator[Piece]:
         """The pieces of one open file."""
@@ -137,11 +137,11 @@ class FileSource(Source):
         return f"FileSource({self.name!r}, {len(self.listing.entries):,} files)"
 
 # %% ../../../nbs/text/io/09_source.ipynb #b599b007
-LANE_BYTES = 64 << 20
+RANGE_BYTES = 64 << 20
 
 
 @dataclass
-class FileLane(Lane):
+class FileRange(PartRange):
     """Consecutive files, with their stamps at the start of the pass: a later edit must not pass under its spec."""
 
     files: FileSource
@@ -165,18 +165,18 @@ class FileLane(Lane):
             yield None, (entry.size or counted) - counted
 
 
-def _lanes(source: FileSource) -> list[FileLane]:
+def _ranges(source: FileSource) -> list[FileRange]:
     entries, ends, weight = source.listing.entries, [0], 0
     stamps = list(map(stamp_of, entries))
     for number, (entry, stamp) in enumerate(zip(entries, stamps, strict=True)):
-        if weight >= LANE_BYTES:
+        if weight >= RANGE_BYTES:
             ends.append(number)
             weight = 0
         size = stamp[0] if stamp else entry.size
-        weight += LANE_BYTES if size is None else size + 1024  # opening a file costs something too
-    lanes = []
+        weight += RANGE_BYTES if size is None else size + 1024  # opening a file costs something too
+    ranges = []
     for start, stop in itertools.pairwise([*ends, len(entries)]):
         listing = Listing(entries[start:stop], () if start else source.listing.left_out, source.name)
         files = replace(source, listing=listing)
-        lanes.append(FileLane(files, stamps[start:stop], start == 0, files.size or 0))
-    return lanes
+        ranges.append(FileRange(files, stamps[start:stop], start == 0, files.size or 0))
+    return ranges

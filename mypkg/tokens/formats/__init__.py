@@ -1,0 +1,1 @@
+"""Recognises, reads and writes the token files of other tools."""

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from ...core.cache import cached_array
 from ...core.errors import WorkbenchError
 from ...core.files import cache_folder
 from ...core.fingerprint import fingerprint
-from ..store.shards import Extent, FileShard, Ids
+from ..store.shards import Extent, FileShard
 
 # %% auto #0
 __all__ = ['narrow', 'Contents', 'write_ids', 'damaged', 'reading', 'read_head', 'exact_extent', 'checked_offsets',

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.batch import Ids
 from ...core.errors import WorkbenchError
 from ...core.files import natural_key
 from ...core.progress import progress_bar
@@ -27,7 +28,7 @@ from .megatron import MegatronShard
 from .receipts import Receipt, tokenizer_folder
 from ..store.check import apparent_separator
 from ..store.manifest import SavedTokenizer
-from ..store.shards import Ids, Shard, TokenStream
+from ..store.shards import Shard, TokenStream
 from ..tokenizer.load import cached_tokenizer, load_tokenizer
 from ..tokenizer.tokenizer import Tokenizer
 

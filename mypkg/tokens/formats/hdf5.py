@@ -21,11 +21,11 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 from ...core.files import read_json
 from .base import Contents, damaged, narrow, remembered
-from ..store.shards import Extent, Ids, Shard
+from ..store.shards import Extent, Shard
 
 # %% auto #0
 __all__ = ['HDF5_MAGIC', 'PARAMETERS', 'RowArray', 'compress_rows', 'RowWriter', 'row_writer', 'RowFile', 'open_rows',

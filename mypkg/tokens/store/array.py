@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...core.batch import Ids
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.fingerprint import HasSpec, fingerprint
 from ...core.results import claim
@@ -28,7 +29,7 @@ from mypkg.tokens.store.manifest import (
     ShardContents,
     write_shard,
 )
-from .shards import Ids, Shard, TokenStream
+from .shards import Shard, TokenStream
 
 if TYPE_CHECKING:
     from mypkg.text.engine.drops import Tally

@@ -144,7 +144,7 @@ def _write_shards(
     """Run the parts that `journal` lacks, until the corpus or the budget ends."""
     if journal.n_tokens >= budget:
         return
-    parts = corpus.chain.map_blocks(task, executor, progress, "Tokenizing", journal.n_parts, small=True)
+    parts = corpus.recipe.map_blocks(task, executor, progress, "Tokenizing", journal.n_parts, small=True)
     with closing(parts):
         for tally, entry in parts:
             if entry is not None and journal.n_tokens + entry.n_tokens > budget:

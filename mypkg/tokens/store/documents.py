@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 from ...core.markup import MONO, card, facts, shorten, tag
 from .manifest import SavedTokenizer
-from .shards import Ids, Label, Shard, TokenStream
+from .shards import Label, Shard, TokenStream
 from ..tokenizer.definition import AT_ONCE, character_spans, vocabulary_of
 
 if TYPE_CHECKING:

@@ -12,9 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from ...core.kernels import kernel
-from .shards import Ids
 
 # %% auto #0
 __all__ = ['NEGATIVE', 'DONE', 'copy_windows']

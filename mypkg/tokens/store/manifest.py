@@ -17,12 +17,12 @@ import numpy as np
 import zstandard
 from numpy.typing import DTypeLike
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 from ...core.files import atomic_path, checksum, read_json, write_json
 from ...core.fingerprint import fingerprint
 from ...core.results import read_recipe, refuse_newer
-from .shards import Extent, FileShard, Ids, Label
+from .shards import Extent, FileShard, Label
 from ..tokenizer.load import load_tokenizer
 from ..tokenizer.tokenizer import Tokenizer
 

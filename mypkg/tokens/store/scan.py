@@ -14,9 +14,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from .documents import Boundaries
-from .shards import Ids, Shard
+from .shards import Shard
 
 # %% auto #0
 __all__ = ['HOLE', 'Scan', 'scan_shard', 'document_hashes', 'shared_documents']

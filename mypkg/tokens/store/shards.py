@@ -14,21 +14,18 @@ from contextlib import contextmanager
 from functools import cache
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 
 # %% auto #0
-__all__ = ['Ids', 'Extent', 'Label', 'Shard', 'FileShard', 'ArrayShard', 'TokenStream']
+__all__ = ['Extent', 'Label', 'Shard', 'FileShard', 'ArrayShard', 'TokenStream']
 
 # %% ../../../nbs/tokens/store/00_shards.ipynb #45209201
-Ids: TypeAlias = NDArray[np.integer[Any]]
-
-
 @cache
 def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)

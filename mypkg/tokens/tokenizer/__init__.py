@@ -1,0 +1,1 @@
+"""Loads, trains, runs and compares tokenizers."""

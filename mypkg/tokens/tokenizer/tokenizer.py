@@ -16,11 +16,11 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
+from ...core.batch import Ids
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.files import StrPath, as_path, atomic_path, checksum, read_json, write_json, writing
 from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, shorten
-from ..store.shards import Ids
 from .definition import Definition, character_spans, special_entry, vocabulary_of
 from .engines import Encoded, engine_of, utf8, well_formed
 

@@ -1,0 +1,1 @@
+"""Scores a model on held-out text, and samples from it."""

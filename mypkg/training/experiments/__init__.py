@@ -1,0 +1,1 @@
+"""Trains several variants with several seeds, to compare them."""

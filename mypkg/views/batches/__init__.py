@@ -1,0 +1,1 @@
+"""Shows a row as the model sees it, beside its source."""

@@ -1,0 +1,1 @@
+"""Shows what each stage drops from a sample, and lets its thresholds be moved."""

@@ -21,7 +21,7 @@ from ...text.dedup.contamination import Decontamination
 from ...text.documents import Block, Document, Part, Source, TextsSource
 from ...text.engine.drops import Ruling, Tally, Verdict
 from ...text.engine.explain import Explanation
-from ...text.engine.recipe import Chain, labels_of
+from ...text.engine.recipe import Recipe, labels_of
 from ...text.engine.scan import Cut, Stage, scan
 from ...text.engine.state import Listing, Sheet, tally_of
 
@@ -201,13 +201,13 @@ def judge(sample: Sample, stages: Sequence[Stage], before: Outcome | None = None
                 else judge(first_documents(stage.other.source, budget), stage.other.stages)
             )
             kept = replace(other.sample, block=other.blocks[-1])
-            held_out[label], small[index] = other, replace(stage, other=Chain(kept))
+            held_out[label], small[index] = other, replace(stage, other=Recipe(kept))
     seen: dict[int, Block] = {}
 
     def note(sheet: Sheet) -> None:
         seen[len(sheet.rulings)] = sheet.block()
 
-    with Chain(sample, tuple(small)).plan(Serial(), progress=False, listed=True) as plan:
+    with Recipe(sample, tuple(small)).plan(Serial(), progress=False, listed=True) as plan:
         steps = (note, *(each for step in plan.steps for each in (step, note)))
         [sheet] = scan(replace(plan, steps=steps), lambda sheet: sheet, "Measuring")
     return Outcome(sample, tuple(stages), sheet, list(seen.values()), held_out, plan.cut != Cut())

@@ -13,7 +13,7 @@ import numpy as np
 from ...core.errors import WorkbenchError, check_int
 from ...core.markup import MUTED, Html, join, notice, shorten, tag
 from ...text.corpus import Corpus
-from ...text.engine.recipe import Chain, Take
+from ...text.engine.recipe import Recipe, Take
 from ...text.engine.reports import cautions, funnel
 from ...text.engine.scan import Stage
 from .browser import Browser
@@ -72,7 +72,7 @@ def funnel_html(outcome: Outcome, chosen: str | None = None) -> Html:
     """A row for all that was read, for each reason, and for what is kept. A click sends "fate", with the row's fate."""
     read = left = outcome.tally.read
     rows = [_row("Read", "", read, 0, read, EVERY, chosen)]
-    for index, count in enumerate(funnel(Chain(outcome.sample, outcome.stages), outcome.tally)):
+    for index, count in enumerate(funnel(Recipe(outcome.sample, outcome.stages), outcome.tally)):
         if index and not count.dropped:
             rows.append(_row(count.stage, "drops none", left, 0, read, None, chosen))
         for place, (fate, dropped) in enumerate(count.dropped.items()):
@@ -107,7 +107,7 @@ def scope_html(outcome: Outcome) -> Html:
         lead = f"A sample: the first {documents}."
     else:
         lead = f"A sample: {read:,} of {sample.drawn_from:,} documents, drawn at random."
-    said = cautions(Chain(sample, outcome.stages), outcome.tally)
+    said = cautions(Recipe(sample, outcome.stages), outcome.tally)
     said = said if outcome.complete else [f"(in this sample) {caution}" for caution in said]
     said += [f"The reading stopped early. {sample.fault}"] * bool(sample.fault and not outcome.ended)
     caveats = tag("span", " ".join(_caveats(outcome)), style=MUTED)

@@ -1,0 +1,1 @@
+"""Shows a store's statistics and its documents."""

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 import ipywidgets
 import numpy as np
 
+from ...core.batch import Ids
 from ...core.errors import WorkbenchError
 from ...core.markup import MUTED, RULE, Html, facts, join, shorten, tag
 from ...tokens.store.documents import Indexed, StoredDocument, spell
-from ...tokens.store.shards import Ids
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
 from ..widgets.elements import CHOSEN, ONE_LINE, Pager, clickable, mark, passage

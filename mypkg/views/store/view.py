@@ -12,12 +12,11 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from ...core.batch import Ints
+from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 from ...core.markup import MUTED, Html, facts, join, notice, shorten, tag
 from ...tokens.store.check import Findings
 from ...tokens.store.documents import Indexed
-from ...tokens.store.shards import Ids
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
 from .browser import DocumentBrowser

@@ -1,0 +1,1 @@
+"""Shows how a study's variants differ, and its verdicts."""

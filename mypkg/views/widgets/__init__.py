@@ -1,0 +1,1 @@
+"""The frame of a view, and the elements and charts that views share."""

@@ -10,9 +10,9 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from ...core.batch import Ids
 from ...core.markup import MONO, MUTED, Html, join, shorten, tag
 from ...tokens.store.documents import spell
-from ...tokens.store.shards import Ids
 from ...tokens.tokenizer.definition import vocabulary_of
 from ...tokens.tokenizer.tokenizer import Tokenizer
 from .charts import ALERT, COLOURS

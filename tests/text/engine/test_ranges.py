@@ -24,7 +24,7 @@ class Wide(Executor):
     def map(self, function, tasks):
         def noted():
             for task in tasks:
-                if isinstance(lane := getattr(task, "parts", None), file_source.FileLane):
+                if isinstance(lane := getattr(task, "parts", None), file_source.FileRange):
                     self.handed_out += [entry.name for entry in lane.files.listing.entries]
                 yield task
 
@@ -34,7 +34,7 @@ class Wide(Executor):
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     """Twelve files, each a lane of two parts, with copies and short texts among their records."""
-    monkeypatch.setattr(file_source, "LANE_BYTES", 1)
+    monkeypatch.setattr(file_source, "RANGE_BYTES", 1)
     draw, folder = random.Random(0), tmp_path / "data"
     folder.mkdir()
     for number in range(12):
@@ -51,7 +51,7 @@ def files_of(folder):
 
 def test_workers_that_read_for_themselves_build_the_same_store(data, tmp_path, monkeypatch):
     corpus, wide = wb.read(data).filter(wb.Length(100)).dedup(wb.Exact()), Wide(wb.Processes(2))
-    assert len(list(corpus.source.parts())) > len(corpus.source.lanes()) == 12
+    assert len(list(corpus.source.parts())) > len(corpus.source.ranges()) == 12
     wb.tokenize(corpus, "bytes", tmp_path / "wide", executor=wide)
     assert set(wide.handed_out) == {f"{number:02}.jsonl.gz" for number in range(4, 12)}
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "another cache"))
@@ -122,19 +122,19 @@ def test_a_url_that_grows_after_its_lane_was_counted_loses_no_part(monkeypatch):
         def map(self, function, tasks):
             for task in tasks:
                 if getattr(task, "numbers", range(0)).start == 11:
-                    bucket.pipe("lanes/11.jsonl", line * 12)
+                    bucket.pipe("ranges/11.jsonl", line * 12)
                 yield function(task)
 
-    monkeypatch.setattr(file_source, "LANE_BYTES", 1)
+    monkeypatch.setattr(file_source, "RANGE_BYTES", 1)
     bucket, line = fsspec.filesystem("memory"), json.dumps({"text": "word " * 100_000}).encode() + b"\n"
-    bucket.pipe({f"lanes/{number:02}.jsonl": line for number in range(12)})
+    bucket.pipe({f"ranges/{number:02}.jsonl": line for number in range(12)})
     with pytest.raises(wb.WorkbenchError, match="changed between two readings"):
-        wb.read("memory://lanes").count(executor=Meddling(None))
-    bucket.rm("lanes", recursive=True)
+        wb.read("memory://ranges").count(executor=Meddling(None))
+    bucket.rm("ranges", recursive=True)
 
 
 def test_many_workers_refuse_a_source_without_documents_as_one_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_source, "LANE_BYTES", 1)
+    monkeypatch.setattr(file_source, "RANGE_BYTES", 1)
     (folder := tmp_path / "pictures").mkdir()
     for number in range(12):
         (folder / f"{number:02}.png").write_bytes(b"\x89PNG\r\n\x1a\n")

@@ -1,0 +1,1 @@
+"""Tokenizers, token stores, and the token files of other tools."""
