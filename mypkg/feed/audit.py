@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.batch import IGNORE, Ints
 from ..core.markup import Html, card, facts, notice, table
-from .rows import Lane, RowStream
+from .rows import RowStream, SourceSampler
 
 # %% auto #0
 __all__ = ['SourceUse', 'VariantUse', 'Audit', 'audit']
@@ -44,25 +44,27 @@ def _covered(starts: Ints, stops: Ints) -> int:
     return int((reached[1:] - np.maximum(starts[order], reached[:-1])).clip(0).sum())
 
 
-def _coverage(lane: Lane, n_rows: int, overlap: int, counted: int) -> tuple[int, int, int]:
+def _coverage(sampler: SourceSampler, n_rows: int, overlap: int, counted: int) -> tuple[int, int, int]:
     """The tokens that a source's first `n_rows` rows draw, how many are repeats, and how many are never drawn."""
-    held = lane.store.n_tokens
+    held = sampler.store.n_tokens
     if n_rows <= counted:
-        starts, lengths, _, _ = lane.pieces(np.arange(n_rows))
+        starts, lengths, _, _ = sampler.pieces(np.arange(n_rows))
         drawn = int((lengths - overlap).sum())
         return drawn, drawn - _covered(starts + overlap, starts + lengths), held - _covered(starts, starts + lengths)
-    drawn, usable = round(n_rows * lane.cutter.stride), min(lane.cutter.n_windows * lane.cutter.stride, held)
-    seen = round(usable * -math.expm1(-drawn / usable) if lane.order == "random" else min(drawn, usable))
+    drawn, usable = round(n_rows * sampler.cutter.stride), min(sampler.cutter.n_windows * sampler.cutter.stride, held)
+    seen = round(usable * -math.expm1(-drawn / usable) if sampler.order == "random" else min(drawn, usable))
     return drawn, drawn - seen, held - seen
 
 
 def _source_use(stream: RowStream, n_rows: int, counted: int) -> dict[str, SourceUse]:
     taken = stream.interleaving.taken(n_rows)
-    counts = [_coverage(lane, n, stream.layout.overlap, counted) for lane, n in zip(stream.lanes, taken, strict=True)]
+    counts = [
+        _coverage(sampler, n, stream.layout.overlap, counted) for sampler, n in zip(stream.samplers, taken, strict=True)
+    ]
     total = sum(drawn for drawn, _, _ in counts)
     return {
-        lane.name: SourceUse(drawn / total, drawn, drawn / lane.store.n_tokens, repeated, unseen, n > counted)
-        for lane, n, (drawn, repeated, unseen) in zip(stream.lanes, taken, counts, strict=True)
+        sampler.name: SourceUse(drawn / total, drawn, drawn / sampler.store.n_tokens, repeated, unseen, n > counted)
+        for sampler, n, (drawn, repeated, unseen) in zip(stream.samplers, taken, counts, strict=True)
     }
 
 # %% ../../nbs/feed/04_audit.ipynb #d9dec2b4
@@ -188,13 +190,15 @@ def _rate_warnings(stream: RowStream, tallies: dict[str, Counter[str]]) -> Itera
 
 
 def _source_warnings(stream: RowStream, sources: dict[str, SourceUse]) -> Iterator[str]:
-    for lane, use in zip(stream.lanes, sources.values(), strict=True):
+    for sampler, use in zip(stream.samplers, sources.values(), strict=True):
         if use.tokens == 0:
-            yield f"{lane.name!r} gives no row in these steps."
+            yield f"{sampler.name!r} gives no row in these steps."
         if use.epochs > 4:
-            yield f"{lane.name!r} is repeated {use.epochs:.1f} times. Beyond about 4, repeats teach little."
-        if (lost := 1 - lane.per_epoch * lane.cutter.stride / lane.store.n_tokens) > 0.1 and lane.order != "random":
-            yield f"An epoch leaves out {lost:.0%} of {lane.name!r}: truncated ends, or too little for a step."
+            yield f"{sampler.name!r} is repeated {use.epochs:.1f} times. Beyond about 4, repeats teach little."
+        if (
+            lost := 1 - sampler.per_epoch * sampler.cutter.stride / sampler.store.n_tokens
+        ) > 0.1 and sampler.order != "random":
+            yield f"An epoch leaves out {lost:.0%} of {sampler.name!r}: truncated ends, or too little for a step."
 
 
 def audit(stream: RowStream, batch_size: int, steps: int, *, quick: bool = False) -> Audit:

@@ -25,7 +25,7 @@ from .html import rows_html
 from .mix import Interleaving, Mix
 from .objectives.base import Causal, Layout, Objective, padding_id
 from .objectives.ul2 import to_encoder_decoder
-from .rows import Lane, RowStream, documents, rehearse, trace
+from .rows import RowStream, SourceSampler, TracedRow, rehearse
 from .windows import Cutter, Packing, Tiling, positions_within
 from ..tokens.store.documents import Indexed
 from ..tokens.store.store import Origin, TokenStore
@@ -119,12 +119,12 @@ def _cutter(settings: BatchSettings, name: str, store: TokenStore, layout: Layou
     return cutter
 
 
-def _interleave(stages: Mapping[int, Mapping[str, float]], lanes: Sequence[Lane]) -> Interleaving:
+def _interleave(stages: Mapping[int, Mapping[str, float]], samplers: Sequence[SourceSampler]) -> Interleaving:
     """The stages in rows, where a mix gives them in tokens."""
     in_rows, row, token, rows_per_token = [], 0.0, 0, 0.0
     for start, weights in stages.items():
         row, token = row + (start - token) * rows_per_token, start
-        rates = [weights[lane.name] / lane.cutter.stride for lane in lanes]
+        rates = [weights[sampler.name] / sampler.cutter.stride for sampler in samplers]
         rows_per_token = math.fsum(rates) / math.fsum(weights.values())
         in_rows.append((math.ceil(row - 1e-6), rates))
     return Interleaving.of(in_rows)
@@ -138,15 +138,15 @@ def row_stream(settings: BatchSettings) -> RowStream:
         raise WorkbenchError(
             f"seq_len={seq_len} is too short for {objective.name}: its own tokens leave no room for text."
         )
-    lanes, whole = [], 1 if isinstance(data, Mix) else settings.batch_size
+    samplers, whole = [], 1 if isinstance(data, Mix) else settings.batch_size
     for name, store in settings.stores.items():
         cutter = _cutter(settings, name, store, layout, 1 if settings.order == "random" else whole)
         key = derive_key(seed, "order", name if isinstance(data, Mix) else "")
-        lanes.append(Lane(name, store, cutter, cutter.n_windows // whole * whole, settings.order, key))
+        samplers.append(SourceSampler(name, store, cutter, cutter.n_windows // whole * whole, settings.order, key))
     stages = data.stages if isinstance(data, Mix) else {0: {data.name: 1.0}}
-    interleaving, isolated = _interleave(stages, lanes), settings.isolate_documents
+    interleaving, isolated = _interleave(stages, samplers), settings.isolate_documents
     key = derive_key(seed, "objective")
-    return RowStream(lanes, interleaving, objective, layout, settings.tokenizer, seq_len, isolated, key)
+    return RowStream(samplers, interleaving, objective, layout, settings.tokenizer, seq_len, isolated, key)
 
 # %% ../../nbs/feed/05_batches.ipynb #60496580
 def added_tokens(settings: BatchSettings) -> str | None:
@@ -221,11 +221,13 @@ class Batches(BatchSettings):
     @property
     def steps_per_epoch(self) -> int:
         """The steps that go once through a store, or through the total tokens of a mix."""
-        lanes = self.stream.lanes
+        samplers = self.stream.samplers
         if not isinstance(self.data, Mix):
-            return max(lanes[0].per_epoch // self.batch_size, 1)
+            return max(samplers[0].per_epoch // self.batch_size, 1)
         budgets = self.data.budgets
-        return max(int(sum(budgets[lane.name] / lane.cutter.stride for lane in lanes) + 1e-6) // self.batch_size, 1)
+        return max(
+            int(sum(budgets[sampler.name] / sampler.cutter.stride for sampler in samplers) + 1e-6) // self.batch_size, 1
+        )
 
     def take_rows(self, numbers: Ints) -> Batch[Ints]:
         """Any rows, by number. Row `j` of step `s` is number `s * batch_size + j`."""
@@ -266,13 +268,17 @@ class Batches(BatchSettings):
             check_choice("An argument of replace", name, [field.name for field in dataclasses.fields(self)])
         return dataclasses.replace(self, **changes)
 
+    def traced_row(self, step: int, row: int) -> TracedRow:
+        """A row of a step, with the store position of each of its inputs."""
+        return TracedRow(self.stream, self.row_number(step, row))
+
     def trace(self, step: int, row: int, pos: int) -> Origin | None:
         """The source of `inputs[row, pos]`, or None for an inserted token. A mask leads to the text that it hides."""
-        return trace(self.stream, self.row_number(step, row), _check_below("pos", pos, self.seq_len, "seq_len"))
+        return self.traced_row(step, row).origin(_check_below("pos", pos, self.seq_len, "seq_len"))
 
     def documents(self, step: int, row: int) -> list[Origin]:
         """The stretch of each source document that a row was made from."""
-        return documents(self.stream, self.row_number(step, row))
+        return self.traced_row(step, row).document_origins()
 
     def audit(self, steps: int | None = None, *, quick: bool = False) -> Audit:
         """What the first `steps` steps hold (by default, one epoch), with a warning for anything suspicious.

@@ -21,12 +21,12 @@ from .mix import Interleaving
 from .objectives.base import Layout, Objective, Rows, Windows, build_checked
 from .objectives.fim_cuts import spelled, spelling_of, starts_inside
 from .windows import Cutter, Pieces, isolate
-from ..tokens.store.documents import Indexed
+from ..tokens.store.documents import Indexed, StoredDocument
 from ..tokens.store.store import Origin, TokenStore
 from ..tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['Lane', 'RowStream', 'rehearse', 'trace', 'documents']
+__all__ = ['SourceSampler', 'RowStream', 'rehearse', 'TracedRow']
 
 # %% ../../nbs/feed/03_rows.ipynb #f21ecdbf
 @kernel
@@ -41,7 +41,7 @@ def _visit(counts: Ints, per_epoch: int, n_windows: int, key: int, shuffle: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Lane:
+class SourceSampler:
     """One source's endless run of windows."""
 
     name: str
@@ -71,11 +71,13 @@ def _read(store: TokenStore, pieces: Pieces, width: int) -> tuple[NDArray[Any], 
     return raw, np.add.reduceat(pieces.lengths, pieces.bounds[:-1])
 
 
-def _breaks(placed: Sequence[tuple[Lane, Ints, Pieces]], raw: NDArray[Any], eos_id: int | None) -> NDArray[np.bool_]:
+def _breaks(
+    placed: Sequence[tuple[SourceSampler, Ints, Pieces]], raw: NDArray[Any], eos_id: int | None
+) -> NDArray[np.bool_]:
     """The ends of documents that `eos_id` does not mark: at another separator, between pieces, or only in an index."""
     breaks = np.zeros(raw.shape, bool)
-    for lane, rows, pieces in placed:
-        store = lane.store
+    for sampler, rows, pieces in placed:
+        store = sampler.store
         if store.separator not in (None, eos_id):
             breaks[rows] = raw[rows] == store.separator
         indexed = not store.has_separators and isinstance(store.boundaries, Indexed)
@@ -96,7 +98,7 @@ def _breaks(placed: Sequence[tuple[Lane, Ints, Pieces]], raw: NDArray[Any], eos_
 class RowStream:
     """Every row of some batches, by number."""
 
-    lanes: Sequence[Lane]
+    samplers: Sequence[SourceSampler]
     interleaving: Interleaving
     objective: Objective
     layout: Layout
@@ -108,31 +110,35 @@ class RowStream:
     @cached_property
     def separator(self) -> int | None:
         """The id between documents, if the sources agree on one."""
-        first, *others = {lane.store.separator for lane in self.lanes}
+        first, *others = {sampler.store.separator for sampler in self.samplers}
         return None if others else first
 
-    def place(self, numbers: Ints) -> Iterator[tuple[Lane, Ints, Pieces]]:
+    def place(self, numbers: Ints) -> Iterator[tuple[SourceSampler, Ints, Pieces]]:
         """For each source in turn: which of `numbers` it serves, and with what text."""
-        if len(self.lanes) == 1:
-            yield self.lanes[0], np.arange(len(numbers)), self.lanes[0].pieces(numbers)
+        if len(self.samplers) == 1:
+            yield self.samplers[0], np.arange(len(numbers)), self.samplers[0].pieces(numbers)
             return
         sources, counts = self.interleaving.assign(numbers)
         for source in np.unique(sources):
             rows = np.flatnonzero(sources == source)
-            yield self.lanes[source], rows, self.lanes[source].pieces(counts[rows])
+            yield self.samplers[source], rows, self.samplers[source].pieces(counts[rows])
 
     def windows(self, numbers: Ints) -> tuple[Windows, tuple[str, ...]]:
         """The windows of these rows, and the name of each one's source."""
         placed, width = list(self.place(numbers)), max(self.layout.lengths)
         if len(placed) == 1:
-            lane, _, pieces = placed[0]
-            (raw, lengths), slots, names = _read(lane.store, pieces, width), pieces.slots, (lane.name,) * len(numbers)
+            sampler, _, pieces = placed[0]
+            (raw, lengths), slots, names = (
+                _read(sampler.store, pieces, width),
+                pieces.slots,
+                (sampler.name,) * len(numbers),
+            )
         else:
             raw, (lengths, slots) = np.empty((len(numbers), width), np.int64), np.empty((2, len(numbers)), np.int64)
             sources = np.empty(len(numbers), object)
-            for lane, rows, pieces in placed:
-                raw[rows], lengths[rows] = _read(lane.store, pieces, width)
-                slots[rows], sources[rows] = pieces.slots, lane.name
+            for sampler, rows, pieces in placed:
+                raw[rows], lengths[rows] = _read(sampler.store, pieces, width)
+                slots[rows], sources[rows] = pieces.slots, sampler.name
             names = tuple(sources)
         tokenizer, keys = self.tokenizer, draws(self.key, numbers)
         breaks = partial(_breaks, placed, raw, None if tokenizer is None else tokenizer.eos_id)
@@ -195,32 +201,70 @@ def _origin_within(store: TokenStore, tokenizer: Tokenizer, position: int, skip:
         start, end = max(end - len(spelt) + before, start), end - after
     return replace(origin, start=start, end=end, text=document.text[start:end])
 
+# %% ../../nbs/feed/03_rows.ipynb #1af5e555
+class TracedRow:
+    """Row `number` of a stream, with the place in the store that each of its inputs comes from.
 
-def trace(stream: RowStream, number: int, pos: int) -> Origin | None:
-    """The origin of input `pos` of row `number`, or None if it was inserted."""
-    numbers = np.array([number])
-    ((lane, _, pieces),) = stream.place(numbers)
-    rows = stream.build(stream.windows(numbers)[0])
-    if (index := int(rows.all_origins()[0, pos])) < 0:
-        return None
-    position = int(np.concatenate([np.arange(*span) for span in pieces.of(0)])[index])
-    if rows.skips is None or rows.skips[0, pos] < 0 or stream.tokenizer is None:
-        return replace(lane.store.origin(position), source=lane.name)
-    n_bytes = len(spelled(spelling_of(stream.tokenizer), rows.inputs[0, pos]))
-    origin = _origin_within(lane.store, stream.tokenizer, position, int(rows.skips[0, pos]), n_bytes)
-    return replace(origin, source=lane.name)
+    source, store: the name of the row's source, and its store.
+    ranges: the (start, stop) ranges of store positions that its window joins.
+    """
 
+    def __init__(self, stream: RowStream, number: int) -> None:
+        self._stream = stream
+        self._numbers = np.array([number])
+        ((sampler, _, pieces),) = stream.place(self._numbers)
+        self.source = sampler.name
+        self.store = sampler.store
+        self.ranges = pieces.of(0)
 
-def documents(stream: RowStream, number: int) -> list[Origin]:
-    """For each document in the window of row `number`, the stretch of it that the window holds."""
-    ((lane, _, pieces),) = stream.place(np.array([number]))
-    found = []
-    for start, stop in pieces.of(0):
-        for document in lane.store.documents_in(start, stop):
-            origin = Origin(lane.name, document.id, document.file, document.record, None, None, None)
-            if document.spans is not None and document.text is not None:
-                spans = document.spans[max(start - document.start, 0) : stop - document.start]
-                first, last = int(spans[0, 0]), int(spans[-1, 1])
-                origin = replace(origin, start=first, end=last, text=document.text[first:last])
-            found.append(origin)
-    return found
+    @cached_property
+    def rows(self) -> Rows:
+        """The row, built again, as a `Rows` of one row."""
+        windows, _ = self._stream.windows(self._numbers)
+        return self._stream.build(windows)
+
+    @cached_property
+    def store_positions(self) -> Ints:
+        """For each input, its position in the store, or -1 for an inserted token or padding. The shape is [seq_len]."""
+        window_positions = np.concatenate([np.arange(start, stop) for start, stop in self.ranges])
+        origins = self.rows.all_origins()[0]
+        return np.where(origins < 0, -1, window_positions[origins])
+
+    def documents(self) -> list[StoredDocument]:
+        """Each document that has a token in the window, once, in the window's order."""
+        by_start = {}
+        for start, stop in self.ranges:
+            for document in self.store.documents_in(start, stop):
+                by_start[document.start] = document
+        return list(by_start.values())
+
+    def inputs_from(self, document: StoredDocument) -> NDArray[np.bool_]:
+        """True at each input that comes from `document`. The shape is [seq_len]."""
+        return (document.start <= self.store_positions) & (self.store_positions < document.stop)
+
+    def origin(self, pos: int) -> Origin | None:
+        """The file, record and characters of the input at `pos`, or None for an inserted token or padding."""
+        position = int(self.store_positions[pos])
+        if position < 0:
+            return None
+        tokenizer = self._stream.tokenizer
+        skip = -1 if self.rows.skips is None else int(self.rows.skips[0, pos])
+        if skip < 0 or tokenizer is None:
+            origin = self.store.origin(position)
+        else:
+            n_bytes = len(spelled(spelling_of(tokenizer), self.rows.inputs[0, pos]))
+            origin = _origin_within(self.store, tokenizer, position, skip, n_bytes)
+        return replace(origin, source=self.source)
+
+    def document_origins(self) -> list[Origin]:
+        """For each document in each of `ranges`, the part of its text that the range holds."""
+        origins = []
+        for start, stop in self.ranges:
+            for document in self.store.documents_in(start, stop):
+                origin = Origin(self.source, document.id, document.file, document.record, None, None, None)
+                if document.spans is not None and document.text is not None:
+                    spans = document.spans[max(start - document.start, 0) : stop - document.start]
+                    first, last = int(spans[0, 0]), int(spans[-1, 1])
+                    origin = replace(origin, start=first, end=last, text=document.text[first:last])
+                origins.append(origin)
+        return origins
