@@ -24,19 +24,20 @@ import sys
 import sysconfig
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
+from itertools import zip_longest
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .files import checksum
 
 # %% auto #0
-__all__ = ['nested_code', 'names_used', 'dotted_names', 'bytecode_digest', 'source_of', 'is_library', 'package_digest', 'HasSpec',
-           'fingerprint', 'unknown', 'unknowns', 'describe', 'differences']
+__all__ = ['ABSENT', 'nested_code', 'names_used', 'dotted_names', 'bytecode_digest', 'source_of', 'is_library', 'package_digest',
+           'HasSpec', 'fingerprint', 'unknown', 'unknowns', 'describe', 'SpecChange', 'spec_changes', 'differences']
 
 # %% ../../nbs/core/02_fingerprint.ipynb #31ea2a0c
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -429,17 +430,69 @@ def _describe_object(value: Any, within: tuple[int, ...]) -> Any:
     return spec | {"state": _brief([part for part in parts if isinstance(part, np.ndarray) or part], within)}
 
 # %% ../../nbs/core/02_fingerprint.ipynb #b5bcbae2
-def differences(old: object, new: object, where: str = "") -> Iterator[str]:
-    """A line for each place where two specs differ."""
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
+ABSENT = object()
+
+
+class SpecChange(NamedTuple):
+    """A place where two specs differ, such as "stages[0].limit", and its value in each, or `ABSENT`."""
+
+    where: str
+    old: Any
+    new: Any
+
+
+def spec_changes(
+    old: object, new: object, where: str = "", *, compare_whole: Callable[[Any, Any], bool] | None = None
+) -> Iterator[SpecChange]:
+    """Each innermost place where two specs differ as JSON, in order. The names of the places start with `where`.
+
+    Two mappings or two lists are compared item by item, unless `compare_whole` is true of them.
+    """
+    are_mappings = isinstance(old, Mapping) and isinstance(new, Mapping)
+    are_lists = isinstance(old, list) and isinstance(new, list)
+    if (are_mappings or are_lists) and not (compare_whole and compare_whole(old, new)):
+        for place, old_item, new_item in _paired_items(old, new, where):
+            yield from spec_changes(old_item, new_item, place, compare_whole=compare_whole)
+    elif old is ABSENT or new is ABSENT or fingerprint(old) != fingerprint(new):
+        yield SpecChange(where, old, new)
+
+
+def _paired_items(old: Any, new: Any, where: str) -> Iterator[tuple[str, object, object]]:
+    """The place of each item of two mappings or two lists, and its value in each."""
+    if isinstance(old, Mapping):
         for key in {**old, **new}:
-            yield from differences(old.get(key), new.get(key), f"{where}.{key}" if where else key)
-    elif isinstance(old, list) and isinstance(new, list):
-        for i in range(max(len(old), len(new))):
-            yield from differences(old[i] if i < len(old) else None, new[i] if i < len(new) else None, f"{where}[{i}]")
-    elif fingerprint(old) != fingerprint(new):
-        texts = ["nothing" if side is None else json.dumps(side, ensure_ascii=False) for side in (old, new)]
-        same = next((i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
-        start = max(same - 40, 0) if max(map(len, texts)) > 120 else 0
-        was, now = ("…" * (start > 0) + t[start : start + 120] + "…" * (len(t) > start + 120) for t in texts)
-        yield f"{where}: was {was}, now {now}"
+            place = f"{where}.{key}" if where else key
+            yield place, old.get(key, ABSENT), new.get(key, ABSENT)
+    else:
+        for index, (old_item, new_item) in enumerate(zip_longest(old, new, fillvalue=ABSENT)):
+            yield f"{where}[{index}]", old_item, new_item
+
+# %% ../../nbs/core/02_fingerprint.ipynb #82f428e0
+_EXCERPT_CHARS = 120
+_CONTEXT_CHARS = 40  # shown before the first character that differs
+
+
+def _value_text(value: object) -> str:
+    if value is None or value is ABSENT:
+        return "nothing"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _excerpt(text: str, start: int) -> str:
+    stop = start + _EXCERPT_CHARS
+    before = "…" if start > 0 else ""
+    after = "…" if len(text) > stop else ""
+    return before + text[start:stop] + after
+
+
+def differences(old: object, new: object, where: str = "") -> Iterator[str]:
+    """A line for each place where two specs differ. A missing value counts as None."""
+    for change in spec_changes(old, new, where):
+        was = _value_text(change.old)
+        now = _value_text(change.new)
+        if was == now:  # None on one side, and missing on the other
+            continue
+        start = 0
+        if max(len(was), len(now)) > _EXCERPT_CHARS:
+            start = max(len(os.path.commonprefix([was, now])) - _CONTEXT_CHARS, 0)
+        yield f"{change.where}: was {_excerpt(was, start)}, now {_excerpt(now, start)}"
