@@ -1,3 +1,5 @@
+"""The installed command goes from text to a model, and its errors are one message that names a flag."""
+
 import json
 import os
 import re
@@ -38,7 +40,8 @@ def test_the_demo_writes_one_self_contained_report_below_the_current_folder(tmp_
 
 
 def test_the_manuals_go_through_the_fast_engine_to_a_model_and_back_to_their_source(shared_data, tmp_path, capsys):
-    path, stores = shared_data / "corpora/manuals.jsonl.zst", (tmp_path / "train", tmp_path / "val")
+    path = shared_data / "corpora/manuals.jsonl.zst"
+    stores = (tmp_path / "train", tmp_path / "val")
     status, output = workbench(capsys, "tokenize", path, "-o", stores[0], "--val-out", stores[1], "--vocab-size", 1024)
     assert status == 0 and "gigatoken" in output, output
     options = ["--steps", 24, "--seq-len", 64, "--batch-size", 8, "--optimizer", "adamw", "--lr", 0.003]
@@ -56,14 +59,16 @@ def test_the_manuals_go_through_the_fast_engine_to_a_model_and_back_to_their_sou
     with zstandard.open(path) as file:
         lines = file.read().splitlines()
     for row in range(8):
-        origin, token = run.batches.trace(20, row, 17), run.batches[20].inputs[row, 17]
+        origin = run.batches.trace(20, row, 17)
+        token = run.batches[20].inputs[row, 17]
         text = json.loads(lines[origin.record - 1])["text"]
         assert origin.file == "manuals.jsonl.zst" and text[origin.start : origin.end] == origin.text
         assert run.batches.tokenizer.decode([token]) == origin.text or not origin.text.isascii()
 
 
 def test_errors_are_one_message_that_names_the_flag(tmp_path, capsys):
-    path, arguments = tmp_path / "a.jsonl", ["-o", tmp_path / "store", "--tokenizer", "bytes"]
+    path = tmp_path / "a.jsonl"
+    arguments = ["-o", tmp_path / "store", "--tokenizer", "bytes"]
     path.write_text('{"body": "Rain."}\n')
     status, output = workbench(capsys, "tokenize", path, *arguments)
     assert status == 1 and "body" in output and "--text" in output and "Traceback" not in output

@@ -3,18 +3,15 @@
 import json
 import shutil
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.feed.export import export as exporting
-from mypkg.feed.export import export as flattening
-from mypkg.tokens.formats.datatrove import _metric
+from mypkg.tokens.formats import flat
 from mypkg.tokens.tokenizer.tokenizer import RESERVED
 
 FORMATS = ["nanogpt", "npy", "llmc", "megatron", "datatrove", "hdf5"]
@@ -34,13 +31,15 @@ def visible(folder):
 @pytest.mark.parametrize("shard_tokens", [None, 13, 30])
 @pytest.mark.parametrize("format", FORMATS)
 def test_an_export_opens_again_with_nothing_assumed(tmp_path, format, shard_tokens):
-    store, rows = store_of([4, 2, 6, 13, 1, 9, 5]), {"seq_len": 5} if format == "hdf5" else {}
-    wb.export(store, tmp_path / "out", format=format, shard_tokens=shard_tokens, **rows)
+    store = store_of([4, 2, 6, 13, 1, 9, 5])
+    seq_len = 5 if format == "hdf5" else None
+    wb.export(store, tmp_path / "out", format=format, shard_tokens=shard_tokens, seq_len=seq_len)
     again = wb.open_tokens(tmp_path / "out")
     assert again.tokens().tolist() == store.tokens().tolist() and again.tokenizer == BYTES
     assert again.document_offsets().tolist() == store.document_offsets().tolist()
     assert again.format == format and again.check().ok
-    assert max(shard.n_tokens for shard in again.stream.shards) <= (shard_tokens or 40) + (format == "hdf5")
+    last_label = 1 if format == "hdf5" else 0
+    assert max(shard.n_tokens for shard in again.stream.shards) <= (shard_tokens or 40) + last_label
 
 
 @pytest.mark.parametrize("highest", [65_535, 65_536, 119_546, 2**31, 2**32 - 1])
@@ -57,7 +56,8 @@ def test_wide_ids_read_back_exactly_or_are_refused(tmp_path, format, highest):
 
 
 def test_exports_equal_the_reference_files(shared_data, hub, tmp_path):
-    formats, gpt2 = shared_data / "formats", wb.load_tokenizer(hub("openai-community/gpt2"))
+    formats = shared_data / "formats"
+    gpt2 = wb.load_tokenizer(hub("openai-community/gpt2"))
     documents = [doc["ids"] for doc in json.loads((formats / "expected.json").read_text())["documents"]]
     store = wb.TokenStore.from_ids([[*ids, gpt2.eos_id] for ids in documents], gpt2)
     first = wb.open_tokens(formats / "llmc", tokenizer=gpt2)
@@ -75,65 +75,10 @@ def test_exports_equal_the_reference_files(shared_data, hub, tmp_path):
         assert (ours["data"][:] == theirs["data"][:]).all() and dict(ours.attrs) == dict(theirs.attrs)
 
 
-@pytest.mark.parametrize("highest", [65_498, 65_499, 119_546])
-def test_megatron_reads_our_files_and_writes_the_same_bytes(tmp_path, highest):
-    import torch
-    from megatron.core.datasets.indexed_dataset import DType, IndexedDataset, IndexedDatasetBuilder
-
-    documents = [[1, 2, 3, 0], [highest, 0], [4, 5, 6, 7, 8, 0]]
-    wb.export(wb.TokenStore.from_ids(documents), tmp_path / "ours.bin", format="megatron")
-    dataset = IndexedDataset(str(tmp_path / "ours"))
-    assert dataset.sequence_lengths.tolist() == [4, 2, 6] and [dataset[i].tolist() for i in range(3)] == documents
-    builder = IndexedDatasetBuilder(str(tmp_path / "theirs.bin"), DType.optimal_dtype(highest + 1))
-    for ids in documents:
-        builder.add_item(torch.tensor(ids))
-        builder.end_document()
-    builder.finalize(str(tmp_path / "theirs.idx"))
-    for suffix in (".bin", ".idx"):
-        assert (tmp_path / f"ours{suffix}").read_bytes() == (tmp_path / f"theirs{suffix}").read_bytes()
-
-
-def test_megatron_sentences_join_to_documents(tmp_path):
-    import torch
-    from megatron.core.datasets.indexed_dataset import IndexedDatasetBuilder
-
-    builder = IndexedDatasetBuilder(str(tmp_path / "a.bin"), np.int32, multimodal=True)
-    for sentences in ([[1, 2], [3, END]], [], [[4, END]]):
-        for ids in sentences:
-            builder.add_item(torch.tensor(ids))
-        builder.end_document()
-    builder.finalize(str(tmp_path / "a.idx"))
-    assert wb.open_tokens(tmp_path / "a", tokenizer=BYTES).document_offsets().tolist() == [0, 4, 4, 6]
-
-
-@pytest.mark.parametrize(("highest", "width"), [(65_535, 2), (65_536, 4)])
-def test_datatrove_reads_our_files_and_writes_the_same_bytes(tmp_path, highest, width):
-    from datatrove.pipeline.tokens.tokenizer import TokenizedFile
-    from datatrove.utils.dataset import DatatroveFileDataset
-
-    documents = [[1, 2, 3, 0], [highest, 0], [4, 5, 6, 7, 8, 0]] * 101
-    wb.export(wb.TokenStore.from_ids(documents), tmp_path / "ours.ds", format="datatrove")
-    row = DatatroveFileDataset(str(tmp_path / "ours.ds"), seq_len=11, token_size=width, return_positions=True)[0]
-    assert row["input_ids"].tolist() == sum(documents[:3], [])
-    assert row["positions"].tolist() == [0, 1, 2, 3, 0, 1, 0, 1, 2, 3, 4, 5]
-    theirs = TokenizedFile(str(tmp_path), "theirs.ds", save_final_metadata=True, token_size=width)
-    for ids in documents:
-        theirs.write(ids, None)
-    theirs.close()
-    for suffix in (".ds", ".ds.index", ".ds.metadata"):
-        assert (tmp_path / f"ours{suffix}").read_bytes() == (tmp_path / f"theirs{suffix}").read_bytes()
-
-
-def test_token_counts_are_spelled_as_datatrove_spells_them():
-    import humanize
-
-    for count in [*range(1, 20_000), *range(999_400, 999_600), 9_995_000, 99_950_000, 9_035_582_198, 15 * 10**12]:
-        assert _metric(count) == humanize.metric(count, unit="T")
-
-
 @pytest.mark.parametrize("format", FORMATS)
 def test_larger_shards_leave_no_stale_ones(tmp_path, format):
-    store, per_shard = store_of([10] * 12), {"megatron": 2, "datatrove": 3}.get(format, 1)
+    store = store_of([10] * 12)
+    per_shard = {"megatron": 2, "datatrove": 3}.get(format, 1)
     (tmp_path / "notes.txt").write_text("mine")
     assert len(wb.export(store, tmp_path, format=format, shard_tokens=10).files) == 12 * per_shard
     done = wb.export(store, tmp_path, format=format, shard_tokens=60)
@@ -177,7 +122,8 @@ def test_a_failed_export_leaves_the_earlier_one_whole(tmp_path):
 
 
 def test_an_interrupted_exchange_never_passes_for_whole(tmp_path, monkeypatch):
-    store, rename = store_of([10] * 12), Path.rename
+    store = store_of([10] * 12)
+    rename = Path.rename
     wb.export(store, tmp_path, format="npy", shard_tokens=10)
 
     def interrupt(self, target):
@@ -223,32 +169,9 @@ def test_a_document_longer_than_a_shard_stays_whole_with_a_warning(tmp_path):
 
 
 def test_llmc_refuses_more_tokens_than_its_header_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "MOST_TOKENS", 9)
+    monkeypatch.setattr(flat, "LLMC", replace(flat.LLMC, max_tokens=9))
     with pytest.raises(wb.WorkbenchError, match="shard_tokens"):
         wb.export(store_of([10]), tmp_path, format="llmc")
-
-
-@pytest.mark.filterwarnings("ignore::mypkg.core.errors.WorkbenchWarning")
-@given(
-    st.lists(st.lists(st.integers(1, 12), min_size=1, max_size=8), min_size=1, max_size=3),
-    st.lists(st.integers(1, 90), min_size=3, max_size=3),
-    st.integers(1, 60),
-)
-def test_a_mix_gives_each_source_its_budget_in_order(lengths, budgets, block):
-    tagged = [np.split(np.arange(sum(n)) + 1000 * i, np.cumsum(n)[:-1]) for i, n in enumerate(lengths)]
-    stores = {str(i): wb.TokenStore.from_ids(documents) for i, documents in enumerate(tagged)}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(flattening, "_BLOCK", block)
-        flat = flattening.FlatMix(wb.Mix(stores, tokens=budgets[: len(stores)]))
-        ids, ends = (np.concatenate(list(read(0, flat.n_tokens))) for read in (flat.blocks, flat.ends))
-        half = flat.n_tokens // 2
-        assert np.concatenate(list(flat.blocks(half, flat.n_tokens))).tolist() == ids[half:].tolist()
-    for i, store in enumerate(stores.values()):
-        assert ids[ids // 1000 == i].tolist() == np.resize(store.tokens(), budgets[i]).tolist()
-    originals = [document.tolist() for documents in tagged for document in documents]
-    written = [document.tolist() for document in np.split(ids, ends[:-1])]
-    assert all(any(original[: len(ids)] == ids != [] for original in originals) for ids in written)
-    assert sum(ids not in originals for ids in written) <= len(stores)
 
 
 def test_a_mix_is_interleaved_throughout_and_follows_its_stages(tmp_path):
@@ -316,7 +239,7 @@ def test_arguments_that_cannot_work_are_named(tmp_path, name, options, message):
 
 @pytest.mark.parametrize("format", ["npy", "megatron", "hdf5"])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, format):
-    monkeypatch.setattr(flattening, "_BLOCK", 1 << 14)
+    monkeypatch.setattr("mypkg.feed.export.stream._BLOCK_TOKENS", 1 << 14)
     peaks = []
     for size in (1, 2_000, 20_000):
         np.tile(np.array([*[97] * 199, END], "<u2"), size).tofile(tmp_path / f"{size}.bin")

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.feed.export import fim_hdf5 as fim_files
-from mypkg.feed.export.fim_hdf5 import fim_rows
+from mypkg.feed.export.fim_hdf5 import _run_block, fim_rows
 from mypkg.tokens.formats.hdf5 import RowFile
 from mypkg.tokens.tokenizer.tokenizer import RESERVED
 
@@ -84,10 +83,11 @@ def test_rows_with_nothing_in_them_and_rate_zero_stay_as_they_are():
     assert (fim_rows(rows, wb.FIM(1), TOK, np.arange(2))[0][0] == rows[0]).all()
 
 
-def test_epochs_differ_keep_the_layout_and_count_what_is_trimmed(source, tmp_path):
+def test_epochs_differ_keep_the_shapes_and_count_what_is_trimmed(source, tmp_path):
     done = wb.fim_hdf5(source, tmp_path / "out", TOK, executor=wb.Serial())
     assert [folder.name for folder in done.folders] == ["epoch_0", "epoch_1"] and done.rows == 240
-    kept, changed = 0, 0
+    kept = 0
+    changed = 0
     for folder in done.folders:
         assert sorted(path.name for path in folder.iterdir()) == sorted(path.name for path in source.iterdir())
         for path in folder.iterdir():
@@ -113,15 +113,15 @@ def test_the_bytes_depend_on_neither_processes_nor_blocks(source, tmp_path, monk
 
 def test_an_interrupted_job_resumes_to_the_same_bytes_and_counts(source, tmp_path, monkeypatch):
     whole = wb.fim_hdf5(source, tmp_path / "whole", TOK, executor=wb.Serial())
-    run, calls = fim_files._run_block, []
+    calls = []
 
     def interrupt_once(*arguments):
         calls.append(1)
         if len(calls) == 5:
             raise KeyboardInterrupt
-        return run(*arguments)
+        return _run_block(*arguments)
 
-    monkeypatch.setattr(fim_files, "_run_block", interrupt_once)
+    monkeypatch.setattr("mypkg.feed.export.fim_hdf5._run_block", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         wb.fim_hdf5(source, tmp_path / "out", TOK, executor=wb.Serial())
     assert len(list((tmp_path / "out").rglob("*.h5*"))) == 4
@@ -134,7 +134,8 @@ def test_an_interrupted_job_resumes_to_the_same_bytes_and_counts(source, tmp_pat
 
 def test_overwriting_tells_the_sources_folders_from_the_users(source, tmp_path):
     write(tmp_path / "nested/part [1]/deep/chunk_0.h5", read(source / "chunk_0.h5"))
-    out, options = tmp_path / "out", {"epochs": 1, "overwrite": True, "executor": wb.Serial()}
+    out = tmp_path / "out"
+    options = {"epochs": 1, "overwrite": True, "executor": wb.Serial()}
     wb.fim_hdf5(tmp_path / "nested", out, TOK, **options)
     (out / "epoch_0/mine").mkdir()
     with pytest.raises(wb.WorkbenchError, match="mine is no part of"):

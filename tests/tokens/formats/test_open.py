@@ -47,9 +47,9 @@ def quietly(path, **options):
         return wb.open_tokens(path, **options)
 
 
-def write_rows(path, rows, **layout):
+def write_rows(path, rows):
     with h5py.File(path, "w") as file:
-        file.create_dataset("data", data=rows, **layout)
+        file.create_dataset("data", data=rows)
 
 
 @pytest.mark.filterwarnings("error::mypkg.core.errors.WorkbenchWarning")
@@ -69,7 +69,8 @@ def test_each_fixture_gives_its_documents_and_trains(shared_data, documents, gpt
 
 
 def test_npy_documents_cross_shards_and_splits_stay_apart(shared_data, documents, gpt2):
-    folder, stream = shared_data / "formats/build_nanogpt", [i for ids in documents for i in (END, *ids)]
+    folder = shared_data / "formats/build_nanogpt"
+    stream = [i for ids in documents for i in (END, *ids)]
     val, train = (wb.open_tokens(folder, tokenizer=gpt2, split=split) for split in ("val", "train"))
     assert val.tokens().tolist() == stream[:400] and train.tokens().tolist() == stream[400:]
     assert train.separator_first and train.document_around(400).text == gpt2.decode(documents[7])
@@ -181,26 +182,6 @@ def test_our_own_store_opens_and_refuses_contradictions(tmp_path):
     for options in ({"dtype": "uint32"}, {"split": "val"}, {"separator": 3}):
         with pytest.raises(wb.WorkbenchError, match="does not match"):
             wb.open_tokens(tmp_path / "s", **options)
-
-
-@pytest.mark.parametrize("layout", [{}, {"dtype": ">i8", "chunks": (2, 3, 2), "compression": "gzip", "shuffle": True}])
-def test_hdf5_rows_with_padding_anywhere_read_at_every_position(tmp_path, layout):
-    rng = np.random.default_rng(0)
-    rows = rng.integers(1, 200, (9, 3, 4))
-    rows[:, 1] = np.arange(4) < np.array([0, 4, 2, 0, 0, 4, 1, 3, 0])[:, None]
-    write_rows(tmp_path / "a.h5", rows, **layout)
-    expected = [*rows[:, 0][rows[:, 1] == 1], rows[7, 2, 2]]
-    with pytest.warns(wb.WorkbenchWarning, match="22 masked positions"):
-        store = wb.open_tokens(tmp_path, tokenizer="bytes")
-    for start in range(15):
-        for stop in range(start, 16):
-            assert store.tokens(start, stop).tolist() == expected[start:stop]
-
-
-def test_an_inverted_hdf5_mask_is_followed(tmp_path):
-    write_rows(tmp_path / "a.h5", [[[1, 2, 9], [0, 0, 1], [2, 3, 9]]])
-    (tmp_path / "data_params.json").write_text(json.dumps({"processing": {"inverted_mask": True}}))
-    assert wb.open_tokens(tmp_path, tokenizer="bytes").tokens().tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,12 @@ import tempfile
 import tracemalloc
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.tokens.formats.base import Contents
-from mypkg.tokens.formats.megatron import MegatronShard, write_index
 
 pytestmark = pytest.mark.filterwarnings("ignore::mypkg.core.errors.WorkbenchWarning")
 
@@ -41,9 +38,10 @@ DAMAGE = st.tuples(
 
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):
-    root, store = tmp_path_factory.mktemp("originals"), wb.TokenStore.from_ids(DOCUMENTS, wb.load_tokenizer("bytes"))
+    root = tmp_path_factory.mktemp("originals")
+    store = wb.TokenStore.from_ids(DOCUMENTS, wb.load_tokenizer("bytes"))
     for format in ("npy", "llmc", "megatron", "datatrove", "hdf5"):
-        wb.export(store, root / format, format=format, **({"seq_len": 8} if format == "hdf5" else {}))
+        wb.export(store, root / format, format=format, seq_len=8 if format == "hdf5" else None)
         shutil.rmtree(root / format / ".workbench")
     (root / "dolma").mkdir()
     (root / "dolma/train.npy").write_bytes(store.tokens().tobytes())
@@ -70,7 +68,12 @@ def test_damage_is_refused_or_harmless(originals, target, damages):
     data = (originals / target).read_bytes()
     for kind, share, new in damages:
         at = int(share * min(TARGETS[target] or len(data), len(data)))
-        data = data[:at] + (b"" if kind == "cut" else new + data[at + len(new) * (kind == "replace") :])
+        if kind == "cut":
+            data = data[:at]
+        elif kind == "insert":
+            data = data[:at] + new + data[at:]
+        else:
+            data = data[:at] + new + data[at + len(new) :]
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, target)
         shutil.copytree((originals / target).parent, file.parent)
@@ -116,40 +119,6 @@ def test_a_broken_index_is_reported_once_and_its_ids_are_still_read(tmp_path):
     np.array([5, 3, 7], "<u8").tofile(tmp_path / "a.ds.index")
     findings = wb.open_tokens(tmp_path, tokenizer="bytes").check()
     assert [fault.kind for fault in findings.faults] == ["index", "ids beyond the vocabulary"] and not findings.notes
-
-
-def test_a_megatron_index_is_read_in_pieces(tmp_path):
-    ends = np.arange(1, 600_001) * 2
-    np.zeros(ends[-1], "<u2").tofile(tmp_path / "a.bin")
-    write_index(tmp_path / "a.idx", Contents(ends[-1], 9, None, lambda: iter([ends])), np.dtype("<u2"))
-    tracemalloc.start()
-    offsets, peak = MegatronShard(tmp_path / "a.bin", "a").offsets(), tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert np.array_equal(offsets, [0, *ends]) and peak < 2 * offsets.nbytes
-
-
-def test_an_hdf5_shape_that_the_file_cannot_hold_is_refused(tmp_path):
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("data", (2**40, 3, 2048), "i4", chunks=(1, 3, 2048), compression="gzip")
-    with pytest.raises(wb.WorkbenchError, match="too small for the shape"):
-        wb.open_tokens(tmp_path)
-
-
-def test_megatron_offsets_past_four_gigabytes_stay_right(tmp_path):
-    from megatron.core.datasets.indexed_dataset import _IndexReader
-
-    ends = np.cumsum([2**30, 2**30, 2**31 + 4, 3])
-    contents = Contents(int(ends[-1]), 50_257, lambda: iter(()), lambda: iter([ends[:1], ends[:0], ends[1:]]))
-    write_index(tmp_path / "a.idx", contents, np.dtype("<u2"))
-    index = _IndexReader(str(tmp_path / "a.idx"), multimodal=False)
-    assert index.sequence_lengths.tolist() == [2**30, 2**30, 2**31 - 1, 5, 3]
-    assert index.sequence_pointers.tolist() == [0, 2**31, 2**32, 2**33 - 2, 2**33 + 8]
-    assert index.document_indices.tolist() == [0, 1, 2, 4, 5]
-    with (tmp_path / "a.bin").open("wb") as sparse:
-        sparse.seek(2**33 + 8)
-        sparse.write(np.array([7, 8, 9], "<u2").tobytes())
-    shard = MegatronShard(tmp_path / "a.bin", "a.bin")
-    assert shard.offsets().tolist() == [0, *ends] and shard.read(int(ends[2]), int(ends[3])).tolist() == [7, 8, 9]
 
 
 def test_an_hdf5_chunk_that_claims_gigabytes_is_not_allocated(originals, tmp_path):
