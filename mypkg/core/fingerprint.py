@@ -32,8 +32,6 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .files import checksum
 
 # %% auto #0
@@ -277,6 +275,9 @@ def _describe(value: Any, parents: tuple[int, ...]) -> Any:
         return value
     if isinstance(value, float):  # JSON has no NaN and no infinity
         return float(value) if math.isfinite(value) else {"float": str(value)}
+
+    import numpy as np  # not at the top: `workbench --help` and each new worker import this module
+
     if isinstance(value, np.integer | np.floating | np.bool_):
         return _describe(value.item(), parents)
     if id(value) in parents:
@@ -477,6 +478,8 @@ _PICKLE_PROTOCOL = 4  # fixed, so that specs stay the same when Python changes i
 
 def _describe_special(value: Any, parents: tuple[int, ...]) -> Any:
     """The spec of a value whose copied state would mislead, or None for any other."""
+    import numpy as np
+
     if isinstance(value, bytes | bytearray):
         return {"bytes": checksum(bytes(value))}
     if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
@@ -520,6 +523,8 @@ def _dataclass_state(value: Any) -> dict[str, Any]:
 
 
 def _describe_object(value: Any, parents: tuple[int, ...]) -> Any:
+    import numpy as np
+
     spec = {"type": _describe(type(value), parents)}
     if dataclasses.is_dataclass(value):
         for name, item in _dataclass_state(value).items():

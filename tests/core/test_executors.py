@@ -25,6 +25,11 @@ def test_an_error_in_drawing_tasks_comes_after_the_results_before_it(executor, g
     assert results == list(range(good))
 
 
+def test_a_worker_and_the_command_line_start_without_numpy():
+    code = "import sys, mypkg.core.executors, mypkg.cli.main; assert 'numpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_kept_workers_follow_the_callers_folder_and_environment(tmp_path, monkeypatch):
     list(wb.Processes(2).map(abs, range(4)))
     monkeypatch.chdir(tmp_path)

@@ -1,15 +1,18 @@
 import functools
 import importlib
 import re
+import shutil
 import subprocess
 import sys
 import threading
+import types
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from mypkg.core.fingerprint import describe, fingerprint, unknowns
+import mypkg as wb
+from mypkg.core.fingerprint import describe, fingerprint, is_library, unknowns
 
 
 def of(source, name="keep"):
@@ -150,3 +153,21 @@ def test_what_cannot_be_fingerprinted_is_marked_unless_it_has_a_version(value):
     assert list(unknowns(describe(lambda doc: value)))
     assert describe(lambda doc: value, version=1) != describe(lambda doc: value, version=2)
     assert not list(unknowns(describe(lambda doc: value, version=1)))
+
+
+def test_packages_lent_by_another_environment_are_libraries(monkeypatch, tmp_path):
+    for name, folder in (("lent", "lib/site-packages"), ("own", "project")):
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+        sys.modules[name].__file__ = str(tmp_path / folder / f"{name}.py")
+    assert is_library("lent") and not is_library("own")
+
+
+def test_the_package_digest_covers_the_top_level_and_nested_folders(tmp_path):
+    package = shutil.copytree(wb.__path__[0], tmp_path / "mypkg", ignore=shutil.ignore_patterns("__pycache__"))
+    command = [sys.executable, "-B", "-c", "from mypkg.core.fingerprint import *; print(package_digest())"]
+    digests = {subprocess.check_output(command, cwd=tmp_path)}
+    for name in ("__init__.py", "text/io/files.py"):
+        with (package / name).open("a") as file:
+            file.write("\n# edited\n")
+        digests.add(subprocess.check_output(command, cwd=tmp_path))
+    assert len(digests) == 3

@@ -6,7 +6,7 @@ import pytest
 from mypkg.core.errors import WorkbenchError
 from mypkg.core.files import write_json
 from mypkg.core.fingerprint import unknown
-from mypkg.core.results import MARKER, claim, locked
+from mypkg.core.results import MARKER, claim, kept_results, locked, sibling, swap_in
 
 
 def build(path, recipe, **options):
@@ -39,6 +39,30 @@ def test_a_swap_cut_short_between_its_renames_is_finished(tmp_path):
         assert (folder / "result").read_text() == "{'n': 2}"
 
 
+@pytest.mark.parametrize("old", ["nothing", "file", "folder"])
+@pytest.mark.parametrize("new", ["file", "folder"])
+def test_a_swap_replaces_files_and_folders_alike(tmp_path, old, new):
+    path = tmp_path / "result"
+    for place, kind, text in [(path, old, "old"), (sibling(path, "new"), new, "new")]:
+        if kind == "file":
+            place.write_text(text)
+        elif kind == "folder":
+            write_json(place / text, {})
+    swap_in(path)
+    assert os.listdir(tmp_path) == ["result"]
+    if new == "file":
+        assert path.read_text() == "new"
+    else:
+        assert os.listdir(path) == ["new"]
+
+
+def test_replaced_results_are_kept_on_request_oldest_first(tmp_path):
+    path = tmp_path / "store"
+    for n in range(12):
+        build(path, {"n": n}, overwrite=True, keep_old_if=lambda old: (old / "result").read_text() != "{'n': 0}")
+    assert [(kept / "result").read_text() for kept in kept_results(path)] == [str({"n": n}) for n in range(1, 11)]
+
+
 def test_a_call_that_fails_before_any_work_leaves_nothing(tmp_path):
     with pytest.raises(ZeroDivisionError), claim(tmp_path / "store", "store", 1, {"n": 1}):
         raise ZeroDivisionError
@@ -68,7 +92,8 @@ def test_overwrite_leaves_other_things_alone(tmp_path, marker, message):
 
 
 def test_a_lock_on_a_file_that_its_last_holder_removed_does_not_count(tmp_path, monkeypatch):
-    acquire, removals = filelock.FileLock.acquire, [tmp_path / ".store.lock"]
+    acquire = filelock.FileLock.acquire
+    removals = [tmp_path / ".store.lock"]
 
     def late(lock):
         held = acquire(lock)
