@@ -20,10 +20,12 @@ def test_a_healthy_curve_has_next_to_no_spikes():
 
 
 def test_each_signal_finds_its_own_kind_worst_first():
-    rows, norms = curve(0), np.exp(np.random.default_rng(1).normal(0, 0.1, 500))
+    rows = curve(0)
+    norms = np.exp(np.random.default_rng(1).normal(0, 0.1, 500))
     rows[100] += 1.5
     rows[200, 3] += 9
-    norms[300], norms[400] = 3, np.nan
+    norms[300] = 3
+    norms[400] = np.nan
     found = spikes(rows, norms)
     assert dict(zip(found["step"], found["signal"], strict=True)) == {
         400: "gradient",
@@ -46,7 +48,8 @@ def test_a_jump_that_lasts_is_found_where_it_starts():
 
 
 def test_rows_with_little_or_nothing_scored_are_no_spikes():
-    rows, scored = curve(0), np.full((500, 16), 128)
+    rows = curve(0)
+    scored = np.full((500, 16), 128)
     rows[100, 0], scored[100, 0] = 9, 1
     rows[200, 0], scored[200, 0] = np.nan, 0
     assert not {100, 200} & set(spikes(rows, scored=scored)["step"])

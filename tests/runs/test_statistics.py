@@ -19,14 +19,17 @@ def test_the_interval_equals_scipys_paired_t_interval(seeds):
 @pytest.mark.parametrize("seeds", [2, 3, 5])
 @pytest.mark.parametrize(("shared", "noises"), [(3, (1, 1)), (0, (1, 5))], ids=["paired", "unpaired and unequal"])
 def test_two_equal_variants_raise_a_false_alarm_one_time_in_twenty(seeds, shared, noises):
-    rng, n = np.random.default_rng(0), 4000
+    rng = np.random.default_rng(0)
+    n = 4000
     scores = rng.normal(size=(n, 2, seeds)) * np.array(noises)[:, None] + shared * rng.normal(size=(n, 1, seeds))
     rate = np.mean([paired_difference(a, b).detected for a, b in scores])
     assert rate == pytest.approx(0.05, abs=3 * math.sqrt(0.05 * 0.95 / n))
 
 
 def test_corrected_intervals_cover_real_differences_all_at_once():
-    rng, truth, covered = np.random.default_rng(1), np.array([0, 0.5, 3]), []
+    rng = np.random.default_rng(1)
+    truth = np.array([0, 0.5, 3])
+    covered = []
     for scores in truth[:, None] + rng.normal(size=(3000, 3, 3)):
         pairs = itertools.combinations(range(3), 2)
         found = {truth[j] - truth[i]: paired_difference(scores[i], scores[j], comparisons=3).interval for i, j in pairs}

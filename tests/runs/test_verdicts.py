@@ -8,13 +8,18 @@ from mypkg.core.errors import WorkbenchError
 from mypkg.runs.verdicts import Scores
 
 
-def scores_of(metric="bits_per_byte", looks=1, **values):
-    return Scores(metric, {name: dict(enumerate(row)) for name, row in values.items()}, looks=looks)
+def scores_of(metric="bits_per_byte", comparisons_per_pair=1, **values):
+    return Scores(
+        metric, {name: dict(enumerate(row)) for name, row in values.items()}, comparisons_per_pair=comparisons_per_pair
+    )
 
 
 @pytest.mark.parametrize(("variants", "seeds"), [(2, 3), (3, 2), (4, 3), (3, 5)])
 def test_studies_of_equal_variants_name_a_winner_at_the_stated_rate(variants, seeds):
-    rng, n, names, alarms = np.random.default_rng(0), 2500, "abcd"[:variants], 0
+    rng = np.random.default_rng(0)
+    n = 2500
+    names = "abcd"[:variants]
+    alarms = 0
     for noise in rng.normal(size=(n, variants, seeds)) + 2 * rng.normal(size=(n, 1, seeds)):
         scores = scores_of(**dict(zip(names, noise.tolist(), strict=True)))
         alarms += any(scores.verdict(a, b).winner for a, b in itertools.combinations(names, 2))
@@ -22,7 +27,7 @@ def test_studies_of_equal_variants_name_a_winner_at_the_stated_rate(variants, se
 
 
 def test_the_table_and_the_verdicts_agree_and_say_what_they_corrected_for():
-    scores = scores_of(looks=3, a=[2.0, 2.1, 2.2], b=[1.0, 1.11, 1.2], c=[2.1, 2.0, 2.3])
+    scores = scores_of(comparisons_per_pair=3, a=[2.0, 2.1, 2.2], b=[1.0, 1.11, 1.2], c=[2.1, 2.0, 2.3])
     table = scores.table("a")
     for name in "bc":
         verdict = scores.verdict("a", name)
