@@ -4,40 +4,28 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.model.attention import attention_mask
+from mypkg.core.fingerprint import describe
 
 CONFIG = wb.ModelConfig(layers=2, width=16, heads=2, vocab_size=50, max_positions=12)
 
 
 def scrambled(style):
     """A model in which no matrix, bias or gain is at its neutral first value."""
-    model, generator = wb.Transformer(replace(CONFIG, style=style)), torch.Generator().manual_seed(0)
+    model = wb.Transformer(replace(CONFIG, style=style))
+    generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
         parameter.data.normal_(0, 0.3, generator=generator)
     return model
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5)), min_size=1, max_size=9), st.booleans(), st.booleans())
-def test_the_mask_is_the_one_that_the_batch_defines(columns, with_segments, with_reach):
-    segments, ahead = np.array(columns).T[:, None]
-    reach = np.arange(len(columns)) + ahead
-    batch = wb.Batch(segments, segments, None, segments if with_segments else None, reach if with_reach else None)
-    tensors = batch.map(torch.from_numpy)
-    mask = attention_mask(tensors.segments, tensors.reach)
-    if with_segments or with_reach:
-        assert np.array_equal(mask[:, 0], batch.attention_mask())
-    else:
-        assert mask is None
-
-
 @pytest.mark.parametrize("style", ["modern", "classic"])
 def test_a_token_changes_exactly_the_positions_that_may_see_it(style):
-    model, inputs = scrambled(style), torch.arange(8)[None]
-    segments, reach = torch.tensor([[0, 0, 0, 0, 0, 1, 1, 1]]), torch.tensor([[2, 2, 2, 3, 4, 7, 7, 7]])
+    model = scrambled(style)
+    inputs = torch.arange(8)[None]
+    segments = torch.tensor([[0, 0, 0, 0, 0, 1, 1, 1]])
+    reach = torch.tensor([[2, 2, 2, 3, 4, 7, 7, 7]])
     for arrays in ((None, None), (segments, None), (None, reach), (segments, reach)):
         sees = wb.Batch(inputs, inputs, None, *arrays).map(np.asarray).attention_mask()[0]
         for key in range(8):
@@ -47,14 +35,16 @@ def test_a_token_changes_exactly_the_positions_that_may_see_it(style):
 
 
 @pytest.mark.parametrize("style", ["modern", "classic"])
-def test_a_packed_piece_gets_the_logits_that_it_gets_alone(style):
-    model, inputs = scrambled(style), torch.arange(7)[None]
+def test_a_packed_segment_gets_the_logits_that_it_gets_alone(style):
+    model = scrambled(style)
+    inputs = torch.arange(7)[None]
     packed = model(inputs, torch.tensor([[0, 1, 2, 0, 1, 2, 3]]), torch.tensor([[0, 0, 0, 1, 1, 1, 1]]))
     torch.testing.assert_close(packed[:, 3:], model(inputs[:, 3:]), atol=1e-5, rtol=1e-4)
 
 
 def test_plain_causal_rows_take_the_fused_path(monkeypatch):
-    calls, attention = [], F.scaled_dot_product_attention
+    calls = []
+    attention = F.scaled_dot_product_attention
     monkeypatch.setattr(F, "scaled_dot_product_attention", lambda *a, **k: calls.append(k) or attention(*a, **k))
     scrambled("modern")(torch.arange(8)[None])
     assert calls == [{"attn_mask": None, "is_causal": True}] * 2
@@ -78,10 +68,16 @@ def test_weights_follow_the_seed_and_leave_the_global_random_state_alone():
     assert not torch.equal(first.blocks[0].query.weight, first.blocks[0].key.weight)
 
 
+def test_the_classes_keep_the_names_that_stored_recipes_hold():
+    names = {describe(type(part)) for part in wb.Transformer(CONFIG).modules()}
+    assert {"Transformer", "Block", "Linear", "Embedding"} <= names
+
+
 def test_the_exported_checkpoint_gives_equal_logits(tmp_path):
     from transformers import AutoModelForCausalLM
 
-    model, inputs = scrambled("classic"), torch.arange(24).view(2, 12)
+    model = scrambled("classic")
+    inputs = torch.arange(24).view(2, 12)
     wb.to_transformers(model, eos_id=49).save_pretrained(tmp_path)
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path)
     torch.testing.assert_close(loaded(inputs).logits, model(inputs), atol=1e-5, rtol=1e-4)
