@@ -16,7 +16,6 @@ import psutil
 import pytest
 
 import mypkg as wb
-from mypkg.core import ray as cluster
 from mypkg.core.files import cache_folder
 from mypkg.tokens.tokenizer.tokenizer import RESERVED
 from tests.cluster.isolation import is_possible, isolated, until
@@ -69,7 +68,8 @@ def test_results_come_in_order_and_tasks_are_drawn_only_a_little_ahead(run):
         class Square(int):  # defined on the spot, as in a notebook
             pass
 
-        ray, drawn = Nodes.executor(), itertools.count()
+        ray = Nodes.executor()
+        drawn = itertools.count()
         with closing(ray.map(lambda n: time.sleep(0.1 * (n % 3 == 0)) or Square(n * n), drawn)) as results:
             first = list(itertools.islice(results, 8))
         return first == [n * n for n in range(8)], type(first[0]) is Square, next(drawn), ray.workers
@@ -120,7 +120,7 @@ def test_a_cluster_that_does_not_fit_is_explained(run):
 
         with patch.dict(os.environ, WORKBENCH_CACHE="/proc/self/cwd/mine"):  # one name, but not one folder
             fails("does not see this machine's cache.*Set WORKBENCH_CACHE")
-        with patch.object(cluster, "package_digest", lambda: "another"):
+        with patch("mypkg.core.ray.package_digest", lambda: "another"):
             fails("another version of pretraining-workbench")
         fails("cannot import only_on_the_laptop", lambda _: __import__("only_on_the_laptop"))
         fails("No node .* 1 GPU", executor=Nodes.executor(gpus=1))
@@ -190,7 +190,8 @@ def test_a_task_that_kills_every_worker_is_given_up(run, tmp_path):
 
 def test_fim_files_have_the_same_bytes(run, rows, tmp_path):
     def job():
-        wb.fim_hdf5("rows", "ray", "tok", executor=(ray := Nodes.executor(OnBoth)))
+        ray = Nodes.executor(OnBoth)
+        wb.fim_hdf5("rows", "ray", "tok", executor=ray)
         return ray.seen
 
     assert run(job) == [2] and contents(tmp_path / "ray") == rows
@@ -198,7 +199,8 @@ def test_fim_files_have_the_same_bytes(run, rows, tmp_path):
 
 def test_serial_pooled_and_ray_builds_have_the_same_bytes_even_if_a_node_dies(run, tmp_path, monkeypatch):
     def job():
-        unbroken = build("ray", ray := Nodes.executor(OnBoth))
+        ray = Nodes.executor(OnBoth)
+        unbroken = build("ray", ray)
         with second_node_doomed() as trap:
             broken = build("broken", Nodes.executor(OnBoth), trap)
         return unbroken, broken, ray.seen

@@ -30,7 +30,8 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
 
 
 def test_ray_is_started_without_statistics_or_a_dashboard(monkeypatch):
-    fake, seen = Mock(is_initialized=lambda: False), []
+    fake = Mock(is_initialized=lambda: False)
+    seen = []
     fake.init = lambda _, **options: seen.append((os.environ["RAY_USAGE_STATS_ENABLED"], options["include_dashboard"]))
     fake.nodes.return_value = [{"Alive": True, "Resources": {"CPU": 3}}]
     monkeypatch.setitem(sys.modules, "ray", fake)
@@ -53,10 +54,8 @@ class After(Executor):
 @pytest.fixture
 def ablate(tmp_path):
     store = wb.tokenize(wb.Corpus.from_texts([f"{n} and {n + 1}" for n in range(99)]), "bytes", tmp_path / "store")
-    variants, model = (
-        {"plain": wb.Batches(store, seq_len=32, batch_size=2)},
-        wb.ModelConfig(layers=1, width=16, heads=2),
-    )
+    variants = {"plain": wb.Batches(store, seq_len=32, batch_size=2)}
+    model = wb.ModelConfig(layers=1, width=16, heads=2)
     options = {"steps": 1, "val": wb.Corpus.from_texts(["7 or 9, " * 40]), "seeds": 1, "model": model}
     return lambda before: wb.ablate(variants, tmp_path / "study", executor=After(before), **options)
 
@@ -64,7 +63,9 @@ def ablate(tmp_path):
 def test_a_retried_run_waits_for_the_lock_of_its_first_try(ablate, monkeypatch):
     from mypkg.training.experiments import ablate as ablation
 
-    held, waited, folders = threading.Event(), threading.Event(), []
+    held = threading.Event()
+    waited = threading.Event()
+    folders = []
 
     def linger(folder):
         with locked(folder):

@@ -58,7 +58,8 @@ def enter(folder):
 @contextmanager
 def second_node_doomed():
     """Yields a function for tasks to call. On the second node it never returns: the node is killed, and replaced."""
-    doomed, flag = Nodes.second.node_id, Path(TRAPPED).absolute()
+    doomed = Nodes.second.node_id
+    flag = Path(TRAPPED).absolute()
 
     def trap(*_):
         if this_node() == doomed:
@@ -70,7 +71,8 @@ def second_node_doomed():
         if flag.exists():
             Nodes.cluster.remove_node(Nodes.second, allow_graceful=False)
 
-    killer, ended = threading.Thread(target=kill), threading.Event()
+    ended = threading.Event()
+    killer = threading.Thread(target=kill)
     killer.start()
     try:
         yield trap
@@ -88,27 +90,33 @@ class OnBoth(wb.Ray):
     seen: list = field(default_factory=list)
 
     def map(self, function, tasks):
-        tasks, roll = iter(tasks), Path(tempfile.mkdtemp(dir=".")).absolute()
+        tasks = iter(tasks)
+        arrivals = Path(tempfile.mkdtemp(dir=".")).absolute()  # a file for each node that has had a task
         first = list(itertools.islice(tasks, 2))
         wanted = min(len(first), self.workers)
 
         def once_both_are_here(task):
-            (roll / this_node()).touch()
-            until(lambda: len(os.listdir(roll)) >= wanted or Path(TRAPPED).exists())  # Ray counts it a little longer
+            (arrivals / this_node()).touch()
+            # Ray goes on counting a node for a little while after its death.
+            until(lambda: len(os.listdir(arrivals)) >= wanted or Path(TRAPPED).exists())
             return function(task)
 
         try:
             yield from super().map(once_both_are_here, itertools.chain(first, tasks))
         finally:
-            self.seen.append(len(os.listdir(roll)))
+            self.seen.append(len(os.listdir(arrivals)))
 
 
 def write_pages(folder):
     """Six files of 100 pages. Many are short, and many are copies or near copies of a page in any earlier file."""
-    draw, pages = random.Random(0), []
+    draw = random.Random(0)
+    pages = []
     for number in range(600):
         fresh = [f"w{draw.randrange(10**5)}" for _ in range(draw.choice([3, 80, 80, 80]))]
-        pages.append(fresh if number < 9 or draw.random() < 0.6 else draw.choice(pages) + fresh[: draw.randrange(3)])
+        if number < 9 or draw.random() < 0.6:
+            pages.append(fresh)
+        else:
+            pages.append(draw.choice(pages) + fresh[: draw.randrange(3)])
     folder.mkdir()
     for number in range(6):
         lines = [json.dumps({"text": " ".join(page)}) + "\n" for page in pages[100 * number :][:100]]

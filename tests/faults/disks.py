@@ -44,10 +44,12 @@ def trials(name, run, call):
     """Make the call with too little room, over an older result and without one, and then again with enough."""
     disk = call.folder
     assert attempt(run, call) is None
-    whole, needed = soak.contents(call.out), shutil.disk_usage(disk).used
+    whole = soak.contents(call.out)
+    needed = shutil.disk_usage(disk).used
     for overwrite, share in [*((False, share) for share in SHARES), (True, 0), (True, 0.5), (True, "read-only")]:
         empty(disk)
-        assert not overwrite or attempt(run, replace(call, older=True)) is None
+        if overwrite:
+            assert attempt(run, replace(call, older=True)) is None
         old = soak.contents(call.out)
         (disk / "filler").mkdir()
         (disk / "filler" / "page").write_bytes(b"A size of 0 would mean no limit.")
@@ -57,7 +59,9 @@ def trials(name, run, call):
         left = soak.contents(call.out)
         # A run that is being replaced waits beside the new one, which is then resumed without overwrite=True.
         is_aside = any(file.startswith(".run.replaced-1") for file in left)
-        is_whole = all(left.get(file.replace("run", ".run.replaced-1", is_aside)) == old[file] for file in old)
+        if is_aside:
+            old = {file.replace("run", ".run.replaced-1", 1): content for file, content in old.items()}
+        is_whole = all(left.get(file) == old[file] for file in old)
         again = attempt(run, replace(call, overwrite=overwrite and not is_aside))
         later = {"again": again, "ends_equal": soak.contents(call.out) == whole}
         yield {"job": name, "share": share, "error": error, "old_is_whole": is_whole} | later
@@ -65,7 +69,8 @@ def trials(name, run, call):
 
 
 def main(root):
-    (disk := root / "disk").mkdir()
+    disk = root / "disk"
+    disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], check=True)
     with soak.soaking(root) as place:
         call = replace(place.call(), folder=disk)

@@ -43,7 +43,8 @@ def test_only_what_we_made_is_shown_and_cleared(tmp_path, monkeypatch, capsys):
 
 
 def test_an_item_that_was_read_again_is_not_old(capsys):
-    job("used"), job("unused")
+    job("used")
+    job("unused")
     for item in (cache_folder() / "corpora").iterdir():
         os.utime(item, (time.time() - 10 * 86_400,) * 2)
     assert "10 days ago" in workbench_cache(capsys) and "nothing older" in workbench_cache(capsys, "--older-than", "11")

@@ -19,7 +19,8 @@ pytestmark = pytest.mark.xdist_group("faults")  # they share a fork server and t
 
 @pytest.mark.parametrize("name", JOBS)
 def test_after_kill_nine_and_ctrl_c_the_same_call_ends_as_an_unbroken_one(soak, name):
-    rng, counts = random.Random(name), soak.counts
+    rng = random.Random(name)
+    counts = soak.counts
     for _ in range(10):  # a signal that comes after the end does not count
         soak.trial(name, list(SIGNALS), rng, overwrite=JOBS[name].replaces, workers=2 if name == "build" else 1)
         if all(counts[name, how] for how in SIGNALS) and counts[name, "files kept"] + counts[name, "bytes kept"]:
@@ -44,7 +45,8 @@ def test_a_second_kernel_at_the_same_path_is_told_so_and_the_first_ends_well(soa
 
 
 def tokenizer(call):
-    path, corpus = call.out / "result", call.corpus().take(20)
+    path = call.out / "result"
+    corpus = call.corpus().take(20)
     wb.train_tokenizer(corpus, vocab_size=300, reserve=False, path=path, overwrite=call.overwrite, executor=wb.Serial())
 
 
@@ -56,7 +58,8 @@ def fim_files(call):
 
 
 def study(call):
-    store, model = wb.open_tokens(call.inputs / "store"), wb.ModelConfig(layers=1, width=16, heads=2)
+    store = wb.open_tokens(call.inputs / "store")
+    model = wb.ModelConfig(layers=1, width=16, heads=2)
     settings = {"steps": 1, "seeds": 1, "model": model, "val": wb.Corpus.from_texts(["held out " * 9]), "device": "cpu"}
     wb.ablate(
         {"a": wb.Batches(store, seq_len=24, batch_size=2)}, call.out / "result", overwrite=call.overwrite, **settings

@@ -31,13 +31,19 @@ def test_a_kill_at_each_of_the_last_renames_is_mended_by_the_same_call(soak, nam
         found = contents(call.out, hidden=False)
         sides = [contents(side, hidden=False) for side in (old, new)]
         assert any(found.items() <= side.items() for side in sides), "old and new files are in sight together"
-        states.add(state := "old" if found == sides[0] else "new" if found == sides[1] else "between")
+        if found == sides[0]:
+            state = "old"
+        elif found == sides[1]:
+            state = "new"
+        else:
+            state = "between"
+        states.add(state)
         if state == "between" and name != "download":
             with pytest.raises(wb.WorkbenchError, match="cut short|has no file|does not exist"):
                 wb.open_tokens(call.out / ("tokens" if name == "export" else "store"))
         elif state == "between":
             assert found == {}
-        with settings_for(call):  # once the new result is complete, the call needs no leave to overwrite
+        with settings_for(call):  # once the new result is complete, the call needs no overwrite=True
             JOBS[name].run(replace(call, overwrite=state == "old"))
         assert contents(call.out) == contents(new), fatal
     assert states >= {"old", "between"}
