@@ -87,7 +87,9 @@ def endless(state):
 
 
 def test_a_budget_stops_an_endless_stream_and_a_broken_job_resumes():
-    tokenizer, state, options = wb.load_tokenizer("bytes"), {}, {"max_tokens": 10**7, "executor": wb.Serial()}
+    tokenizer = wb.load_tokenizer("bytes")
+    state = {}
+    options = {"max_tokens": 10**7, "executor": wb.Serial()}
     whole = wb.tokenize(endless(state), tokenizer, "whole", **options)
     assert whole.n_tokens == 10**7 and 499 <= state["drawn"] < 1000
 
@@ -135,7 +137,8 @@ def test_two_data_sets_with_one_version_do_not_share_their_measurements():
         return wb.read_hf(datasets.IterableDataset.from_generator(lambda: ({"text": t} for t in texts)), version=1)
 
     def file(texts):
-        Path(name := f"{texts[0]}.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+        name = f"{texts[0]}.jsonl"
+        Path(name).write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
         return wb.read_hf("json", data_files=name, version=1)
 
     for read in (stream, file):

@@ -24,7 +24,8 @@ def test_code_is_the_standard_library():
 
 
 def test_prose_has_its_three_kinds_repeats_itself_and_imports_none_of_them():
-    before, found = set(sys.modules), documents("prose")
+    before = set(sys.modules)
+    found = documents("prose")
     assert {document.meta["kind"] for document in found} == {"reference", "docstrings", "readme"}
     assert found == documents("prose") and len({document.id for document in found}) == len(found)
     assert not {"antigravity", "this", "turtle", "pydoc_data.topics"} & (set(sys.modules) - before)

@@ -22,7 +22,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     """One data set with one file, whose branch is at `server.head`. `server.busy` requests are refused first."""
 
     def do_GET(self):
-        hub, path = self.server, self.path.partition("?")[0]
+        hub = self.server
+        path = self.path.partition("?")[0]
         commit = next((commit for commit in FILES if commit in path), hub.head)
         content = FILES[commit]
         if "/resolve/" in path and path.endswith("/a.jsonl"):
@@ -50,12 +51,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.head, server.busy, server.url = FIRST, 0, f"http://127.0.0.1:{server.server_port}"
+        server.head = FIRST
+        server.busy = 0
+        server.url = f"http://127.0.0.1:{server.server_port}"
         server.options = {"storage_options": {"endpoint": server.url, "token": False}}
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
         for name, value in {"ENDPOINT": server.url, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_TELEMETRY": True}.items():
             monkeypatch.setattr(constants, name, value)
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
