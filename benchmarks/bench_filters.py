@@ -21,7 +21,7 @@ import mypkg as wb
 from benchmarks.harness import Bench, Result, seconds
 from mypkg.text.dedup.minhash import minhash_signatures
 from mypkg.text.documents import Block
-from mypkg.text.filters.base import Filter, first_failures
+from mypkg.text.stages import Filter, first_failures
 
 SAMPLE_BYTES = 600_000  # datatrove takes about two seconds for this much
 
@@ -64,7 +64,7 @@ def our_results(ours: Filter, texts: list[str]) -> list[str | None]:
     count = len(texts)
     block = Block(texts=texts, metas=[{}] * count, files=["sample"] * count, records=list(range(count)), skipped=[])
     kept = (first_failures(ours.rules(), ours.measures, ours.measure(block)) < 0).nonzero()[0].tolist()
-    cleaned = dict(zip(kept, ours.rewrite(block.select(kept)), strict=True))
+    cleaned = dict(zip(kept, ours.rewrite(block.select(kept)).texts, strict=True))
     return [cleaned.get(i) for i in range(count)]
 
 

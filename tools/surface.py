@@ -35,7 +35,7 @@ MADE_FOR_YOU = ("Corpus", "Origin", "Run", "Study", "TokenStore", "Tokenizer", "
 RESULTS = {
     "corpus.report(...)": "text.engine.reports:Report",
     "corpus.explain(...)": "text.engine.explain:Explanation",
-    "corpus.drops(...)[i]": "text.engine.drops:Verdict",
+    "corpus.drops(...)[i]": "text.engine.drops:Decision",
     "corpus.write(...)": "text.engine.drops:Tally",
     "store.document(...)": "tokens.store.documents:StoredDocument",
     "store.check(...)": "tokens.store.check:Findings",

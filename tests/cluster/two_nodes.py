@@ -125,18 +125,16 @@ def write_pages(folder):
 
 def build(name, executor, on_page=lambda: None):
     """Filter, dedup and tokenize "pages" into `name`, with every step in many tasks. Returns the drops."""
-    from mypkg.text.dedup import buckets as matching
-    from mypkg.text.dedup import documents as dedup
-    from mypkg.text.engine import scan as ranges
+    from mypkg.text.engine import corpus_stages, ranges, spill
     from mypkg.text.io import source as file_source
 
     enter(".")
     shortest = 5
     with (
         patch.object(file_source, "RANGE_BYTES", 1),
-        patch.object(ranges, "FED", 1),
-        patch.object(matching, "_SMALLEST_PILE", 1),
-        patch.object(dedup, "_BATCH", 100),
+        patch.object(ranges, "WORKERS_PER_READER", 1),
+        patch.object(spill, "_SMALLEST_CHUNK", 1),
+        patch.object(corpus_stages, "_RECORDS_PER_TASK", 100),
     ):
         corpus = wb.read("pages").filter(lambda page: on_page() or len(page.text.split()) > shortest, version=1)
         corpus = corpus.dedup(wb.MinHash())

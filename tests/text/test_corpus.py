@@ -15,8 +15,8 @@ import mypkg as wb
 from mypkg.text import documents
 from mypkg.text.documents import Block, Part, Source
 from mypkg.text.engine.drops import Tally
-from mypkg.text.filters.base import Filter, Rule
 from mypkg.text.io import source as file_source
+from mypkg.text.stages import Filter, Rule
 
 SERIAL = {"executor": wb.Serial()}
 pytestmark = pytest.mark.filterwarnings("ignore::mypkg.core.errors.WorkbenchWarning")
@@ -335,7 +335,7 @@ def test_a_filter_that_rewrites_feeds_the_next_stage():
             return (Rule("too many lines", "lines", self.max_lines, "max", "max_lines"),)
 
         def rewrite(self, block):
-            return [text.partition("\n")[0] for text in block.texts]
+            return block.with_texts([text.partition("\n")[0] for text in block.texts])
 
     base = wb.Corpus.from_texts(["a\nb", "a\nc", "d\ne\nf", "g"])
     assert base.dedup(wb.Exact()).report().kept == 4

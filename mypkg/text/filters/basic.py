@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError, check_choice, check_int, check_number
 from ..documents import Block
-from .base import Filter, Rule
+from ..stages import Filter, Rule
 
 # %% auto #0
 __all__ = ['Length', 'count_unique_words', 'UniqueWords', 'meta_value', 'Meta']

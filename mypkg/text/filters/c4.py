@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from ...core.errors import WorkbenchError, check_int
 from ...core.kernels import kernel
 from ..documents import Block
-from .base import Rule
 from .heuristics import Heuristic, check_strings
 from mypkg.text.filters.words import (
     EDGE,
@@ -33,6 +32,7 @@ from mypkg.text.filters.words import (
     stripped,
     token_spans,
 )
+from ..stages import Rule
 
 # %% auto #0
 __all__ = ['C4Quality']
@@ -150,8 +150,8 @@ class C4Quality(Heuristic):
         chars, kinds = characters(cleaned)
         return lorem_ipsum, braces, _count_sentences(chars, kinds, token_spans(chars, kinds))
 
-    def rewrite(self, block: Block) -> list[str]:
-        return [self.clean(text) for text in block.texts]
+    def rewrite(self, block: Block) -> Block:
+        return block.with_texts([self.clean(text) for text in block.texts])
 
     def rules(self) -> tuple[Rule, ...]:
         return (

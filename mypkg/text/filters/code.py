@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.errors import check_int
-from .base import Rule
 from .heuristics import Heuristic, check_strings
 from .words import LETTER, MARK, characters, line_spans
+from ..stages import Rule
 
 # %% auto #0
 __all__ = ['CodeQuality']

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from ...core.errors import check_int
 from ...core.kernels import kernel
-from .base import Rule
 from .heuristics import Heuristic
 from mypkg.text.filters.words import (
     NEWLINE,
@@ -24,6 +23,7 @@ from mypkg.text.filters.words import (
     stripped,
     token_spans,
 )
+from ..stages import Rule
 
 # %% auto #0
 __all__ = ['FineWebQuality']

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError
 from ...core.kernels import kernel
-from .base import Rule
 from .heuristics import Heuristic, check_strings
 from mypkg.text.filters.words import (
     LETTER,
@@ -34,6 +33,7 @@ from mypkg.text.filters.words import (
     stripped,
     token_spans,
 )
+from ..stages import Rule
 
 # %% auto #0
 __all__ = ['GopherQuality', 'GopherRepetition']

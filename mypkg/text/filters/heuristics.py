@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError, check_number
 from ..documents import Block
-from .base import Filter, Rule, first_failures
+from ..stages import Filter, Rule, first_failures
 
 # %% auto #0
 __all__ = ['check_limits', 'check_strings', 'Heuristic']

@@ -10,15 +10,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError, check_int
 from ...core.kernels import kernel
-from .base import Rule
 from .heuristics import Heuristic, check_strings
+from ..stages import Rule
 
 # %% auto #0
 __all__ = ['Language']
@@ -118,6 +118,7 @@ class Language(Heuristic):
             raise WorkbenchError(f"{fault}. Use lower-case codes without a region, from: {' '.join(known)}.")
         size = None if sample_chars is None else check_int("sample_chars", sample_chars, 100)
         vars(self).update(languages=codes, min_probability=min_probability, sample_chars=size)
+        vars(self)["model"] = f"py3langid {version('py3langid')}"  # so that recipes and cache keys hold it
         self.__post_init__()
 
     @property
@@ -138,6 +139,3 @@ class Language(Heuristic):
 
     def rules(self) -> tuple[Rule, ...]:
         return (Rule("another language", self.measures[0], self.min_probability, "min", "min_probability"),)
-
-    def spec(self) -> dict[str, Any]:
-        return super().spec() | {"model": f"py3langid {version('py3langid')}"}

@@ -16,7 +16,7 @@ from ...core.errors import WorkbenchError, check_int, check_number, warn
 from ...core.executors import Executor
 from ...core.progress import progress_bar
 from ...text.documents import Block
-from ...text.filters.base import Filter, Rule
+from ...text.stages import Filter, Rule
 from .load import load_tokenizer
 from .sample import Corpora, distinct, named_corpora, sample_text
 from .tokenizer import Tokenizer
@@ -79,6 +79,8 @@ class TokensPerChar(Filter):
 
     `tokenizer` is anything that `load_tokenizer` takes. The default limit suits GPT-2 on English prose.
     """
+
+    version = 1
 
     max_ratio: float
     tokenizer: Tokenizer

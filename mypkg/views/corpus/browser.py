@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.markup import MUTED, RULE, Html, facts, join, shorten, tag
-from ...text.engine.drops import Verdict
+from ...text.engine.drops import Decision
 from ...text.engine.explain import Explanation
 from .sample import KEPT, Outcome, explanation, last_seen, original_of
 from ..widgets.charts import COLOURS
@@ -183,7 +183,7 @@ def _fold(title: object, content: object, is_open: bool) -> Html:
     return tag("details", summary, content, open="" if is_open else None, style="margin:0")
 
 
-def _measured(verdict: Verdict) -> Html:
+def _measured(verdict: Decision) -> Html:
     """A drop's reason, or what a stage measured before it let the document pass. A long list is folded."""
     detail = shorten(verdict.detail, 2000)
     if verdict.reason:

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 from ...core.errors import WorkbenchError
 from ...core.executors import Serial
 from ...core.fingerprint import fingerprint
-from ...text.dedup.contamination import Decontamination
 from ...text.documents import Block, Document, Part, Source, TextsSource
-from ...text.engine.drops import Ruling, Tally, Verdict
+from ...text.engine.drops import Decision, StageResult, Tally
 from ...text.engine.explain import Explanation
 from ...text.engine.recipe import Recipe, labels_of
-from ...text.engine.scan import Cut, Stage, scan
-from ...text.engine.state import Listing, Sheet, tally_of
+from ...text.engine.scan import Stop, scan
+from ...text.engine.state import DocumentIds, PartState
+from ...text.stages import Stage
 
 # %% auto #0
 __all__ = ['KEPT', 'NOT_READ', 'Budget', 'Sample', 'first_documents', 'random_documents', 'Outcome', 'judge', 'explanation',
@@ -97,7 +97,7 @@ def first_documents(source: Source, budget: Budget) -> Sample:
             block.extend(part.load())
             count = budget.fit(list(map(len, block.texts)))
             if count < len(block) or len(block.skipped) > 100 * budget.documents:
-                listing = Listing(block.files, block.records, block.skipped)
+                listing = DocumentIds(block.files, block.records, block.skipped)
                 first = Block(block.texts[:count], block.metas[:count], *(listing.first(count) if block else listing))
                 return Sample(source, first, budget, whole=False)
     except WorkbenchError as error:
@@ -132,14 +132,14 @@ KEPT, NOT_READ = "kept", "take: not read"
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    """A sample after `stages`. `blocks[i]` is what ruling `i` saw, and the last block is what is kept.
+    """A sample after `stages`. `blocks[i]` is what result `i` saw, and the last block is what is kept.
 
     `held_out` has the outcome of each `decontaminate`'s corpus, by label. `ended` says that a `take` was satisfied.
     """
 
     sample: Sample
     stages: tuple[Stage, ...]
-    sheet: Sheet
+    state: PartState
     blocks: list[Block]
     held_out: dict[str, Outcome]
     ended: bool
@@ -147,7 +147,7 @@ class Outcome:
     @property
     def complete(self) -> bool:
         """Whether a full run reads no other document."""
-        return self.sample.whole or self.ended
+        return self.sample.whole or (self.ended and not any(stage.looks_ahead for stage in self.stages))
 
     @property
     def partly_held_out(self) -> list[str]:
@@ -156,21 +156,21 @@ class Outcome:
 
     @cached_property
     def tally(self) -> Tally:
-        return tally_of(self.sheet)
+        return self.state.tally()
 
     @cached_property
     def ids(self) -> list[str]:
-        return self.sample.block.ids + [skipped.id for skipped in self.sheet.listing.skipped]
+        return self.sample.block.ids + [skipped.id for skipped in self.state.ids.skipped]
 
     @cached_property
     def fates(self) -> NDArray[np.object_]:
         """For each row, `KEPT`, `NOT_READ` or the key under which a report counts it."""
         unread = [NOT_READ] * len(self.sample.block)
-        fates = np.array(unread + [Verdict.of_reader(each).reason for each in self.sheet.listing.skipped], object)
-        fates[self.sheet.alive] = KEPT
-        for ruling in self.sheet.rulings:
-            for reason, rows in ruling.drops().items():
-                fates[ruling.positions[rows]] = reason
+        fates = np.array(unread + [Decision.of_reader(each).reason for each in self.state.ids.skipped], object)
+        fates[self.state.alive] = KEPT
+        for result in self.state.results:
+            for reason, rows in result.drops().items():
+                fates[result.positions[rows]] = reason
         return fates
 
     @cached_property
@@ -181,7 +181,7 @@ class Outcome:
             texts[row].append(text)
         last: dict[int, str] = {}
         for rows, block in zip(
-            [*(r.positions for r in self.sheet.rulings), self.sheet.alive], self.blocks, strict=True
+            [*(r.positions for r in self.state.results), self.state.alive], self.blocks, strict=True
         ):
             last.update(zip(rows.tolist(), block.texts, strict=True))
         for row, text in last.items():
@@ -193,43 +193,43 @@ def judge(sample: Sample, stages: Sequence[Stage], before: Outcome | None = None
     """Run `stages` on `sample`. What `before` read for `decontaminate` is used again, as are cached measurements."""
     held_out, small = {}, list(stages)
     for index, (label, stage) in enumerate(zip(labels_of(stages), stages, strict=True)):
-        if isinstance(stage, Decontamination):
+        if stage.reference is not None:
             budget = Budget(50 * sample.budget.documents, sample.budget.characters)
             other = (
                 before.held_out[label]
                 if before
-                else judge(first_documents(stage.other.source, budget), stage.other.stages)
+                else judge(first_documents(stage.reference.source, budget), stage.reference.stages)
             )
             kept = replace(other.sample, block=other.blocks[-1])
-            held_out[label], small[index] = other, replace(stage, other=Recipe(kept))
+            held_out[label], small[index] = other, stage.with_reference(Recipe(kept))
     seen: dict[int, Block] = {}
 
-    def note(sheet: Sheet) -> None:
-        seen[len(sheet.rulings)] = sheet.block()
+    def note(state: PartState) -> None:
+        seen[len(state.results)] = state.block()
 
-    with Recipe(sample, tuple(small)).plan(Serial(), progress=False, listed=True) as plan:
-        steps = (note, *(each for step in plan.steps for each in (step, note)))
-        [sheet] = scan(replace(plan, steps=steps), lambda sheet: sheet, "Measuring")
-    return Outcome(sample, tuple(stages), sheet, list(seen.values()), held_out, plan.cut != Cut())
+    with Recipe(sample, tuple(small)).job(Serial(), progress=False, cache_ids=True) as job:
+        steps = (note, *(each for step in job.steps for each in (step, note)))
+        [state] = scan(replace(job, steps=steps), lambda state: state, "Measuring")
+    return Outcome(sample, tuple(stages), state, list(seen.values()), held_out, job.stop != Stop())
 
 # %% ../../../nbs/views/corpus/00_sample.ipynb #3476cb4a
-def _path(outcome: Outcome, row: int) -> list[tuple[Ruling, Block, int]]:
-    """Each ruling that the row reached, with the block that it saw and the row's place in both."""
+def _path(outcome: Outcome, row: int) -> list[tuple[StageResult, Block, int]]:
+    """Each result that the row reached, with the block that it saw and the row's place in both."""
     places = (
         (r, block, int(np.searchsorted(r.positions, row)))
-        for r, block in zip(outcome.sheet.rulings, outcome.blocks, strict=False)
+        for r, block in zip(outcome.state.results, outcome.blocks, strict=False)
     )
-    return [(ruling, block, at) for ruling, block, at in places if at < len(block) and ruling.positions[at] == row]
+    return [(result, block, at) for result, block, at in places if at < len(block) and result.positions[at] == row]
 
 
 def explanation(outcome: Outcome, row: int) -> Explanation:
-    """What `Corpus.explain` says, from the kept rulings."""
+    """What `Corpus.explain` says, from the kept results."""
     name, documents = outcome.ids[row], len(outcome.sample.block)
     if row >= documents:
-        return Explanation(name, [Verdict.of_reader(outcome.sheet.listing.skipped[row - documents])])
+        return Explanation(name, [Decision.of_reader(outcome.state.ids.skipped[row - documents])])
     if outcome.fates[row] == NOT_READ:
-        return Explanation(name, [Verdict(name, "take", NOT_READ, "the reading ended before it")])
-    return Explanation(name, [ruling.verdict(at, name) for ruling, _, at in _path(outcome, row)])
+        return Explanation(name, [Decision(name, "take", NOT_READ, "the reading ended before it")])
+    return Explanation(name, [result.decision(at, name) for result, _, at in _path(outcome, row)])
 
 
 def last_seen(outcome: Outcome, row: int) -> Document | None:
@@ -237,7 +237,7 @@ def last_seen(outcome: Outcome, row: int) -> Document | None:
     if row >= len(outcome.sample.block):
         return None
     if outcome.fates[row] == KEPT:
-        block, at = outcome.blocks[-1], int(np.searchsorted(outcome.sheet.alive, row))
+        block, at = outcome.blocks[-1], int(np.searchsorted(outcome.state.alive, row))
     else:
         block, at = path[-1][1:] if (path := _path(outcome, row)) else (outcome.sample.block, row)
     return Document(outcome.ids[row], block.texts[at], block.metas[at])
@@ -245,9 +245,9 @@ def last_seen(outcome: Outcome, row: int) -> Document | None:
 
 def original_of(outcome: Outcome, row: int) -> Document | None:
     """The document that the row is a copy of, as it was when the two were compared."""
-    for ruling, block, _ in _path(outcome, row):
-        if (name := ruling.duplicate_of.get(row)) is not None:
-            pool = outcome.held_out[ruling.stage].blocks[-1] if ruling.stage in outcome.held_out else block
+    for result, block, at in _path(outcome, row):
+        if (name := result.duplicate_of(at)) is not None:
+            pool = outcome.held_out[result.label].blocks[-1] if result.label in outcome.held_out else block
             return pool.select([pool.ids.index(name)]).documents()[0]
     return None
 
@@ -261,9 +261,9 @@ def search(outcome: Outcome, rows: Sequence[int], query: str) -> list[int]:
 def copies(outcome: Outcome) -> list[int]:
     """The rows dropped as copies, the least similar first: those are the ones to doubt."""
     found = [
-        (ruling.values[at, 0], row)
-        for ruling in outcome.sheet.rulings
-        for at, row in enumerate(ruling.positions.tolist())
-        if row in ruling.duplicate_of
+        (result.values[at, 0], row)
+        for result in outcome.state.results
+        for at, row in enumerate(result.positions.tolist())
+        if result.duplicate_of(at) is not None
     ]
     return [row for _, row in sorted(found)]

@@ -5,26 +5,20 @@
 # %% ../../../nbs/views/corpus/02_thresholds.ipynb #9f17ff51
 from __future__ import annotations
 
-import ast
-import dataclasses
-import inspect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ipywidgets
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import WorkbenchError, check_number
+from ...core.errors import check_number
 from ...core.markup import MUTED, Html, join, tag
-from ...text.dedup.contamination import Decontamination
-from ...text.engine.drops import Ruling
-from ...text.engine.recipe import Take, labels_of
-from ...text.engine.scan import Stage
-from ...text.engine.stages import Filtering, Split
-from ...text.filters.base import Filter, Rule, show_number
+from ...text.engine.drops import StageResult
+from ...text.engine.recipe import labels_of
+from ...text.stages import Rule, Stage, show_number
 from .browser import Browser
 from .sample import KEPT, Outcome
 from ..widgets.charts import COLOURS, Axis, Canvas, side_by_side
@@ -32,8 +26,8 @@ from ..widgets.code import code_line
 from ..widgets.view import Pane, View, checkbox, controls, live, offer
 
 # %% auto #0
-__all__ = ['Threshold', 'thresholds', 'Flips', 'flips', 'code_of', 'axis_of', 'limit_at', 'histogram_html', 'code_html',
-           'move_html', 'Tuner', 'flipped_rows']
+__all__ = ['Threshold', 'thresholds', 'Flips', 'flips', 'axis_of', 'limit_at', 'histogram_html', 'code_html', 'move_html',
+           'Tuner', 'flipped_rows']
 
 # %% ../../../nbs/views/corpus/02_thresholds.ipynb #2f4c9c7c
 @dataclass(frozen=True)
@@ -44,55 +38,32 @@ class Threshold:
     stage: Stage
     argument: str
     rule: Rule
-    ruling: Ruling
+    result: StageResult
 
     @property
     def name(self) -> str:
-        return f"{self.ruling.stage}: {self.argument}"
+        return f"{self.result.label}: {self.argument}"
 
     @property
     def values(self) -> NDArray[np.float64]:
         """The measurement of each document that reached the stage."""
-        return self.ruling.values[:, self.ruling.measures.index(self.rule.measure)]
+        return self.result.values[:, self.stage.measures.index(self.rule.measure)]
 
-    def moved(self, limit: float | None) -> tuple[Stage, Ruling]:
-        """The stage with this limit, or with the rule off for None, and its ruling on the same measurements."""
+    def moved(self, limit: float | None) -> tuple[Stage, StageResult]:
+        """The stage with this limit, or with the rule off for None, and its result on the same measurements."""
         if limit is not None:
             limit = check_number(self.argument, limit, -np.inf)
             limit = int(limit) if limit.is_integer() and abs(limit) < 1e15 else limit
-        if isinstance(self.stage, Decontamination):
-            limit = check_number(self.argument, limit, 0, 1)
-            return replace(self.stage, max_similarity=limit), replace(
-                self.ruling, rules=(replace(self.rule, limit=limit),)
-            )
-        assert isinstance(self.stage, Filtering)
-        changed = replace(self.stage.filter, **{self.argument: limit})
-        if _state(changed) != _state(self.stage.filter):
-            raise WorkbenchError(
-                f"{self.ruling.stage} keeps state outside its fields, so change its limit in your code."
-            )
-        stage = replace(self.stage, filter=changed)
-        return stage, replace(self.ruling, rules=changed.rules(), explain=changed.explain)
-
-
-def _state(judge: Filter) -> set[str]:
-    """The attributes that a copy must have too. Cached properties are not among them."""
-    return {name for name in vars(judge) if not hasattr(type(judge), name)}
+        stage = self.stage.with_threshold(self.argument, limit)
+        return stage, replace(self.result, stage=stage)
 
 
 def thresholds(outcome: Outcome) -> Iterator[Threshold]:
     """Every limit that can be moved, and for which some document of the sample has a measurement."""
-    rulings = {ruling.stage: ruling for ruling in outcome.sheet.rulings}
+    results = {result.label: result for result in outcome.state.results}
     for index, (label, stage) in enumerate(zip(labels_of(outcome.stages), outcome.stages, strict=True)):
-        rules: dict[str, Rule] = {}
-        if isinstance(stage, Decontamination):
-            rules = {"max_similarity": rulings[label].rules[0]}
-        elif isinstance(stage, Filtering) and not isinstance(stage.filter, Split):
-            given = {field.name: getattr(stage.filter, field.name) for field in dataclasses.fields(stage.filter)}
-            for rule in stage.filter.rules():
-                if rule.argument in given and given[rule.argument] == rule.limit and np.isfinite(rule.limit or 0):
-                    rules.setdefault(rule.argument, rule)
-        found = (Threshold(index, stage, argument, rule, rulings[label]) for argument, rule in rules.items())
+        rules = stage.thresholds()
+        found = (Threshold(index, stage, argument, rule, results[label]) for argument, rule in rules.items())
         yield from (threshold for threshold in found if np.isfinite(threshold.values).any())
 
 # %% ../../../nbs/views/corpus/02_thresholds.ipynb #87d49d7b
@@ -106,43 +77,9 @@ class Flips(NamedTuple):
 
 def flips(threshold: Threshold, limit: float | None) -> Flips:
     """Whom the stage would let through, and whom it would stop, that it does not now. Later stages are not asked."""
-    was, now = threshold.ruling.failures < 0, threshold.moved(limit)[1].failures < 0
+    was, now = threshold.result.failures < 0, threshold.moved(limit)[1].failures < 0
     cleared = threshold.rule.fails(threshold.values) & ~replace(threshold.rule, limit=limit).fails(threshold.values)
     return Flips(now & ~was, was & ~now, cleared & ~now)
-
-# %% ../../../nbs/views/corpus/02_thresholds.ipynb #6c4d28df
-def _literal(value: object) -> str | None:
-    text = repr(value.item() if isinstance(value, np.generic) else value)
-    try:
-        return text if len(text) <= 400 and ast.literal_eval(text) == value else None
-    except (ValueError, SyntaxError):
-        return None
-
-
-def _is_default(judge: Filter, parameter: inspect.Parameter) -> bool:
-    value, default = getattr(judge, parameter.name), parameter.default
-    if isinstance(value, tuple) and isinstance(default, tuple) and len(value) == len(default):  # some get sorted
-        return all(item in default for item in value) and replace(judge, **{parameter.name: default}) == judge
-    return isinstance(value, int | float | str | None) and bool(value == default)
-
-
-def code_of(stage: Stage) -> tuple[str, dict[str, Any]]:
-    """Python for a stage's filter, or for a call of `decontaminate`, and the values that names in it stand for."""
-    if isinstance(stage, Decontamination):
-        ngram = f", ngram={stage.ngram}" * (stage.ngram != 13)
-        return f".decontaminate(other{ngram}, max_similarity={stage.max_similarity!r})", {"other": stage.other}
-    assert isinstance(stage, Filtering)
-    judge, arguments, names = stage.filter, [], {}
-    is_ours, limits = type(judge).__module__.startswith("mypkg."), {rule.argument for rule in judge.rules()}
-    fields = {field.name for field in dataclasses.fields(judge)}
-    for place, parameter in enumerate(inspect.signature(type(judge)).parameters.values()):
-        if (name := parameter.name) in fields and not _is_default(judge, parameter):
-            value = getattr(judge, name)
-            if (text := _literal(list(value) if is_ours and isinstance(value, tuple) else value)) is None:
-                text, names[name] = name, value
-            is_bare = place == 0 and parameter.kind != parameter.KEYWORD_ONLY and name not in limits
-            arguments.append(text if is_bare else f"{name}={text}")
-    return f"{'wb.' * is_ours}{type(judge).__name__}({', '.join(arguments)})", names
 
 # %% ../../../nbs/views/corpus/02_thresholds.ipynb #533643a1
 _BINS, _STOPS = 50, 200
@@ -183,7 +120,7 @@ def _stacked(axis: Axis, layers: list[NDArray[np.float64]], bins: int) -> tuple[
 
 def histogram_html(threshold: Threshold, limit: float | None) -> Html:
     """The measurements, stacked by what the stage would make of them with this limit. A click sends "limit"."""
-    axis, moved, passed = axis_of(threshold), flips(threshold, limit), threshold.ruling.failures < 0
+    axis, moved, passed = axis_of(threshold), flips(threshold, limit), threshold.result.failures < 0
     masks = passed & ~moved.lost, ~passed & ~moved.gained, moved.gained | moved.lost
     is_counted = axis.whole and axis.low % 1 == 0.5
     bins = round(axis.high - axis.low) if is_counted else _BINS
@@ -203,21 +140,21 @@ def histogram_html(threshold: Threshold, limit: float | None) -> Html:
         tag("span", tag("span", "■ ", style=f"color:{colour}"), f"{name}: {mask.sum():,}")
         for (name, colour), mask in zip(_LAYERS.items(), masks, strict=True)
     )
-    title, label = f"{len(passed):,} documents reached {threshold.ruling.stage}", threshold.rule.measure
+    title, label = f"{len(passed):,} documents reached {threshold.result.label}", threshold.rule.measure
     return canvas.html(title, label + " (log scale)" * axis.log, *shapes, action="limit", below=side_by_side(*key))
 
 # %% ../../../nbs/views/corpus/02_thresholds.ipynb #a566473e
 def _consequences(outcome: Outcome, threshold: Threshold, moved: Flips) -> Iterator[str]:
     gained, lost, held = (int(mask.sum()) for mask in moved)
-    kept = int((outcome.fates[threshold.ruling.positions[moved.lost]] == KEPT).sum())
+    kept = int((outcome.fates[threshold.result.positions[moved.lost]] == KEPT).sum())
     later = outcome.stages[threshold.index + 1 :]
     if held:
-        yield f"{held:,} that clear this limit still fail another rule of {threshold.ruling.stage}."
+        yield f"{held:,} that clear this limit still fail another rule of {threshold.result.label}."
     if kept < lost:
         yield f"{lost - kept:,} of those are already dropped by a later stage."
     if gained and later:
         yield "Later stages have not seen these yet. Apply the limit to learn how many are kept."
-    elif lost and any(stage.looks_back or isinstance(stage, Take) for stage in later):
+    elif lost and any(stage.compares_documents or stage.stops_after is not None for stage in later):
         yield "A later dedup or take may let others in instead. Apply the limit to learn how many are kept."
     elif gained or lost:
         yield f"Kept at the end: {outcome.tally.kept + gained - kept:,}, from {outcome.tally.kept:,}."
@@ -225,7 +162,7 @@ def _consequences(outcome: Outcome, threshold: Threshold, moved: Flips) -> Itera
 
 def code_html(stage: Stage) -> Html:
     """The stage's line of code, with a button that copies it."""
-    code, names = code_of(stage)
+    code, names = stage.as_code()
     note = tag("div", f"For {' and '.join(names)}, pass what you passed before.", style=MUTED) if names else ""
     return join([code_line(code), note])
 
@@ -320,5 +257,5 @@ def flipped_rows(threshold: Threshold, limit: float | None) -> dict[int, str]:
     places = np.flatnonzero(moved.gained | moved.lost)
     mark = (threshold.rule.limit or 0) if limit is None else limit
     places = places[np.argsort(np.abs(values[places] - mark), kind="stable")]
-    verbs, rows = np.where(moved.gained, "Would pass", "Would be dropped"), threshold.ruling.positions
+    verbs, rows = np.where(moved.gained, "Would pass", "Would be dropped"), threshold.result.positions
     return {int(rows[at]): f"{verbs[at]}, at {show_number(values[at], limit)}" for at in places}

@@ -13,9 +13,9 @@ import numpy as np
 from ...core.errors import WorkbenchError, check_int
 from ...core.markup import MUTED, Html, join, notice, shorten, tag
 from ...text.corpus import Corpus
-from ...text.engine.recipe import Recipe, Take
+from ...text.engine.recipe import Recipe
 from ...text.engine.reports import cautions, funnel
-from ...text.engine.scan import Stage
+from ...text.stages import Stage
 from .browser import Browser
 from mypkg.views.corpus.sample import (
     KEPT,
@@ -85,7 +85,7 @@ def funnel_html(outcome: Outcome, chosen: str | None = None) -> Html:
 
 # %% ../../../nbs/views/corpus/03_view.ipynb #265671fd
 def _caveats(outcome: Outcome) -> Iterator[str]:
-    sample, dedups = outcome.sample, any(stage.looks_back for stage in outcome.stages)
+    sample, dedups = outcome.sample, any(stage.compares_documents for stage in outcome.stages)
     if not outcome.complete and sample.drawn_from is None:
         yield "The start of a corpus may not be typical of it."
         if dedups and not outcome.partly_held_out:
@@ -122,7 +122,7 @@ def rows_of(fate: str, outcome: Outcome, before: Outcome) -> list[int]:
     """The rows with this fate, or all that were read, all that were dropped, or all that only one outcome keeps."""
     fates = outcome.fates
     if fate == CHANGED:
-        return list(np.setxor1d(outcome.sheet.alive, before.sheet.alive).tolist())
+        return list(np.setxor1d(outcome.state.alive, before.state.alive).tolist())
     groups = {EVERY: fates != NOT_READ, DROPPED: (fates != NOT_READ) & (fates != KEPT)}
     return list(np.flatnonzero(groups.get(fate, fates == fate)).tolist())
 
@@ -132,7 +132,7 @@ def changes_html(outcome: Outcome, before: Outcome) -> Html:
     changed = [new for new, old in zip(outcome.stages, before.stages, strict=True) if new is not old]
     if not changed:
         return Html("")
-    gained, lost = (len(np.setdiff1d(a.sheet.alive, b.sheet.alive)) for a, b in ((outcome, before), (before, outcome)))
+    gained, lost = (len(np.setdiff1d(a.state.alive, b.state.alive)) for a, b in ((outcome, before), (before, outcome)))
     words = (
         f"With your limits {outcome.tally.kept:,} are kept, from {before.tally.kept:,}: {gained:,} in, {lost:,} out."
     )
@@ -212,7 +212,9 @@ class CorpusView(View):
     def _show(self, outcome: Outcome) -> None:
         self.outcome, self.corpus = outcome, Corpus(self.corpus.source, outcome.stages)
         has_more = not outcome.complete or bool(outcome.partly_held_out)
-        is_ordered = any(isinstance(stage, Take) for stage in outcome.stages)  # a take of a random draw would mislead
+        is_ordered = any(
+            stage.stops_after is not None for stage in outcome.stages
+        )  # a take of a random draw would mislead
         self.more.layout.display = None if has_more else "none"
         self.more.description = "Draw 4× as many (reads all)" if self._is_random else "Read 4× as many"
         self.at_random.layout.display = "none" if outcome.complete or is_ordered or self._is_random else None
@@ -259,6 +261,6 @@ def _found_html(fate: str, total: int, matches: int | None) -> Html:
 def _pairs_note(outcome: Outcome, count: int) -> str:
     if count:
         return f"Dropped as copies: {count:,}. The least similar come first, since they are the likeliest mistakes."
-    if outcome.held_out or any(stage.looks_back for stage in outcome.stages):
+    if outcome.held_out or any(stage.compares_documents for stage in outcome.stages):
         return "None of these documents was dropped as a copy."
     return "No stage looks for copies. Add .dedup(wb.Exact()) or .dedup(wb.MinHash())."

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import mypkg as wb
 from mypkg.core.executors import Executor
 from mypkg.text import documents
-from mypkg.text.dedup import buckets as matching
-from mypkg.text.dedup import documents as dedup
-from mypkg.text.dedup.buckets import Table, find_originals
+from mypkg.text.dedup.buckets import find_originals
+from mypkg.text.engine import corpus_stages, spill
+from mypkg.text.engine.spill import Table, Workspace
 from mypkg.text.io import source as file_source
 
 SERIAL = {"executor": wb.Serial()}
@@ -39,15 +39,18 @@ def random_words(draw, n):
 
 
 @given(st.integers(0, 10**6), st.integers(0, 120), st.integers(1, 4), st.integers(2, 40), st.integers(20, 500))
-def test_matching_in_piles_equals_matching_in_memory(tmp_path_factory, seed, n, bands, values, pile_size):
+def test_matching_in_chunks_equals_matching_in_memory(tmp_path_factory, seed, n, bands, values, chunk_size):
     signatures = np.random.default_rng(seed).integers(0, values, (n, bands, 1), np.uint32)
-    table = Table(tmp_path_factory.mktemp("piles") / "signatures", np.dtype((np.uint32, (bands, 1))))
+    table = Table(tmp_path_factory.mktemp("chunks") / "signatures", np.dtype((np.uint32, (bands, 1))))
     table.write(signatures)
     kept, expected = [], []
     for row, signature in enumerate(signatures):
         expected.append(next((other for other in kept if (signatures[other] == signature).any()), -1))
         kept += [row] * (expected[-1] < 0)
-    assert find_originals(table, table.path.parent, wb.Serial(), pile_size).read(0, n).tolist() == expected
+    assert (
+        find_originals(table.read, n, Workspace(table.path.parent, wb.Serial()), chunk_size).read(0, n).tolist()
+        == expected
+    )
 
 
 class Retrying(Executor):
@@ -63,8 +66,8 @@ class Retrying(Executor):
 
 def test_chains_of_near_copies_give_the_plain_result_even_if_tasks_run_again(tmp_path, monkeypatch):
     monkeypatch.setattr(file_source, "PART_BYTES", 1)
-    monkeypatch.setattr(matching, "_SMALLEST_PILE", 1)
-    monkeypatch.setattr(dedup, "_BATCH", 100)
+    monkeypatch.setattr(spill, "_SMALLEST_CHUNK", 1)
+    monkeypatch.setattr(corpus_stages, "_RECORDS_PER_TASK", 100)
     draw, method, texts = random.Random(0), wb.MinHash(), []
     for _ in range(12):  # each link is near the one before, and far from the first
         words = random_words(draw, 200)
@@ -95,7 +98,7 @@ def test_matching_four_times_the_documents_takes_no_more_memory(tmp_path):
         table = Table(tmp_path / str(n) / "signatures", np.dtype((np.uint32, (14, 1))))
         table.write(np.tile(np.random.default_rng(0).integers(0, 2**32, (n // 2, 14, 1), np.uint32), (2, 1, 1)))
         tracemalloc.start()
-        originals = find_originals(table, table.path.parent, wb.Serial(), pile_size=14 * 5000)
+        originals = find_originals(table.read, n, Workspace(table.path.parent, wb.Serial()), chunk_size=14 * 5000)
         _, highest = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert (originals.read(n // 2, n // 2) >= 0).all()

@@ -24,8 +24,8 @@ class Wide(Executor):
     def map(self, function, tasks):
         def noted():
             for task in tasks:
-                if isinstance(lane := getattr(task, "parts", None), file_source.FileRange):
-                    self.handed_out += [entry.name for entry in lane.files.listing.entries]
+                if isinstance(part_range := getattr(task, "parts", None), file_source.FileRange):
+                    self.handed_out += [entry.name for entry in part_range.files.listing.entries]
                 yield task
 
         yield from self.inner.map(function, noted())
@@ -33,7 +33,7 @@ class Wide(Executor):
 
 @pytest.fixture
 def data(tmp_path, monkeypatch):
-    """Twelve files, each a lane of two parts, with copies and short texts among their records."""
+    """Twelve files, each a range of two parts, with copies and short texts among their records."""
     monkeypatch.setattr(file_source, "RANGE_BYTES", 1)
     draw, folder = random.Random(0), tmp_path / "data"
     folder.mkdir()
@@ -59,13 +59,13 @@ def test_workers_that_read_for_themselves_build_the_same_store(data, tmp_path, m
     assert files_of(tmp_path / "wide") == files_of(tmp_path / "serial")
 
 
-def test_a_small_budget_hands_out_no_lane(data, tmp_path):
+def test_a_small_budget_hands_out_no_range(data, tmp_path):
     wide = Wide(wb.Serial())
     assert wb.tokenize(wb.read(data), "bytes", tmp_path / "s", max_tokens=1000, executor=wide).n_tokens == 1000
     assert wide.handed_out == []
 
 
-def test_take_and_explain_stop_inside_a_lane(data):
+def test_take_and_explain_stop_inside_a_range(data):
     corpus, wide = wb.read(data).take(6 * 115 + 10), Wide(wb.Serial())
     assert corpus.count(executor=wide)["documents"].item() == 700
     assert max(wide.handed_out) == "06.jsonl.gz"
@@ -73,7 +73,7 @@ def test_take_and_explain_stop_inside_a_lane(data):
     assert wb.read(data).original("09.jsonl.gz:115", executor=wide).text == last["text"]
 
 
-def test_an_error_inside_a_lane_comes_in_its_turn_and_the_build_resumes(data, tmp_path):
+def test_an_error_inside_a_range_comes_in_its_turn_and_the_build_resumes(data, tmp_path):
     broken, seen = tmp_path / "broken", tmp_path / "seen"
 
     def fragile(document):
@@ -93,7 +93,7 @@ def test_an_error_inside_a_lane_comes_in_its_turn_and_the_build_resumes(data, tm
     assert first.startswith("07.") and first != "07.jsonl.gz:1"
 
 
-def test_a_file_that_changes_after_its_lane_was_counted_is_named(data):
+def test_a_file_that_changes_after_its_range_was_counted_is_named(data):
     class Meddling(Wide):
         def map(self, function, tasks):
             for task in tasks:
@@ -117,7 +117,7 @@ def test_a_node_may_number_inodes_otherwise(data):
     assert wb.read(data).count(executor=OtherMount(None))["documents"].item() == 12 * 115
 
 
-def test_a_url_that_grows_after_its_lane_was_counted_loses_no_part(monkeypatch):
+def test_a_url_that_grows_after_its_range_was_counted_loses_no_part(monkeypatch):
     class Meddling(Wide):
         def map(self, function, tasks):
             for task in tasks:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
+from mypkg.text.engine.keys import measure_key
 
 NAMES = ["GopherQuality", "GopherRepetition", "C4Quality", "FineWebQuality", "CodeQuality", "Language"]
 PROSE = (
@@ -52,7 +53,7 @@ def test_every_limit_is_an_argument_that_leaves_the_measurements_alone(heuristic
         if rule.argument:
             changed = dataclasses.replace(heuristic, **{rule.argument: None})
             assert changed.rules()[index].limit is None and changed.spec() != heuristic.spec()
-            assert changed.measure_spec() == heuristic.measure_spec()
+            assert measure_key(changed) == measure_key(heuristic)
             assert list(changed.measure_text(PROSE)) == list(heuristic.measure_text(PROSE))
 
 
@@ -92,7 +93,7 @@ def test_arguments_that_would_mislead_are_refused(name, options, message):
     ],
 )
 def test_an_argument_that_changes_measurements_changes_their_key(name, options):
-    assert getattr(wb, name)(**options).measure_spec() != getattr(wb, name)().measure_spec()
+    assert measure_key(getattr(wb, name)(**options)) != measure_key(getattr(wb, name)())
 
 
 def test_filters_travel_to_workers(heuristic):

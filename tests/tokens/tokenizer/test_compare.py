@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import mypkg as wb
+from mypkg.text.engine.keys import measure_key
 
 ENGLISH = "The committee met on Tuesday and agreed that the new library should open before the summer holidays."
 GERMAN = "Der Ausschuss tagte am Dienstag und beschloss, dass die neue Bücherei vor den Sommerferien öffnen soll."
@@ -55,6 +56,6 @@ def test_the_limit_is_strict_and_empty_texts_get_a_verdict():
 def test_measurements_depend_on_the_tokenizer_and_not_on_the_limit():
     other = wb.train_tokenizer([ENGLISH], vocab_size=400)
     low, high, trained = wb.TokensPerChar(0.3, "bytes"), wb.TokensPerChar(0.5, "bytes"), wb.TokensPerChar(0.3, other)
-    assert low.spec() != high.spec() and low.measure_spec() == high.measure_spec() != trained.measure_spec()
+    assert low.spec() != high.spec() and measure_key(low) == measure_key(high) != measure_key(trained)
     with pytest.raises(wb.WorkbenchError, match="limit comes first"):
         wb.TokensPerChar(other)

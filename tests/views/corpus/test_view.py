@@ -10,9 +10,9 @@ import pytest
 
 import mypkg as wb
 from mypkg.text.documents import Block, Part, Skipped, Source
-from mypkg.text.filters.base import Filter, Rule
+from mypkg.text.stages import Filter, Rule
 from mypkg.views.corpus.sample import explanation, last_seen, original_of
-from mypkg.views.corpus.thresholds import code_of, flips, thresholds
+from mypkg.views.corpus.thresholds import flips, thresholds
 from mypkg.views.corpus.view import CorpusView
 
 SERIAL = {"executor": wb.Serial()}
@@ -216,7 +216,7 @@ def test_the_copied_code_flips_the_documents_that_are_listed(judge):
             continue
         [code] = copied(view.tuner.chart)
         changed = eval(code)
-        assert changed == view.tuner.threshold.moved(view.tuner.limit.value)[0].filter
+        assert changed == view.tuner.threshold.moved(view.tuner.limit.value)[0]
         after = [changed(document) for document in documents]
         assert sorted(view.tuner.browser.rows) == np.flatnonzero(np.not_equal(before, after)).tolist()
         assert before == after or f"Kept at the end: {sum(after)}, from {sum(before)}" in view.tuner.chart.html
@@ -234,7 +234,7 @@ def test_code_names_what_has_no_literal_and_keeps_other_arguments():
         ),
     ]:
         stage, _ = next(thresholds(opened(PAGES.take(3).filter(judge)).outcome)).moved(0.5)
-        code, names = code_of(stage)
+        code, names = stage.as_code()
         assert code == expected and eval(code, {"wb": wb, **names}).spec() == stage.spec()
 
 
