@@ -80,7 +80,7 @@ _HOMES = {
     "evaluate": "training.evaluation.evaluate",
     "generate": "training.evaluation.generate",
     "ablate": "training.experiments.ablate",
-    "explain_step": "training.evaluation.evaluate",
+    "explain_step": "training.evaluation.explain",
     "plot_curves": "views.plots.curves",
     "plot_schedule": "views.plots.curves",
     "plot_grad_flow": "views.plots.gradients",

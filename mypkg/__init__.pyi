@@ -68,7 +68,7 @@ from mypkg.training.checkpoints import load_model as load_model
 from mypkg.training.evaluation.evaluate import evaluate as evaluate
 from mypkg.training.evaluation.generate import generate as generate
 from mypkg.training.experiments.ablate import ablate as ablate
-from mypkg.training.evaluation.evaluate import explain_step as explain_step
+from mypkg.training.evaluation.explain import explain_step as explain_step
 from mypkg.views.plots.curves import plot_curves as plot_curves
 from mypkg.views.plots.curves import plot_schedule as plot_schedule
 from mypkg.views.plots.gradients import plot_grad_flow as plot_grad_flow

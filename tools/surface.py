@@ -46,7 +46,7 @@ RESULTS = {
     "batches.audit(...).sources[name]": "feed.audit:SourceUse",
     "batches.audit(...).variants[name]": "feed.audit:VariantUse",
     "evaluate(...)": "training.evaluation.evaluate:Evaluation",
-    "explain_step(...)": "training.evaluation.evaluate:StepLosses",
+    "explain_step(...)": "training.evaluation.explain:StepLosses",
     "study.verdict(...)": "runs.verdicts:Verdict",
 }
 

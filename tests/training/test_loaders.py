@@ -73,7 +73,8 @@ def test_transformers_trainer_computes_the_loss_that_the_batch_means(objective, 
     from transformers import Trainer, TrainingArguments
 
     batches = make(objective, **options)
-    model, batch = tiny(batches), batches[0]
+    model = tiny(batches)
+    batch = batches[0]
     mask = torch.from_numpy(np.where(batch.attention_mask()[:, None], 0, -np.inf)).float()
     positions = None if batch.positions is None else torch.from_numpy(batch.positions)
     out = model(torch.from_numpy(batch.inputs), attention_mask=mask, position_ids=positions).logits

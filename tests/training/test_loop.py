@@ -4,7 +4,6 @@ import os
 import random
 import shutil
 import signal
-import string
 import subprocess
 import sys
 import threading
@@ -52,7 +51,11 @@ def with_dropout(vocab_size):
 
 
 def stop_at(step, path):
-    return lambda metrics: metrics["step"] == step and wb.open_run(path).stop()
+    def callback(metrics):
+        if metrics["step"] == step:
+            wb.open_run(path).stop()
+
+    return callback
 
 
 def assert_identical(run, other, model=None):
@@ -72,10 +75,13 @@ def cut(path, size):
 
 
 def test_the_loop_equals_a_plain_torch_loop(batches, tmp_path):
-    config, schedule = wb.ModelConfig(layers=1, width=16, heads=2, style="classic"), wb.Cosine(0.01, warmup=2, total=6)
+    config = wb.ModelConfig(layers=1, width=16, heads=2, style="classic")
+    schedule = wb.Cosine(0.01, warmup=2, total=6)
     run = wb.train(batches, tmp_path, steps=6, model=config, optimizer="adamw", schedule=schedule, seed=3, clip=0.5)
     model = wb.Transformer(config.fitted(batches.vocab_size, 32), seed=3)
-    optimizer, metrics, gradients = wb.adamw(model), run.metrics, run.gradients.set_index(["step", "layer"])
+    optimizer = wb.adamw(model)
+    metrics = run.metrics
+    gradients = run.gradients.set_index(["step", "layer"])
     for step in range(6):
         batch = batches[step].map(torch.from_numpy)
         optimizer.zero_grad()
@@ -112,7 +118,8 @@ def test_every_objective_learns_and_accumulates_to_the_same_losses(batches, tmp_
 def test_losses_per_source_and_denoiser_weigh_the_logged_rows_by_their_tokens(tmp_path):
     mix = wb.Mix({"prose": in_memory(PARAGRAPHS[:9]), "digits": in_memory(["0123456789" * 300])})
     run = wb.train(wb.Batches(mix, wb.UL2(), seq_len=48, batch_size=8), tmp_path, steps=4, model=TINY)
-    rows, logged = wb.open_run(tmp_path).rows(3), run.metrics.iloc[3]
+    rows = wb.open_run(tmp_path).rows(3)
+    logged = run.metrics.iloc[3]
     for column in ("source", "variant"):
         assert rows[column].nunique() > 1
         for name, group in rows.groupby(column):
@@ -121,7 +128,8 @@ def test_losses_per_source_and_denoiser_weigh_the_logged_rows_by_their_tokens(tm
 
 
 def test_a_schedule_sets_the_first_group_and_the_others_keep_their_ratio(batches, tmp_path):
-    built, rates = [], []
+    built = []
+    rates = []
 
     def sgd(model):
         built.append(torch.optim.SGD([{"params": model[0].parameters()}, {"params": model[2].weight, "lr": 6}], lr=2))
@@ -164,7 +172,8 @@ def test_bfloat16_stays_close_to_float32(batches, settings, unbroken, tmp_path):
 
 
 def test_a_compiled_model_is_one_graph_and_its_checkpoints_load(batches, settings, unbroken, tmp_path, monkeypatch):
-    graphs, compile_ = [], torch.compile
+    graphs = []
+    compile_ = torch.compile
 
     def backend(graph, example):  # stands in for inductor, whose C++ build takes a minute
         graphs.append(graph)
@@ -188,7 +197,8 @@ def test_the_callers_random_state_and_module_are_left_alone(batches, settings, t
         return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
 
     module = with_dropout(batches.vocab_size)
-    weights, before = module[0].weight.clone(), states()
+    weights = module[0].weight.clone()
+    before = states()
     for name, model in {"ours": TINY, "builder": with_dropout, "module": module}.items():
         with torch.no_grad():
             wb.load_model(wb.train(batches, tmp_path / name, **settings | {"model": model}), model=model)
@@ -199,7 +209,8 @@ def test_the_callers_random_state_and_module_are_left_alone(batches, settings, t
 def test_models_of_transformers_train_and_load_again_from_the_folder_alone(batches, tmp_path, name, objective):
     import transformers
 
-    batches, cls = batches.replace(objective=getattr(wb, objective)()), getattr(transformers, name)
+    batches = batches.replace(objective=getattr(wb, objective)())
+    cls = getattr(transformers, name)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     model = cls(cls.config_class(vocab_size=batches.vocab_size, bos_token_id=0, eos_token_id=0, **sizes))
     for _ in range(2):
@@ -216,7 +227,8 @@ def test_models_of_transformers_train_and_load_again_from_the_folder_alone(batch
     [(TINY, "adamw"), (with_dropout, "muon"), (with_dropout, lambda model: torch.optim.RMSprop(model.parameters()))],
 )
 def test_a_stopped_run_ends_bit_for_bit_as_an_unbroken_one(batches, settings, tmp_path, model, optimizer):
-    settings, path = settings | {"model": model, "optimizer": optimizer}, tmp_path / "broken"
+    settings = settings | {"model": model, "optimizer": optimizer}
+    path = tmp_path / "broken"
     stopped = wb.train(batches, path, **settings, callback=stop_at(4, path))
     assert (stopped.status, stopped.steps_done, stopped.checkpoints[-1]) == ("stopped", 5, 5)
     seen = []
@@ -227,7 +239,8 @@ def test_a_stopped_run_ends_bit_for_bit_as_an_unbroken_one(batches, settings, tm
 
 def test_ctrl_c_inside_a_step_finishes_it_and_saves(batches, settings, unbroken, tmp_path, request):
     # A shell starts its background jobs with SIGINT ignored.
-    updates, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    updates = []
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def interrupt(*_):
@@ -319,7 +332,8 @@ def test_a_changed_recipe_is_refused_with_its_difference(batches, settings, unbr
 
 
 def test_overwriting_starts_again_but_not_for_a_faulty_call(batches, settings, unbroken, tmp_path):
-    folder, other = shutil.copytree(unbroken.path, tmp_path / "run"), batches.replace(seed=1)
+    folder = shutil.copytree(unbroken.path, tmp_path / "run")
+    other = batches.replace(seed=1)
     with pytest.raises(wb.WorkbenchError, match="seed"):
         wb.train(other, folder, **settings)
     with pytest.raises(wb.WorkbenchError, match="torch optimizer"):
@@ -331,13 +345,15 @@ def test_overwriting_starts_again_but_not_for_a_faulty_call(batches, settings, u
 
 def test_an_overwritten_run_is_kept_until_the_new_one_has_finished(batches, unbroken, tmp_path):
     folder = shutil.copytree(unbroken.path, tmp_path / "run")
-    old, settings = wb.open_run(folder), {"steps": 3, "model": TINY}
+    old = wb.open_run(folder)
+    settings = {"steps": 3, "model": TINY}
     with pytest.warns(wb.WorkbenchWarning, match="replaced-1"), pytest.raises(wb.WorkbenchError, match="rate at step"):
         wb.train(batches, folder, **settings, schedule=lambda step: -1, overwrite=True)
     for _ in range(2):
         with pytest.warns(wb.WorkbenchWarning, match="replaced-1"):
             wb.train(batches, folder, **settings, callback=stop_at(1, folder), overwrite=True)
-    assert_identical(kept := wb.open_run(tmp_path / ".run.replaced-1"), unbroken)
+    kept = wb.open_run(tmp_path / ".run.replaced-1")
+    assert_identical(kept, unbroken)
     assert len(kept.rows(9)) == 4 and wb.open_run(tmp_path / ".run.replaced-2").steps_done == 2
     for stale in (lambda: old.metrics, lambda: wb.load_model(old)):
         with pytest.raises(wb.WorkbenchError, match="now holds another run"):
@@ -356,7 +372,7 @@ def test_a_call_that_failed_before_its_first_step_can_be_corrected_in_place(batc
 
 def test_code_that_cannot_be_fingerprinted_resumes_only_with_a_version(batches, tmp_path):
     lock = threading.Lock()
-    options = {"steps": 2, "model": TINY, "schedule": lambda step: 0.01 * (not lock.locked())}
+    options = {"steps": 2, "model": TINY, "schedule": lambda step: 0.0 if lock.locked() else 0.01}
     wb.train(batches, tmp_path / "a", **options)
     with pytest.raises(wb.WorkbenchError, match="version="):
         wb.train(batches, tmp_path / "a", **options)
@@ -430,7 +446,9 @@ def until(condition):
 
 
 def test_a_background_run_stops_survives_a_kill_and_ends_as_an_unbroken_one(batches, settings, tmp_path):
-    path, gate, seen = tmp_path / "run", str(tmp_path / "gate"), []
+    path = tmp_path / "run"
+    gate = str(tmp_path / "gate")
+    seen = []
 
     def schedule(step):
         while step == 2 and os.environ.get("FATE") == "waits" and not os.path.exists(gate):
@@ -484,32 +502,6 @@ def test_a_run_moves_with_its_stores_and_is_read_without_torch(tmp_path):
     assert json.loads(subprocess.check_output([sys.executable, "-c", script, tmp_path / "new/run"])) == expected
 
 
-def test_a_steps_own_checkpoint_gives_back_its_logged_losses(unbroken):
-    explained = wb.explain_step(unbroken.path, 6, checkpoint=6)
-    np.testing.assert_allclose(explained.losses.mean(1), unbroken.row_losses[6], 1e-5)
-    assert explained.documents()["scored"].sum() == 4 * 32
-    with pytest.raises(wb.WorkbenchError, match="below 10"):
-        wb.explain_step(unbroken, 10)
-
-
-def test_planted_garbage_is_found_from_the_spikes_down_to_its_lines(tmp_path):
-    texts, generator, planted = PARAGRAPHS[:120], random.Random(0), {}
-    for line in (20, 55, 90):
-        planted[line] = "".join(generator.choices(string.ascii_uppercase + string.punctuation, k=128))
-        texts.insert(line - 1, planted[line])
-    (tmp_path / "web.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    store = wb.tokenize(wb.read(tmp_path / "web.jsonl"), wb.load_tokenizer("bytes"), tmp_path / "store")
-    batches = wb.Batches(store, seq_len=64, batch_size=8)
-    wb.train(batches, tmp_path / "run", steps=len(batches), model=wb.ModelConfig(layers=1, width=32, heads=2))
-
-    run, found = wb.open_run(tmp_path / "run"), []
-    for spike in run.spikes().head(5).itertuples():
-        worst = wb.explain_step(run, spike.step).documents().iloc[0]
-        assert worst["document_id"] in run.rows(spike.step)["documents"][spike.row]
-        found.append((worst["file"], worst["record"]))
-    assert set(found) == {("web.jsonl", line) for line in planted}
-
-
 # What torch's kernels expect
 
 
@@ -520,7 +512,8 @@ def transposed(vocab_size):
 
 
 def test_a_fused_optimizer_resumes_exactly_with_weights_that_are_not_contiguous(batches, tmp_path):
-    options, path = {"steps": 4, "model": transposed}, tmp_path / "resumed"
+    options = {"steps": 4, "model": transposed}
+    path = tmp_path / "resumed"
     assert wb.train(batches, path, callback=stop_at(1, path), **options).status == "stopped"
     assert_identical(wb.train(batches, path, **options), wb.train(batches, tmp_path / "whole", **options), transposed)
 

@@ -47,7 +47,8 @@ def test_muon_gives_embeddings_and_the_head_to_adamw_in_any_module():
 def test_muon_agrees_with_torchs_muon_and_adamw():
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Linear(8, 24), nn.Linear(24, 8), nn.Linear(8, 24))
-    theirs, first = copy.deepcopy(ours), copy.deepcopy(ours)
+    theirs = copy.deepcopy(ours)
+    first = copy.deepcopy(ours)
     optimizers = [
         wb.muon(ours, lr=0.02, weight_decay=0.1, adam_lr=0.01, momentum_warmup=0),
         torch.optim.Muon([layer.weight for layer in theirs], lr=0.02, weight_decay=0.1),
@@ -65,7 +66,8 @@ def test_muon_agrees_with_torchs_muon_and_adamw():
 def test_muons_momentum_rises_from_0_8_and_is_saved():
     def stepped(steps, **options):
         torch.manual_seed(0)
-        optimizer = wb.muon(model := nn.Linear(4, 4, bias=False), **options)
+        model = nn.Linear(4, 4, bias=False)
+        optimizer = wb.muon(model, **options)
         for _ in range(steps):
             model.weight.grad = torch.ones(4, 4)
             optimizer.step()

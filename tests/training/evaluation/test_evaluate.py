@@ -55,7 +55,8 @@ def test_bits_per_byte_equals_a_direct_computation_with_distilgpt2(hub):
 
 
 def test_a_run_scores_as_it_logged_from_a_path_a_model_or_a_corpus(run):
-    val, logged = store_of(TEXTS[::-1]), run.metrics.iloc[-1]
+    val = store_of(TEXTS[::-1])
+    logged = run.metrics.iloc[-1]
     result = wb.evaluate(run, val, device="cpu")
     assert {f"val_{name}": logged[f"val_{name}"] for name in result.scores} == pytest.approx(
         {f"val_{name}": value for name, value in result.scores.items()}, rel=1e-4
@@ -76,7 +77,8 @@ def test_budgets_and_named_sets(run):
 
 
 def test_the_row_length_is_that_of_the_run_unless_another_is_given(run):
-    val, model = store_of(TEXTS), wb.load_model(run)
+    val = store_of(TEXTS)
+    model = wb.load_model(run)
     assert (
         wb.evaluate(run, val, seq_len=2).loss == wb.evaluate(model, val, seq_len=2).loss != wb.evaluate(run, val).loss
     )
@@ -124,7 +126,8 @@ def test_a_module_of_unknown_row_length_warns():
 
 
 def test_mistakes_are_named(run):
-    val, model = store_of(TEXTS), wb.load_model(run)
+    val = store_of(TEXTS)
+    model = wb.load_model(run)
     for call, message in [
         (lambda: wb.evaluate(3, val), "a run, its path or a torch module"),
         (lambda: wb.evaluate(run, val, metrics=["masked_loss"]), "metric of Causal"),

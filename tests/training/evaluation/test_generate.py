@@ -43,7 +43,8 @@ def test_a_long_text_never_overflows_the_row_and_keeps_its_prompt(objective):
 
 
 def test_a_sample_depends_on_its_seed_alone():
-    model, state = Counter(), torch.get_rng_state()
+    model = Counter()
+    state = torch.get_rng_state()
     samples = [sample(model, "a", temperature=2, seed=seed, max_tokens=12) for seed in (0, 0, 1)]
     assert samples[0] == samples[1] != samples[2]
     assert (
@@ -55,7 +56,8 @@ def test_a_sample_depends_on_its_seed_alone():
 
 
 def test_a_long_prefix_and_suffix_are_cut_on_the_side_away_from_the_gap():
-    model, fim = Counter(), wb.FIM()
+    model = Counter()
+    fim = wb.FIM()
     assert sample(model, "x" * 50 + "PRE", "SUF" + "y" * 50, objective=fim).startswith("abcdefgh")
     shown = BYTES.with_special_tokens(fim.special_tokens(BYTES, 32)).decode(model.seen[0][0])
     assert "xPRE<fim_suffix>SUFy" in shown and max(len(row) for row, _ in model.seen) == 32

@@ -11,7 +11,8 @@ import torch
 import mypkg as wb
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*needs special tokens")
-BYTES, TINY = wb.load_tokenizer("bytes"), wb.ModelConfig(layers=1, width=16, heads=2)
+BYTES = wb.load_tokenizer("bytes")
+TINY = wb.ModelConfig(layers=1, width=16, heads=2)
 SUMS = [f"{a} plus {b} is the same as {b} plus {a}" for a in range(12) for b in range(12)]
 VAL = wb.Corpus.from_texts(SUMS[:12])
 
@@ -27,7 +28,8 @@ def ablate(variants, path, **options):
 
 def test_it_finds_scrambled_words_in_real_text_and_not_a_harmless_change(shared_data, tmp_path):
     rest, held_out = wb.read(shared_data / "corpora" / "books.jsonl.zst").take(120).split(0.1)
-    texts, chance = [" ".join(document.text.split()) for document in rest], random.Random(0)
+    texts = [" ".join(document.text.split()) for document in rest]
+    chance = random.Random(0)
     tokenizer = wb.train_tokenizer([rest], vocab_size=1024)
     corpora = {
         "clean": texts,
@@ -59,7 +61,8 @@ def test_a_new_variant_or_seed_trains_only_what_is_new(tmp_path):
 
 
 def test_an_interrupted_study_can_be_read_and_ends_as_an_unbroken_one(tmp_path):
-    seen, variants = [], {"a": batches_of(), "b": batches_of(order="sequential")}
+    seen = []
+    variants = {"a": batches_of(), "b": batches_of(order="sequential")}
 
     def interrupt(record):
         seen.append(record)
@@ -113,7 +116,8 @@ def test_a_changed_variant_is_reported_before_anything_new_is_trained(tmp_path):
 
 
 def test_an_overwrite_that_was_cut_short_keeps_what_fits_and_replaces_what_changed(tmp_path):
-    steps, variants = [], {"a": batches_of(), "b": batches_of(order="sequential")}
+    steps = []
+    variants = {"a": batches_of(), "b": batches_of(order="sequential")}
 
     def interrupt(record):
         steps.append(record)
@@ -162,7 +166,8 @@ def test_overwriting_spares_folders_that_the_user_made_at_any_depth_and_at_any_t
 def test_a_shared_schedule_that_cannot_fit_and_a_fixed_module_warn(tmp_path):
     variants = {"a": batches_of(), "large": batches_of(batch_size=8)}
     with pytest.warns(wb.WorkbenchWarning) as caught:
-        model, schedule = torch.nn.Embedding(257, 257), wb.Cosine(0.01, total=4)
+        model = torch.nn.Embedding(257, 257)
+        schedule = wb.Cosine(0.01, total=4)
         ablate(variants, tmp_path / "study", seeds=1, model=model, schedule=schedule)
     said = " ".join(str(each.message) for each in caught)
     assert "variants of 2 and 4 steps" in said and "weights of one module" in said
