@@ -75,7 +75,7 @@ def _check_bare_files(files: TokenFiles) -> None:
     """Refuse files whose guessed widths differ, and note each sign that a file is something other than bare ids."""
     shards = dict(zip(files.paths, files.shards, strict=True))
     common_value("the apparent width of an id", {path: shard.dtype for path, shard in shards.items()}, "Pass dtype=.")
-    for path, shard in zip(files.paths, files.shards, strict=True):
+    for path, shard in shards.items():
         files.notes += [message for _, message in shard.faults()]
         head = read_head(path, _PADDING.stop)
         if len(head) == _PADDING.stop and not any(head[_PADDING]):
