@@ -63,6 +63,16 @@ def test_each_notebook_is_on_exactly_one_page():
     assert max(Counter(contents.addresses(pages).values()).values()) == 1
 
 
+def test_each_folder_is_a_chapter_in_the_order_of_its_imports():
+    names = [page.name for page in contents.chapters(nb.ROOT)]
+    assert [name for name in names if name.startswith("tokens/")] == [
+        "tokens/tokenizer",
+        "tokens/store",
+        "tokens/formats",
+    ]
+    assert names.index("core/core") < names.index("text/text") < names.index("text/io") < names.index("cli/cli")
+
+
 @pytest.fixture
 def chapter(tmp_path):
     """The Markdown of a chapter of two notebooks, and the same with its code and outputs filled in."""
@@ -76,7 +86,8 @@ def chapter(tmp_path):
         v4.new_code_cell("#| echo: false\nsilent", outputs=[v4.new_output("stream", text="heard")]),
     ]
     two = [v4.new_markdown_cell("# Two\n\n```sh\n# no heading\n```\n\n## Limits")]
-    write(tmp_path, {"nbs/new/00_one.ipynb": one, "nbs/new/01_two.ipynb": two})
+    write(tmp_path, {"nbs/new/00_one.ipynb": one, "nbs/new/01_two.ipynb": two, "nbs/new/README.md": "# New"})
+    write(tmp_path, {"pyproject.toml": (nb.ROOT / "pyproject.toml").read_text("utf-8")})
     pages, held = contents.pages(tmp_path), blocks.Blocks()
     (page,) = (page for page in pages if page.chapter)
     text = "\n\n".join(Writer(tmp_path, page.name, contents.addresses(pages), held).markdown(page))

@@ -10,12 +10,12 @@ CONTENTS = tomllib.loads(Path(__file__).with_name("contents.toml").read_text("ut
 
 @dataclass(frozen=True)
 class Page:
-    """A page made of `files`. With a `chapter` title each is a section; otherwise the one file is the page."""
+    """A page made of `files`. In a chapter each is a section; otherwise the one file is the page."""
 
     name: str  # its path in the site, without a suffix
     section: str  # where the sidebar lists it; "" for the top level
     files: tuple[Path, ...]
-    chapter: str = ""
+    chapter: Path | None = None  # the README of a chapter's folder
 
 
 def slug(heading: str) -> str:
@@ -28,15 +28,42 @@ def stem(path: Path) -> str:
     return re.sub(r"^\d+_", "", path.stem)
 
 
-def chapters(folder: Path) -> list[Page]:
-    """The notebooks of one layer, joined into the chapters of contents.toml."""
-    starts = dict(CONTENTS["layers"].get(folder.name, {"title": folder.name, "00": folder.name}))
-    section = starts.pop("title")
-    members: dict[str, list[Path]] = {}
-    for path in sorted(folder.glob("*.ipynb")):
-        title = starts[max(start for start in starts if start <= path.name)]
-        members.setdefault(title, []).append(path)
-    return [Page(f"{folder.name}/{slug(title)}", section, tuple(files), title) for title, files in members.items()]
+def import_order(root: Path) -> list[str]:
+    """The layers and the folders inside them, such as "text/io", from the bottom up, as import-linter holds them."""
+    settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))
+    order = []
+    for contract in settings["tool"]["importlinter"]["contracts"]:
+        for container in contract.get("containers", []):
+            parent = container.split(".")[1:]
+            for level in reversed(contract["layers"]):
+                order += ["/".join([*parent, name]) for name in level.split(" | ")]
+    return order
+
+
+def title_of(folder: Path) -> str:
+    """The title of a folder's README."""
+    first_line = (folder / "README.md").read_text("utf-8").partition("\n")[0]
+    return first_line.removeprefix("# ")
+
+
+def chapters(root: Path) -> list[Page]:
+    """A page for each folder of source notebooks: a layer's own notebooks first, and then its folders."""
+    notebooks = root / "nbs"
+    order = import_order(root)
+    folders = {readme.parent.relative_to(notebooks) for readme in notebooks.glob("*/**/README.md")}
+
+    def place(folder: Path) -> list[tuple[int, str]]:
+        steps = [step.as_posix() for step in [*reversed(folder.parents[:-1]), folder]]
+        return [(order.index(step) if step in order else len(order), step) for step in steps]
+
+    found = []
+    for folder in sorted(folders, key=place):
+        layer, *below = folder.parts
+        files = tuple(sorted((notebooks / folder).glob("*.ipynb")))
+        if files:
+            name = f"{layer}/{'-'.join(below) or layer}"
+            found.append(Page(name, title_of(notebooks / layer), files, notebooks / folder / "README.md"))
+    return found
 
 
 def pages(root: Path) -> list[Page]:
@@ -44,8 +71,6 @@ def pages(root: Path) -> list[Page]:
     notebooks = root / "nbs"
     order = [*CONTENTS["reference"], *sorted(path.stem for path in notebooks.glob("reference/*.ipynb"))]
     reference = sorted(notebooks.glob("reference/*.ipynb"), key=lambda path: order.index(path.stem))
-    folders = {path.parent.name for path in notebooks.glob("[!.]*/*.ipynb")} - {"tutorials", "reference"}
-    layers = dict.fromkeys([*CONTENTS["layers"], *sorted(folders)])
     return [
         Page("index", "", (notebooks / "index.ipynb",)),
         *(
@@ -53,7 +78,7 @@ def pages(root: Path) -> list[Page]:
             for path in sorted(notebooks.glob("tutorials/*.ipynb"))
         ),
         *(Page(f"reference/{path.stem}", "Look up", (path,)) for path in reference),
-        *(page for layer in layers for page in chapters(notebooks / layer)),
+        *chapters(root),
         *(Page(f"core/{stem(path)}", "Core", (path,)) for path in sorted(notebooks.glob("[0-9]*.ipynb"))),
         Page("contributing", "", (root / "CONTRIBUTING.md",)),
     ]
@@ -61,4 +86,10 @@ def pages(root: Path) -> list[Page]:
 
 def addresses(site: list[Page]) -> dict[Path, tuple[str, str]]:
     """For each file, its page and the anchor of its section, which is empty where it is the whole page."""
-    return {path: (page.name, stem(path) if page.chapter else "") for page in site for path in page.files}
+    found = {}
+    for page in site:
+        if page.chapter:
+            found[page.chapter] = (page.name, "")
+        for path in page.files:
+            found[path] = (page.name, stem(path) if page.chapter else "")
+    return found

@@ -72,4 +72,4 @@ def site_faults(site: Path) -> list[str]:
 
 def repository_faults(root: Path) -> list[str]:
     notebooks = (path for path in (root / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
-    return list(faults(root, sorted([*root.glob("*.md"), *notebooks])))
+    return list(faults(root, sorted([*root.glob("*.md"), *root.glob("nbs/**/README.md"), *notebooks])))

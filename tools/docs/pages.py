@@ -33,13 +33,13 @@ def cells_of(path: Path) -> list[dict[str, Any]]:
 
 
 def opening(path: Path) -> tuple[str, str, list[dict[str, Any]]]:
-    """A file's title, the question below it, and its cells without those two."""
+    """A file's title, the summary below it, and its cells without those two."""
     first, *rest = cells_of(path)
     found = re.match(r"# (.+)\n*((?:>.*\n?)*)", first["source"])
     if not found:
         raise SystemExit(f"{path} does not start with a title: make its first line '# Title'.")
-    question = " ".join(line.lstrip("> ") for line in found[2].splitlines())
-    return found[1], question, [first | {"source": first["source"][found.end() :]}, *rest]
+    summary = " ".join(line.lstrip("> ") for line in found[2].splitlines())
+    return found[1], summary, [first | {"source": first["source"][found.end() :]}, *rest]
 
 
 @dataclass
@@ -119,13 +119,14 @@ class Writer:
 
     def markdown(self, page: Page) -> Iterator[str]:
         if page.chapter:
-            yield front_matter(page.chapter)
+            title, summary, _ = opening(page.chapter)
+            yield front_matter(title, subtitle=summary)
         for path in page.files:
-            title, question, cells = opening(path)
+            title, summary, cells = opening(path)
             if page.chapter:
-                yield f'## {title} {{id="{stem(path)}"}}\n\n::: doc-question\n{self.prose(path, question)}\n:::'
+                yield f'## {title} {{id="{stem(path)}"}}\n\n::: doc-summary\n{self.prose(path, summary)}\n:::'
             else:
-                yield front_matter(title, **({"subtitle": self.prose(path, question)} if question else {}))
+                yield front_matter(title, **({"subtitle": self.prose(path, summary)} if summary else {}))
             if page.chapter or page.section == "Tutorials":
                 yield self.byline(path, cells)
             yield from (self.cell(path, cell) for cell in cells)

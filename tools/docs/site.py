@@ -21,7 +21,7 @@ def sources(root: Path, held: blocks.Blocks) -> Iterator[tuple[str, str, str, st
 
     def written(some: list[contents.Page]) -> Iterator[tuple[str, str, str, str]]:
         for page in some:
-            title = "Overview" if page.name == "index" else page.chapter or opening(page.files[0])[0]
+            title = "Overview" if page.name == "index" else opening(page.chapter or page.files[0])[0]
             yield page.name, page.section, title, "\n\n".join(Writer(root, page.name, addresses, held).markdown(page))
 
     front = [page for page in pages if page.name == "index" or page.section in ("Tutorials", "Look up")]
