@@ -71,9 +71,10 @@ def test_all_that_the_package_imports_is_a_requirement():
     settings = configparser.ConfigParser()
     settings.read(ROOT / "settings.ini", encoding="utf-8")
     lines = [line for key in ("requirements", "ray_requirements") for line in settings["DEFAULT"][key].split()]
-    declared, homes = {re.match(r"[\w-]+", line)[0] for line in lines}, packages_distributions()
+    declared, homes = {re.match(r"[\w.-]+", line)[0] for line in lines}, packages_distributions()
     modules = {name for file in (ROOT / "mypkg").rglob("*.py") for name in imported_by(file)}
-    others = modules - sys.stdlib_module_names - {"mypkg"}
+    other_pythons = {"backports"} if sys.version_info >= (3, 14) else {"compression"}  # the two homes of zstd
+    others = modules - sys.stdlib_module_names - {"mypkg"} - other_pythons
     assert "torch" in others
     assert not {name for name in others if not declared & {home.lower().replace("_", "-") for home in homes[name]}}
 
