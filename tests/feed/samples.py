@@ -51,7 +51,7 @@ def corpus_texts(folder, name, n):
     return [orjson.loads(line)["text"] for line in lines[:: len(lines) // n]]
 
 
-def replay(batches, step):
+def windows_and_rows(batches, step):
     """The windows of a step, and the rows that they became."""
     windows, _ = batches.stream.windows(step * batches.batch_size + np.arange(batches.batch_size))
     return windows, batches.stream.build(windows)

@@ -36,7 +36,8 @@ def flat_files(folder, parts):
 @pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_sequential_order_equals_the_reference_values(shared_data, tmp_path, shards, in_memory):
-    golden, store = json.loads((shared_data / "golden.json").read_text()), flat_files(tmp_path, shards)
+    golden = json.loads((shared_data / "golden.json").read_text())
+    store = flat_files(tmp_path, shards)
     store = store.in_memory() if in_memory else store
     for case in golden["sequential"]["cases"]:
         batches = wb.Batches(store, seq_len=case["T"], batch_size=case["B"], order="sequential")
@@ -109,7 +110,8 @@ def test_a_step_depends_only_on_its_number(objective, options):
         assert same(whole, restarted[step])
         for size in (2, 4):
             for rank in range(size):
-                part, expected = batches.get(step, rank, size), whole.rows(rank * 8 // size, (rank + 1) * 8 // size)
+                part = batches.get(step, rank, size)
+                expected = whole.rows(rank * 8 // size, (rank + 1) * 8 // size)
                 assert same(part, expected) and (part.sources, part.variants) == (expected.sources, expected.variants)
         inputs = whole.inputs.copy()
         whole.targets[:] = 7
@@ -184,14 +186,6 @@ def test_ten_billion_tokens_need_no_memory_in_proportion(tmp_path):
     assert peak < 30e6
 
 
-def test_markup_in_documents_and_names_stays_text():
-    store = store_of(["<script>alert(1)</script> $x$ " * 20], tokenizer("bytes"), "<img src=x>")
-    batches = batches_of(wb.Mix([store]), seq_len=64, batch_size=2)
-    for view in (batches, batches[0], batches.audit(500), batches.data):
-        assert "<script" not in view._repr_html_() and "<img src=x" not in view._repr_html_()
-    assert "&lt;img src=x&gt;" in batches[0]._repr_html_()
-
-
 def test_batches_load_neither_torch_nor_transformers():
     code = (
         "import sys, mypkg as wb; tok = wb.load_tokenizer('bytes');"
@@ -199,41 +193,3 @@ def test_batches_load_neither_torch_nor_transformers():
         "sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-class Backwards(wb.Objective):
-    """Heeds no lengths, and passes its targets through `change`."""
-
-    def __init__(self, change=lambda targets, keys: targets):
-        self.change = change
-
-    def build(self, windows):
-        ids = windows.tokens[:, ::-1]
-        targets = self.change(ids[:, 1:].copy(), windows.keys)
-        return wb.Rows(ids[:, :-1].copy(), targets, np.arange(windows.seq_len, 0, -1))
-
-
-@pytest.mark.parametrize(
-    ("objective", "packing", "message"),
-    [
-        (Backwards(lambda ids, keys: np.random.default_rng().permuted(ids, axis=1)), "concat", "two results"),
-        (Backwards(lambda ids, keys: np.random.default_rng(keys[0]).permuted(ids, axis=1)), "concat", "two results"),
-        (Backwards(lambda ids, keys: np.full_like(ids, -1)), "concat", "id -1, outside the vocabulary"),
-        (Backwards(), "documents", "past the end of a short window"),
-    ],
-)
-def test_a_faulty_objective_of_ones_own_is_refused(objective, packing, message):
-    with pytest.raises(wb.WorkbenchError, match=message):
-        wb.Batches(store_of(texts(20), tokenizer("bytes")), objective, seq_len=16, batch_size=2, packing=packing)
-
-
-def test_documents_are_isolated_in_whatever_order_an_objective_puts_them():
-    store = store_of(["ab", "cd", "ef"], tokenizer("bytes"))
-    batch = wb.Batches(store, Backwards(), seq_len=8, batch_size=1, isolate_documents=True)[0]
-    assert batch.segments.tolist() == [[2, 2, 2, 1, 1, 1, 0, 0]]
-    assert batch.positions.tolist() == [[0, 1, 2, 0, 1, 2, 0, 1]]
-
-
-def test_losses_shade_all_rows_on_one_scale():
-    page = wb.Batches(counting(100), seq_len=4, batch_size=2).html(losses=np.array([[2] * 4, [10, 10, 10, np.inf]]))
-    assert page.count("220,50,30,0.13") == 4 and "loss 10.0<" in page

@@ -16,7 +16,8 @@ def test_saved_batches_come_back_after_a_move(objective, tmp_path):
     stores = {"disk": wb.tokenize(wb.Corpus.from_texts(texts(40)), tok, tmp_path / "old/store").take(2000)}
     mix = wb.Mix(stores | {"memory": store_of(texts(20), tok)}, weights=[0.7, 0.1], stages={100: [1, 2]})
     batches = batches_of(mix, objective, seq_len=32, batch_size=4, seed=3, isolate_documents=True)
-    saved, expected = json.dumps(save_batches(batches, tmp_path / "old/run")), batches[5]
+    saved = json.dumps(save_batches(batches, tmp_path / "old/run"))
+    expected = batches[5]
     (tmp_path / "old").rename(tmp_path / "new")
     again = restore_batches(json.loads(saved), tmp_path / "new/run")
     assert again.spec() == batches.spec() and (again[5].inputs == expected.inputs).all()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import mypkg as wb
 from mypkg.core.files import cache_folder
-from tests.feed.samples import OBJECTIVES, batches_of, replay, store_of, texts, tokenizer
+from tests.feed.samples import OBJECTIVES, batches_of, store_of, texts, tokenizer, windows_and_rows
 
 
 def numbered(sizes):
@@ -57,8 +57,10 @@ def test_best_fit_leaves_little_padding():
 def test_an_isolated_segment_holds_one_document(objective, packing):
     store = store_of(texts(200, longest=10), tokenizer("bytes"))
     batches = batches_of(store, objective, seq_len=128, batch_size=16, packing=packing, isolate_documents=True)
-    (windows, rows), batch = replay(batches, 0), batches[0]
-    documents, origins = np.cumsum(windows.ends, axis=1) - windows.ends, rows.all_origins()
+    windows, rows = windows_and_rows(batches, 0)
+    batch = batches[0]
+    documents = np.cumsum(windows.ends, axis=1) - windows.ends
+    origins = rows.all_origins()
     assert batch.segments.max() >= 2
     for row in range(16):
         text = origins[row] >= 0
@@ -86,7 +88,8 @@ def test_the_index_is_cached_and_is_rebuilt_if_cut_off_or_out_of_reach(tmp_path,
 
     expected = first()
     (index,) = (cache_folder() / "packing").iterdir()
-    written, content = index.stat().st_mtime_ns, index.read_bytes()
+    written = index.stat().st_mtime_ns
+    content = index.read_bytes()
     assert first() == expected and index.stat().st_mtime_ns == written
     index.write_bytes(content[:200])
     assert first() == expected and index.read_bytes() == content
@@ -102,7 +105,7 @@ def test_a_separator_other_than_the_end_id_ends_documents(tmp_path, name):
     batches = wb.Batches(store, seq_len=8, batch_size=1, order="sequential", isolate_documents=True)
     assert batches[0].segments.tolist() == [[0, 0, 0, 1, 1, 1, 1, 2]]
     if name:
-        rows = replay(batches_of(store, wb.FIM(1), seq_len=30, batch_size=1, order="sequential"), 0)[1]
+        rows = windows_and_rows(batches_of(store, wb.FIM(1), seq_len=30, batch_size=1, order="sequential"), 0)[1]
         assert rows.inputs[0].tolist().index(0) == 5 and rows.roles[0, 5] == 0, "three markers, two letters, the end"
 
 

@@ -29,8 +29,10 @@ def test_a_position_depends_on_exactly_the_inputs_that_it_can_see(objective, opt
     batches = batches_of(
         store_of(texts(90, longest=5), tokenizer("bytes")), objective, seq_len=48, batch_size=3, **options
     )
-    model, batch = random_model(batches), batches[0]
-    before, mask = run(model, batch), batch.attention_mask()
+    model = random_model(batches)
+    batch = batches[0]
+    before = run(model, batch)
+    mask = batch.attention_mask()
     for key in range(0, 48, 5):
         changed = batches[0]
         changed.inputs[:, key] = (changed.inputs[:, key] + 1) % 256
@@ -46,7 +48,8 @@ def test_a_position_depends_on_exactly_the_inputs_that_it_can_see(objective, opt
 def test_packed_equals_separate(objective):
     store = store_of(texts(90, longest=5), tokenizer("bytes"))
     batches = batches_of(store, objective, seq_len=96, batch_size=2, packing="documents", isolate_documents=True)
-    model, batch = random_model(batches), batches[0]
+    model = random_model(batches)
+    batch = batches[0]
     packed = run(model, batch)
     assert batch.segments.max() >= 1
     for row, segment in {(i, int(number)) for i in range(2) for number in batch.segments[i]}:

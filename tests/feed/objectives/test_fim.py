@@ -6,7 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from tests.feed.samples import WORDS, batches_of, corpus_texts, named_tokenizer, replay, store_of, texts, tokenizer
+from tests.feed.samples import (
+    WORDS,
+    batches_of,
+    corpus_texts,
+    named_tokenizer,
+    store_of,
+    texts,
+    tokenizer,
+    windows_and_rows,
+)
 
 PARTS = (wb.Role.PREFIX, wb.Role.MIDDLE, wb.Role.SUFFIX)
 
@@ -23,7 +32,7 @@ def parts(out, row):
     return [out.tokens[row][out.roles[row] == role] for role in PARTS]
 
 
-def spelt(tok, ids):
+def bytes_of(tok, ids):
     data, offsets = tok.token_bytes
     return b"".join(data[offsets[i] : offsets[i + 1]].tobytes() or f"<{i}>".encode() for i in ids)
 
@@ -49,7 +58,8 @@ def test_layouts_equal_the_reference_values(shared_data, request):
     )
 )
 def test_parts_join_to_the_text_and_equal_tokenizing_each_alone(name, request, words):
-    tok, text = with_markers(named_tokenizer(name, request)), " ".join(words)
+    tok = with_markers(named_tokenizer(name, request))
+    text = " ".join(words)
     out = copies(wb.FIM(1), tok, [*tok.encode(text), tok.eos_id], 25, seq_len=400)
     for row in range(25):
         pieces = [tok.decode(ids, continuation=True) for ids in parts(out, row)]
@@ -72,19 +82,25 @@ def test_llama_pieces_gain_no_spaces(request):
 def test_undoing_a_row_gives_back_its_window(name, cut, request):
     store = store_of(texts(400, longest=25), named_tokenizer(name, request))
     batches = batches_of(store, wb.FIM(0.8, cut=cut), seq_len=96, batch_size=64)
-    tok, (windows, _) = batches.tokenizer, replay(batches, 0)
-    out, (pre, suf, mid) = batches.objective.rearrange(windows), batches.objective.marker_ids(batches.tokenizer)
+    tok = batches.tokenizer
+    windows, _ = windows_and_rows(batches, 0)
+    out = batches.objective.rearrange(windows)
+    pre, suf, mid = batches.objective.marker_ids(batches.tokenizer)
     for row in range(64):
-        ids, roles, undone = out.tokens[row, : out.lengths[row]], out.roles[row, : out.lengths[row]], []
+        ids = out.tokens[row, : out.lengths[row]]
+        roles = out.roles[row, : out.lengths[row]]
+        undone = []
         cuts = np.flatnonzero(ids == tok.eos_id) + 1
         for document, kinds in zip(np.split(ids, cuts), np.split(roles, cuts), strict=True):
             assert [i for i in document if i in (pre, suf, mid)] in ([], [pre, suf, mid])
             for role in PARTS:
                 assert "\ufffd" not in tok.decode(document[kinds == role])
             undone += [i for role in (*PARTS, wb.Role.TEXT) for i in document[kinds == role]]
-        window, first = windows.tokens[row], out.origins[row][out.origins[row] >= 0].min()
-        assert spelt(tok, window[first:]).startswith(spelt(tok, undone))
-        assert abs(len(set(out.origins[row]) - {-1}) + out.trimmed[row] - len(window)) <= (cut == "character") * 8
+        window = windows.tokens[row]
+        first = out.origins[row][out.origins[row] >= 0].min()
+        assert bytes_of(tok, window[first:]).startswith(bytes_of(tok, undone))
+        slack = 8 if cut == "character" else 0  # new tokens need not start in every token of a cut word
+        assert abs(len(set(out.origins[row]) - {-1}) + out.trimmed[row] - len(window)) <= slack
 
 
 def test_rate_zero_is_causal():
@@ -105,7 +121,8 @@ def test_half_of_a_thousand_copies_change_each_in_its_own_way():
 
 def test_special_tokens_stay_whole_and_nothing_gets_no_markers():
     tok = with_markers(tokenizer("bytes"))
-    name, eos = tok.token_id("<filename>"), tok.eos_id
+    name = tok.token_id("<filename>")
+    eos = tok.eos_id
     out = copies(wb.FIM(1), tok, [*tok.encode("é")[1:], name, *tok.encode("a.py"), name, 120, eos, eos, name, eos], 200)
     for row in range(200):
         assert tok.decode(np.concatenate(parts(out, row))) == "<filename>a.py<filename>x"

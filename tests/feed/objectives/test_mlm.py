@@ -4,14 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from tests.feed.samples import batches_of, corpus_texts, named_tokenizer, replay, store_of, texts, tokenizer
+from tests.feed.samples import batches_of, corpus_texts, named_tokenizer, store_of, texts, tokenizer, windows_and_rows
 
 
 @pytest.mark.parametrize("name", ["bert", "gpt2", "llama", "t5"])
 def test_shares_are_berts_and_no_special_token_is_picked_or_drawn(name, request):
     batches = batches_of(store_of(texts(3000), named_tokenizer(name, request)), wb.MLM(), seq_len=256, batch_size=200)
-    (windows, rows), tok = replay(batches, 0), batches.tokenizer
-    picked, mask = rows.targets != -100, tok.token_id("[MASK]")
+    windows, rows = windows_and_rows(batches, 0)
+    tok = batches.tokenizer
+    picked = rows.targets != -100
+    mask = tok.token_id("[MASK]")
     original = np.take_along_axis(windows.tokens, np.maximum(rows.origins, 0), axis=1)
     assert (rows.targets == original)[picked].all() and (rows.inputs == original)[~picked & (rows.origins >= 0)].all()
     assert not tok.is_special[rows.targets[picked]].any()
@@ -48,7 +50,7 @@ def test_whole_words_are_picked_together(name, request, shared_data):
     tok = named_tokenizer(name, request)
     store = store_of(corpus_texts(shared_data, "books", 20), tok)
     batches = batches_of(store, wb.MLM(whole_word=True), seq_len=256, batch_size=64)
-    windows, rows = replay(batches, 0)
+    windows, rows = windows_and_rows(batches, 0)
     picked = (rows.targets != -100)[:, 1:-1] if name == "bert" else rows.targets != -100
     pieces = {i: tok.decode([i], continuation=True) for i in np.unique(windows.tokens) if not tok.is_special[i]}
     opens = np.isin(windows.tokens, [i for i, piece in pieces.items() if piece[:1].isalpha()])
