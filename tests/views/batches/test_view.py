@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import mypkg as wb
-from mypkg.views.batches import view as batches_view
-from mypkg.views.batches.row import RowPanel, attended
-from mypkg.views.batches.view import ObjectiveControls, knobs, tuned
+from mypkg.feed.html import row_attention
+from mypkg.views.batches.row import RowPanel
+from mypkg.views.batches.view import ObjectiveControls, adjustable_settings, adjusted
 from tests.feed.samples import OBJECTIVES, batches_of, store_of, texts, tokenizer
 
 NASTY = "<img src=x onerror=alert(1)>"
@@ -58,14 +58,17 @@ def test_a_click_marks_the_traced_span_in_its_own_document(objective, options):
     documents = {"a": texts(40, 12), "b": texts(40, 12, seed=1)}
     mix = wb.Mix({name: store_of(docs, tokenizer("bytes"), name) for name, docs in documents.items()})
     batches = batches_of(mix, objective, seq_len=96, batch_size=3, **options)
-    panel, found = shown(batches, 5, 2), 0
+    panel = shown(batches, 5, 2)
+    found = 0
     for pos in range(0, 96, 7):
         panel.tokens.click("token", pos=str(pos))
-        assert panel.error is None and (origin := panel.origin) == batches.trace(5, 2, pos)
+        origin = panel.origin
+        assert panel.error is None and origin == batches.trace(5, 2, pos)
         if origin is None:
             assert "<mark" not in panel.source.html and re.search("inserted this token|is padding", panel.source.html)
             continue
-        text, found = documents[origin.source][origin.record - 1], found + 1
+        text = documents[origin.source][origin.record - 1]
+        found += 1
         assert marked(panel) == [text[: origin.start], origin.text.replace("\n", "↵\n") or "∎", text[origin.end :]]
     assert found > 3
 
@@ -73,16 +76,23 @@ def test_a_click_marks_the_traced_span_in_its_own_document(objective, options):
 @pytest.mark.parametrize("objective", [wb.Causal(), wb.MLM(), wb.UL2()], ids=repr)
 def test_what_a_token_sees_is_what_the_model_lets_it(store, objective):
     batches = batches_of(store, objective, seq_len=80, batch_size=1, isolate_documents=True)
-    batch, rows = batches[1], shown(batches, 1)._shown.rows
-    assert np.array_equal([attended(rows, pos) for pos in range(80)], batch.attention_mask()[0])
+    mask = batches[1].attention_mask()[0]
+    panel = shown(batches, 1)
+    assert np.array_equal(row_attention(panel._shown.rows, 0, np.arange(80), np.arange(80)), mask)
+    for pos in range(0, panel._shown.length, 9):
+        panel.select(pos)
+        seen = np.flatnonzero(mask[pos])
+        assert f">{seen[0]} to {seen[-1]}<" in panel.source.html
 
 
 def test_every_position_of_a_long_row_is_reached_in_bounded_pages(store):
-    panel, reached = shown(batches_of(store, seq_len=1100, batch_size=1)), []
+    panel = shown(batches_of(store, seq_len=1100, batch_size=1))
+    reached = []
     while True:
         reached += positions(panel)
         assert len(panel.tokens.html) < 100_000
-        if not (later := re.search(r'data-to="(\d+)">›', panel.tokens.html)):
+        later = re.search(r'data-to="(\d+)">›', panel.tokens.html)
+        if later is None:
             break
         panel.tokens.click("page", to=later[1])
     assert reached == list(range(1100))
@@ -107,7 +117,8 @@ def test_a_huge_document_gives_a_small_output():
 
 
 def test_losses_are_those_of_the_row_on_show(store):
-    batches, losses = batches_of(store, seq_len=16, batch_size=3), np.arange(48.0).reshape(3, 16)
+    batches = batches_of(store, seq_len=16, batch_size=3)
+    losses = np.arange(48.0).reshape(3, 16)
     losses[0, 0] = np.nan
     panel = shown(batches, 0, 0, losses)
     panel.tiles.click("row", row="2")
@@ -168,7 +179,7 @@ def test_the_audit_follows_the_objective_and_the_button(store):
 
 
 def test_a_large_store_is_packed_again_only_on_request(store, monkeypatch):
-    monkeypatch.setattr(batches_view, "_PACKED_AT_ONCE", 100)
+    monkeypatch.setattr("mypkg.views.batches.view._MAX_TOKENS_PACKED_UNASKED", 100)
     view = wb.inspect(batches_of(store, seq_len=64, batch_size=2, packing="documents"))
     view.objective.kind.value = "MLM"
     assert view.batches.objective == wb.Causal() and view.repack.layout.display is None
@@ -205,7 +216,9 @@ def test_the_code_makes_the_objective_on_show(base):
     names = {"wb": wb, "dataclasses": dataclasses, "batches": type("Given", (), {"objective": base})}
     objective, code = ObjectiveControls(base).result()
     assert eval(code, names) == objective == base
-    for knob, value in knobs(base).items():
-        moved = {bool: not value, int: 3, str: "token", float: 7.0 if knob == "mean_span" else 0.05}[type(value)]
-        objective, code = tuned(base, {knob: moved})
-        assert eval(code, names) == objective and knobs(objective) == pytest.approx(knobs(base) | {knob: moved})
+    for name, value in adjustable_settings(base).items():
+        moved = {bool: not value, int: 3, str: "token", float: 7.0 if name == "mean_span" else 0.05}[type(value)]
+        objective, code = adjusted(base, {name: moved})
+        assert eval(code, names) == objective and adjustable_settings(objective) == pytest.approx(
+            adjustable_settings(base) | {name: moved}
+        )
