@@ -18,7 +18,7 @@ from ...core.progress import progress_bar
 from ...text.documents import Block
 from ...text.stages import Filter, Rule
 from .load import load_tokenizer
-from .sample import Corpora, distinct, named_corpora, sample_text
+from .sample import Corpora, named_corpora, sample_text, unique_names
 from .tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def _named_tokenizers(tokenizers: object) -> dict[str, Tokenizer]:
     if isinstance(tokenizers, Mapping):
         return {str(name): load_tokenizer(source) for name, source in tokenizers.items()}
     loaded = list(map(load_tokenizer, tokenizers if isinstance(tokenizers, list | tuple) else [tokenizers]))
-    return dict(zip(distinct([tok.name for tok in loaded]), loaded, strict=True))
+    return dict(zip(unique_names([tok.name for tok in loaded]), loaded, strict=True))
 
 
 def compare_tokenizers(
@@ -65,7 +65,7 @@ def compare_tokenizers(
             for name, tok in named.items():
                 ids, offsets = tok.encode_batch(texts, verify=True)
                 table.loc[name, column] = sum(map(len, sample)) / len(ids) if len(ids) else np.nan
-                if not tok.exact(texts, ids, offsets).all():
+                if not tok.round_trips(texts, ids, offsets).all():
                     lossy.setdefault(name, []).append(column)
                 bar.update()
     for name, where in lossy.items():

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 import mypkg as wb
 from mypkg.core.results import locked
 from mypkg.text.documents import Block, Part, Source
-from mypkg.tokens.store import build as building
+from mypkg.tokens.store.build import encode_block
+from mypkg.tokens.store.manifest import finished_shard
 from mypkg.tokens.store.store import open_native
 
 BYTES = wb.load_tokenizer("bytes")
@@ -27,7 +28,9 @@ PARTS = [[f"part {i}, text {j}: {'é' * j}" for j in range(3)] for i in range(12
 
 class Texts(Part):
     def __init__(self, number, texts):
-        self.number, self.texts, self.size = number, texts, 1
+        self.number = number
+        self.texts = texts
+        self.size = 1
 
     def load(self):
         n = len(self.texts)
@@ -37,10 +40,12 @@ class Texts(Part):
 class Parts(Source):
     """A source with a part for each list of texts, which notes the parts that are drawn."""
 
-    name, size = "parts", None
+    name = "parts"
+    size = None
 
     def __init__(self, parts):
-        self.texts, self.drawn = parts, []
+        self.texts = parts
+        self.drawn = []
 
     def spec(self):
         return {"texts": json.loads(json.dumps(self.texts))}
@@ -134,7 +139,8 @@ def test_a_store_holds_its_tokenizer_and_tally_and_can_move(tmp_path):
 
 
 def test_a_second_call_reads_no_text_and_needs_no_lock(tmp_path):
-    first, source = build(PARTS, tmp_path / "store"), Parts(PARTS)
+    first = build(PARTS, tmp_path / "store")
+    source = Parts(PARTS)
     with locked(tmp_path / "store"):
         assert wb.tokenize(wb.Corpus(source), BYTES, tmp_path / "store").spec() == first.spec()
     assert not source.drawn and first.tokens().tolist() == expected_ids(PARTS)
@@ -186,15 +192,22 @@ def test_an_input_that_changes_during_the_build_is_noticed(tmp_path):
 
 @pytest.mark.parametrize("budget", [None, 330])
 def test_a_failure_at_any_write_is_resumed_without_encoding_twice(tmp_path, monkeypatch, budget):
-    parts, replace, encode = [*PARTS[:2], [], *PARTS[2:7]], os.replace, building.encode_block
+    parts = [*PARTS[:2], [], *PARTS[2:7]]
+    replace = os.replace
     build(parts, tmp_path / "whole", max_tokens=budget)
     for allowed in range(100):
-        folder, writes, encoded = tmp_path / f"{allowed}", iter(range(allowed)), []
+        folder = tmp_path / f"{allowed}"
+        writes = iter(range(allowed))
+        encoded = []
 
         def full_disk(*paths, writes=writes):
             if next(writes, None) is None:
                 raise OSError(28, "No space left on device")
             replace(*paths)
+
+        def encode_and_record(block, *rest, encoded=encoded):
+            encoded.append(block.files[0])
+            return encode_block(block, *rest)
 
         with monkeypatch.context() as patch:
             patch.setattr(os, "replace", full_disk)
@@ -205,11 +218,9 @@ def test_a_failure_at_any_write_is_resumed_without_encoding_twice(tmp_path, monk
                 assert "No space left" in str(error)
         with pytest.raises(wb.WorkbenchError):
             open_native(folder)
-        done = {f"f{int(file.stem)}" for file in folder.glob("*.index") if building.finished_shard(folder, file.stem)}
+        done = {f"f{int(file.stem)}" for file in folder.glob("*.index") if finished_shard(folder, file.stem)}
         with monkeypatch.context() as patch:
-            patch.setattr(
-                building, "encode_block", lambda b, *rest, e=encoded: e.append(b.files[0]) or encode(b, *rest)
-            )
+            patch.setattr("mypkg.tokens.store.build.encode_block", encode_and_record)
             build(parts, folder, max_tokens=budget)
         assert contents(folder) == contents(tmp_path / "whole") and not done.intersection(encoded)
     assert allowed > 15
@@ -232,7 +243,8 @@ if __name__ == "__main__":
 def test_kill_nine_loses_no_finished_shard(tmp_path):
     write_jsonl(tmp_path / "in.jsonl", [f"{i:04d} " * 12_000 for i in range(240)])
     (tmp_path / "job.py").write_text(KILLED)
-    command, folder = [sys.executable, "job.py", "store"], tmp_path / "store"
+    command = [sys.executable, "job.py", "store"]
+    folder = tmp_path / "store"
     job = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"STALL": "1"}, stderr=subprocess.DEVNULL)
     try:  # part 1 stalls, so parts 2 and 3 finish out of turn, and the journal cannot hold them
         while not (folder / "000003.index").exists():
@@ -254,7 +266,8 @@ def test_kill_nine_loses_no_finished_shard(tmp_path):
 def test_deleting_the_manifest_rebuilds_only_what_is_damaged(tmp_path):
     folder = tmp_path / "store"
     build(PARTS, folder)
-    whole, untouched = contents(folder), (folder / "000000.tokens").stat().st_mtime_ns
+    whole = contents(folder)
+    untouched = (folder / "000000.tokens").stat().st_mtime_ns
     (folder / "000001.tokens").unlink()
     with pytest.raises(wb.WorkbenchError, match="000001.tokens is missing.*overwrite=True"):
         build(PARTS, folder)
@@ -274,7 +287,8 @@ def test_gpt2_ids_equal_the_fixture(tmp_path, shared_data, hub):
 
 @pytest.mark.parametrize("ending", [ValueError, KeyboardInterrupt])
 def test_a_corrected_input_replaces_a_failed_build_but_not_an_interrupted_one(tmp_path, monkeypatch, ending):
-    folder, load = tmp_path / "store", Texts.load
+    folder = tmp_path / "store"
+    load = Texts.load
 
     def stopping(part):
         if part.texts == ["bad"]:
@@ -296,9 +310,19 @@ def test_a_corrected_input_replaces_a_failed_build_but_not_an_interrupted_one(tm
 
 @pytest.mark.parametrize("progress", [False, True])
 def test_every_bar_obeys_progress(tmp_path, monkeypatch, progress):
-    shown, create = set(), tqdm.auto.tqdm
+    shown = set()
+    create = tqdm.auto.tqdm
+
+    def create_and_record(**bar):
+        if not bar["disable"]:
+            shown.add(bar["desc"])
+        return create(**bar)
+
     monkeypatch.delenv("WORKBENCH_PROGRESS")
-    monkeypatch.setattr(tqdm.auto, "tqdm", lambda **bar: (bar["disable"] or shown.add(bar["desc"]), create(**bar))[1])
+    monkeypatch.setattr(tqdm.auto, "tqdm", create_and_record)
     corpus = wb.read(write_jsonl(tmp_path / "in.jsonl", ["one", "one"])).dedup(wb.Exact()).take(1)
     wb.tokenize(corpus, BYTES, tmp_path / "store", executor=wb.Serial(), progress=progress)
-    assert shown >= {"Checking input", "Tokenizing"} if progress else not shown
+    if progress:
+        assert shown >= {"Checking input", "Tokenizing"}
+    else:
+        assert not shown

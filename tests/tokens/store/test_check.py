@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.tokens.store import scan as scanning
+from mypkg.tokens.store import scan
 from mypkg.tokens.store.shards import ArrayShard, Extent, FileShard, TokenStream
 from mypkg.tokens.store.store import open_native
 
@@ -17,7 +17,8 @@ BYTES = wb.load_tokenizer("bytes")
 END = BYTES.eos_id
 TEXTS = [f"Document {i} says that {'very ' * i}little happened." for i in range(20)]
 DOCUMENTS = [np.append(BYTES.encode(text), END).astype(np.uint16) for text in TEXTS]
-IDS, OFFSETS = np.concatenate(DOCUMENTS), np.cumsum([0, *map(len, DOCUMENTS)])
+IDS = np.concatenate(DOCUMENTS)
+OFFSETS = np.cumsum([0, *map(len, DOCUMENTS)])
 
 
 def store_of(ids, offsets=None, tokenizer=BYTES, name="a", **options):
@@ -32,9 +33,9 @@ def changed(array, position, value):
     return result
 
 
-@pytest.fixture(params=[1 << 19, 64], ids=["whole", "in pieces"])
-def piece_size(request, monkeypatch):
-    monkeypatch.setattr(scanning, "_PIECE_BYTES", request.param)
+@pytest.fixture(params=[1 << 19, 64], ids=["whole", "in chunks"])
+def chunk_size(request, monkeypatch):
+    monkeypatch.setattr(scan, "_CHUNK_BYTES", request.param)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +64,7 @@ FAULTY = {
 
 
 @pytest.mark.parametrize("case", FAULTY)
-def test_each_fault_is_found_alone(case, piece_size):
+def test_each_fault_is_found_alone(case, chunk_size):
     store, kind = FAULTY[case]
     findings = store.check()
     assert findings.kinds == {kind} and not findings.ok and not findings
@@ -91,7 +92,7 @@ HEALTHY = {
 
 
 @pytest.mark.parametrize("case", HEALTHY)
-def test_healthy_stores_pass(case, piece_size):
+def test_healthy_stores_pass(case, chunk_size):
     assert HEALTHY[case].check().faults == ()
 
 
@@ -123,9 +124,24 @@ def test_our_exports_pass(tmp_path, format, shard_tokens):
 
 
 def test_one_shard_written_without_separators_is_named():
-    good, bare = ArrayShard("good.bin", IDS, OFFSETS), ArrayShard("bare.bin", IDS[IDS != END], OFFSETS - np.arange(21))
+    good = ArrayShard("good.bin", IDS, OFFSETS)
+    bare = ArrayShard("bare.bin", IDS[IDS != END], OFFSETS - np.arange(21))
     (fault,) = wb.TokenStore([good, bare, copy.copy(good)], name="a", identity={}, tokenizer=BYTES).check().faults
     assert fault.kind == "missing separators" and "bare.bin" in fault.message
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([300], "a.bin has 1 id of 257 or more, which is outside the vocabulary. The first is 300, at position 700."),
+        ([300, -1, 257], "a.bin has 2 ids of 257 or more"),
+        ([-1, 300, -2], "a.bin has 2 negative ids. The first is -1, at position 700."),
+    ],
+)
+def test_ids_out_of_range_are_counted_and_the_first_is_named(chunk_size, values, message):
+    ids = changed(IDS.astype(np.int32), slice(700, 700 + len(values)), values)
+    (fault,) = store_of(ids).check().faults
+    assert message in fault.message
 
 
 def test_a_hole_of_zeros_is_found():
@@ -178,7 +194,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
     store = wb.TokenStore([shard], name="a", identity={}, tokenizer=BYTES)
     store_of(IDS).check()
     tracemalloc.start()
-    ok, peak = store.check().ok, tracemalloc.get_traced_memory()[1]
+    ok = store.check().ok
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert ok and peak < 2_000_000 < shard.extent.end // 10
 
@@ -187,12 +204,12 @@ documents = st.lists(st.lists(st.integers(1, 2), max_size=4), min_size=1, max_si
 
 
 @given(documents, documents, st.integers(1, 9))
-def test_shared_documents_match_a_plain_comparison(ours, theirs, piece):
+def test_shared_documents_match_a_plain_comparison(ours, theirs, chunk_tokens):
     chunks = TokenStream.chunks
     here = wb.TokenStore.from_ids([[*ids, END] for ids in ours], BYTES, name="here")
     there = store_of(np.array([i for ids in theirs for i in (END, *ids)], np.int32), separator_first=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TokenStream, "chunks", lambda stream, start, stop: chunks(stream, start, stop, piece))
+        patch.setattr(TokenStream, "chunks", lambda stream, start, stop: chunks(stream, start, stop, chunk_tokens))
         findings = here.check(there)
     small, large = (theirs, ours) if there.n_tokens <= here.n_tokens else (ours, theirs)
     assert findings.n_shared == sum(bool(ids) and ids in large for ids in small) == len(findings.shared)
@@ -202,7 +219,8 @@ def test_shared_documents_match_a_plain_comparison(ours, theirs, piece):
 
 
 def test_a_store_without_a_known_separator_is_not_cleared_unseen():
-    flat, indexed = store_of(IDS, tokenizer=None), store_of(IDS, OFFSETS, tokenizer=None)
+    flat = store_of(IDS, tokenizer=None)
+    indexed = store_of(IDS, OFFSETS, tokenizer=None)
     assert [HEALTHY["flat"].check(other).n_shared for other in (flat, indexed)] == [len(TEXTS)] * 2
     assert "could not be compared" in indexed.check(flat).faults[0].message
 

@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 import mypkg as wb
 from mypkg.tokens.store.documents import spell
 from mypkg.tokens.store.shards import ArrayShard
-from mypkg.tokens.tokenizer.definition import AT_ONCE
+from mypkg.tokens.tokenizer.definition import TOKENS_PER_CHUNK
 
 TEXTS = [
     "Plain words, and Unbelievably long ones.",
@@ -52,10 +52,12 @@ def store(pair, tmp_path_factory):
 
 def test_each_token_is_traced_to_its_line_and_characters(pair, store):
     for index, text in enumerate(TEXTS):
-        document, encoding = store.document(index), pair[1].encode(text)
+        document = store.document(index)
+        encoding = pair[1].encode(text)
         assert document.text == text and store.tokens(document.start, document.stop - 1).tolist() == encoding.ids
         for position, (start, end) in enumerate([*encoding.offsets, (len(text), len(text))], document.start):
-            origin, line = store.origin(position), 2 * index + 1
+            origin = store.origin(position)
+            line = 2 * index + 1
             assert origin == wb.Origin(
                 "web", f"in.jsonl:{line}", "in.jsonl", line, origin.start, origin.end, origin.text
             )
@@ -72,7 +74,8 @@ def test_a_document_cut_by_the_budget_keeps_its_offsets(pair, store, tmp_path):
 
 
 def test_allowed_special_tokens_are_traced_to_their_names(pair, tmp_path):
-    tok, text = pair[0].with_special_tokens(["<cut>"]), "Cafe\u0301  ﬁrst<cut>Then <cut> LAST"
+    tok = pair[0].with_special_tokens(["<cut>"])
+    text = "Cafe\u0301  ﬁrst<cut>Then <cut> LAST"
     store = wb.tokenize(wb.Corpus.from_texts([text]), tok, tmp_path / "store", allow_special=["<cut>"])
     origins = [store.origin(i) for i in range(store.n_tokens)]
     marks = [origins[i].start for i in np.flatnonzero(store.tokens() == tok.token_id("<cut>"))]
@@ -89,11 +92,13 @@ def test_ids_without_their_text_are_traced_into_the_decoded_document(pair, store
     assert document.text == "hello world" and bare.origin(len(ids) - 2).text.strip() == "world"
 
 
-def test_a_document_of_many_pieces_is_traced_like_its_lines(pair):
+def test_a_document_of_many_chunks_is_traced_like_its_lines(pair):
     ids = pair[0].encode("Café 雨 🙂 ends.\n")
-    (line, places), (text, spans) = spell(pair[0], ids), spell(pair[0], np.tile(ids, AT_ONCE))
-    assert text == line * AT_ONCE
-    assert (spans.reshape(AT_ONCE, -1, 2) == places + len(line) * np.arange(AT_ONCE)[:, None, None]).all()
+    line, places = spell(pair[0], ids)
+    text, spans = spell(pair[0], np.tile(ids, TOKENS_PER_CHUNK))
+    assert text == line * TOKENS_PER_CHUNK
+    line_starts = len(line) * np.arange(TOKENS_PER_CHUNK)
+    assert (spans.reshape(TOKENS_PER_CHUNK, -1, 2) == places + line_starts[:, None, None]).all()
 
 
 def test_a_separator_that_comes_first_has_the_empty_span_at_the_start():

@@ -14,8 +14,6 @@ from hypothesis import strategies as st
 
 import mypkg as wb
 from mypkg.core.results import claim
-from mypkg.tokens.store import documents as boundaries
-from mypkg.tokens.store import shards as stream
 from mypkg.tokens.store.manifest import KIND, VERSION, Manifest, ShardContents, write_shard
 from mypkg.tokens.store.shards import ArrayShard, Extent, FileShard, Shard
 from mypkg.tokens.store.store import open_native
@@ -27,7 +25,10 @@ flat_ids = st.lists(st.integers(0, 3), min_size=1, max_size=60).map(lambda ids: 
 
 class Unmappable(Shard):
     def __init__(self, name, ids):
-        self.name, self.ids, self.n_tokens, self.dtype = name, ids, len(ids), ids.dtype
+        self.name = name
+        self.ids = ids
+        self.n_tokens = len(ids)
+        self.dtype = ids.dtype
 
     def read(self, start, stop):
         return self.ids[start:stop]
@@ -58,7 +59,8 @@ def on_disk(folder, documents):
 def test_windows_do_not_depend_on_the_shards(ids, cuts, limit, kind):
     ids = ids + 1
     store = divided(ids, cuts, kind).take(min(limit, len(ids)))
-    padded, starts = np.pad(ids[:limit], (0, 80)), np.arange(65)
+    padded = np.pad(ids[:limit], (0, 80))
+    starts = np.arange(65)
     expected = [padded[start : start + 7].tolist() for start in starts]
     for view in (store, store, store.in_memory(), pickle.loads(pickle.dumps(store)) if kind is ArrayShard else store):
         assert view.gather(starts, 7).tolist() == expected
@@ -69,9 +71,10 @@ def test_windows_do_not_depend_on_the_shards(ids, cuts, limit, kind):
 @given(flat_ids, st.lists(st.integers(0, 60), max_size=4), st.booleans(), st.integers(1, 60))
 def test_documents_from_separators_match_a_plain_split(ids, cuts, first, limit):
     starts = [i for i in range(len(ids)) if i == 0 or ids[i if first else i - 1] == 0]
-    starts, n = [start for start in starts if start < limit], min(limit, len(ids))
+    starts = [start for start in starts if start < limit]
+    n = min(limit, len(ids))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(boundaries, "_STRETCH", 7)
+        patch.setattr("mypkg.tokens.store.documents._BIN_TOKENS", 7)
         store = divided(ids, cuts, separator=0, separator_first=first).take(n)
         assert store.document_offsets().tolist() == [*starts, n] and store.n_documents == len(starts)
         for index, (start, stop) in enumerate(pairwise([*starts, n])):
@@ -86,7 +89,8 @@ def test_documents_from_separators_match_a_plain_split(ids, cuts, first, limit):
 @given(st.lists(st.lists(st.integers(0, 4), max_size=4), min_size=1, max_size=4).filter(lambda x: sum(map(sum, x))))
 def test_documents_from_an_index_may_be_empty(lengths):
     shards = [ArrayShard("s", np.ones(sum(part), np.uint16), np.cumsum([0, *part])) for part in lengths]
-    store, offsets = wb.TokenStore(shards, name="s", identity={}), np.cumsum([0, *sum(lengths, [])]).tolist()
+    store = wb.TokenStore(shards, name="s", identity={})
+    offsets = np.cumsum([0, *sum(lengths, [])]).tolist()
     assert store.document_offsets().tolist() == offsets and store.n_documents == len(offsets) - 1
     for index, (start, stop) in enumerate(pairwise(offsets)):
         assert (store.document(index).start, store.document(index).stop) == (start, stop)
@@ -104,7 +108,9 @@ def test_shards_of_different_widths_read_as_the_wider():
 def test_writing_into_a_result_leaves_the_store_alone():
     ids = np.array([1, 2, 3], np.uint16)
     store = wb.TokenStore.from_ids(ids)
-    store.tokens()[:], store.gather([0], 3)[:], ids[:] = 9, 9, 9
+    store.tokens()[:] = 9
+    store.gather([0], 3)[:] = 9
+    ids[:] = 9
     assert store.tokens().tolist() == [1, 2, 3]
 
 
@@ -136,13 +142,20 @@ def test_has_separators_looks_at_the_tokens():
 
 
 def test_ten_billion_tokens_are_traced_without_a_scan(tmp_path, monkeypatch):
-    n, where = 10_000_000_000, 9_000_000_123
+    n = 10_000_000_000
+    where = 9_000_000_123
     with (tmp_path / "train.bin").open("wb") as file:
         file.truncate(2 * n)  # sparse
         file.seek(2 * where)
         file.write(np.array([END, *BYTES.encode("naïve"), END], "<u2").tobytes())
-    lengths, read = [], FileShard.read
-    monkeypatch.setattr(FileShard, "read", lambda shard, a, b: (lengths.append(b - a), read(shard, a, b))[1])
+    lengths = []
+    read = FileShard.read
+
+    def read_and_record(shard, start, stop):
+        lengths.append(stop - start)
+        return read(shard, start, stop)
+
+    monkeypatch.setattr(FileShard, "read", read_and_record)
     tracemalloc.start()
     shard = FileShard("train.bin", Extent(tmp_path / "train.bin", "<u2", n))
     store = wb.TokenStore([shard], name="huge", identity={}, tokenizer=BYTES)
@@ -173,7 +186,7 @@ assert store.origin(9_999).record == 5000 and len(store.document_offsets()) == 5
 
 
 def test_threads_read_correctly_while_maps_are_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(stream, "_MOST_MAPS", 3)
+    monkeypatch.setattr("mypkg.tokens.store.shards._MAX_MAPPED_SHARDS", 3)
     store = on_disk(tmp_path / "store", [[i] * 50 for i in range(12)])
 
     def right(seed):
@@ -186,17 +199,12 @@ def test_threads_read_correctly_while_maps_are_dropped(tmp_path, monkeypatch):
 
 def test_a_pickled_store_holds_no_tokens(tmp_path):
     store = on_disk(tmp_path / "store", [[7] * 300]).in_memory()
-    large = wb.TokenStore(
-        [FileShard("a", Extent(write(tmp_path / "a", 500_000), "<u2", 500_000))], name="a", identity={}
-    )
-    large.gather([0], 4), store.origin(0)
+    np.ones(500_000, "<u2").tofile(tmp_path / "a")
+    large = wb.TokenStore([FileShard("a", Extent(tmp_path / "a", "<u2", 500_000))], name="a", identity={})
+    large.gather([0], 4)  # these two fill caches, which a pickle must leave behind
+    store.origin(0)
     assert len(pickle.dumps(large)) < 5000 and len(pickle.dumps(large.in_memory())) < 5000
     assert pickle.loads(pickle.dumps(store)).tokens().tolist() == [7] * 300
-
-
-def write(path, n):
-    np.ones(n, "<u2").tofile(path)
-    return path
 
 
 @pytest.mark.parametrize("name", ["000001.tokens", "000001.index"])
@@ -215,7 +223,8 @@ def test_a_missing_or_cut_off_shard_is_named(tmp_path, name):
 def test_no_damaged_byte_gives_a_wrong_answer(tmp_path, name):
     expected = on_disk(tmp_path / "store", [[1, END]]).origin(0)
     file = tmp_path / "store" / name
-    data, refused = file.read_bytes(), 0
+    data = file.read_bytes()
+    refused = 0
     for position in range(len(data)):
         file.write_bytes(data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :])
         try:

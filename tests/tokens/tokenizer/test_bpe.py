@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.tokens.tokenizer.tokenizer import END, RESERVED
+from mypkg.tokens.tokenizer.tokenizer import END_OF_TEXT, RESERVED
 
 ENGLISH = [text.encode("ascii", "ignore").decode() for text in list(topics.values())[:25]]
 TEXTS = st.text() | st.text(" \n\t's1e\u0301你🙂") | st.sampled_from(["你好 🙂\0", " ", " a", *RESERVED[:5]])
@@ -71,7 +71,7 @@ def test_special_tokens_are_reserved_within_the_size():
     tok = wb.train_tokenizer(ENGLISH, vocab_size=500, special_tokens=["<filename>", "[PAD]"])
     assert list(tok.special_tokens) == [*RESERVED, "<filename>"] and tok.vocab_size == 500
     assert "<extra_id_127>" in tok.special_tokens
-    assert wb.train_tokenizer(ENGLISH, vocab_size=300, reserve=False).special_tokens == {END: 299}
+    assert wb.train_tokenizer(ENGLISH, vocab_size=300, reserve=False).special_tokens == {END_OF_TEXT: 299}
 
 
 def test_too_little_text_gives_a_smaller_vocabulary_and_a_warning_each_time(tmp_path):
@@ -100,7 +100,8 @@ def test_a_finished_folder_is_not_trained_again(tmp_path, monkeypatch):
 
 
 def test_a_small_corpus_is_not_drowned_by_a_large_one():
-    large, small = wb.Corpus.from_texts([" large"] * 20_000), wb.Corpus.from_texts([" qq"] * 250)
+    large = wb.Corpus.from_texts([" large"] * 20_000)
+    small = wb.Corpus.from_texts([" qq"] * 250)
     tok = wb.train_tokenizer([large, small], vocab_size=259, max_bytes=1500, reserve=False)
     assert len(tok.encode(" qq")) == 1
 

@@ -55,7 +55,9 @@ def test_the_limit_is_strict_and_empty_texts_get_a_verdict():
 
 def test_measurements_depend_on_the_tokenizer_and_not_on_the_limit():
     other = wb.train_tokenizer([ENGLISH], vocab_size=400)
-    low, high, trained = wb.TokensPerChar(0.3, "bytes"), wb.TokensPerChar(0.5, "bytes"), wb.TokensPerChar(0.3, other)
+    low = wb.TokensPerChar(0.3, "bytes")
+    high = wb.TokensPerChar(0.5, "bytes")
+    trained = wb.TokensPerChar(0.3, other)
     assert low.spec() != high.spec() and measure_key(low) == measure_key(high) != measure_key(trained)
     with pytest.raises(wb.WorkbenchError, match="limit comes first"):
         wb.TokensPerChar(other)

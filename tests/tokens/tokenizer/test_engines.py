@@ -11,9 +11,8 @@ import tokenizers
 
 import mypkg as wb
 from mypkg.tokens.tokenizer import engines
-from mypkg.tokens.tokenizer.definition import parse_config, with_steps
-from mypkg.tokens.tokenizer.engines import Engine, engine_of
-from mypkg.tokens.tokenizer.load import byte_level_config
+from mypkg.tokens.tokenizer.definition import byte_level_config, parse_config, with_steps
+from mypkg.tokens.tokenizer.engines import TokenizerEngine, engine_of
 
 
 def byte_level(use_regex=True):
@@ -37,14 +36,17 @@ def test_ordinary_added_tokens_keep_their_ids_behind_special_ones():
     original = byte_level()
     original.add_special_tokens(["<pad>"])
     original.add_tokens(["    ", "<think>"])
-    tok, text = wb.load_tokenizer(original), "to     be<think> or"
+    tok = wb.load_tokenizer(original)
+    text = "to     be<think> or"
     assert tok.encode(text).tolist() == original.encode(text).ids and tok.decode(tok.encode(text)) == text
 
 
 def test_a_mismatch_in_the_sample_hands_that_block_to_the_reference(monkeypatch):
     tok = wb.load_tokenizer(byte_level())
-    engine, texts = engine_of(tok.definition, False), ["to be"] * 500 + ["or ñot"] + ["to be"] * 500
-    expected, fast = tok.encode_batch(texts)[0], engine.fast
+    engine = engine_of(tok.definition, False)
+    texts = ["to be"] * 500 + ["or ñot"] + ["to be"] * 500
+    expected = tok.encode_batch(texts)[0]
+    fast = engine.fast
     monkeypatch.setattr(engine, "fast", lambda text: fast(text.replace("ñ", "n")))
     assert not np.array_equal(tok.encode_batch(texts)[0], expected)
     with pytest.warns(wb.WorkbenchWarning, match="the reference encoded it"):
@@ -61,8 +63,10 @@ def test_both_engines_agree_on_awkward_text(hub, shared_data, continuation):
         assert all(map(np.array_equal, engine.encode(texts), engine.encode(texts, reference=True)))
 
 
-UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-LEAD, ENDING = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+LEAD = r"[^\r\n\p{L}\p{N}]?"
+ENDING = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 O200K = (
     rf"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}"
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -82,12 +86,14 @@ def test_both_engines_agree_on_the_characters_of_every_unicode_version(kind, con
     if kind == "o200k":
         split = {"type": "Split", "pattern": {"Regex": O200K}, "behavior": "Isolated", "invert": False}
         config = with_steps(config, "pre_tokenizer", [split, config["pre_tokenizer"] | {"use_regex": False}])
-    engine = Engine(with_steps(config, "normalizer", [{"type": "NFC"}] * (kind == "nfc")))
+    if kind == "nfc":
+        config = with_steps(config, "normalizer", [{"type": "NFC"}])
+    engine = TokenizerEngine(config)
     assert engine.name == "gigatoken"
     points = [*range(0x80, 0x3400), *range(0x9FA0, 0xAC10), *range(0xD7A0, 0xD800), *range(0xF900, 0x20000)]
     for edge in (0x4DB0, 0x2A6D0, 0x2B730, 0x2B810, 0x2CEA0, 0x2EBE0, 0x2EE50, 0x31340, 0x323A0, 0x33470):
         points += range(edge, edge + 32)
-    plain = [context.format(chr(point)) for point in points if not engines._is_disputed(chr(point))]
+    plain = [context.format(chr(point)) for point in points if not engines._has_disputed_character(chr(point))]
     texts = ["".join(plain[i : i + 32]) for i in range(0, len(plain), 32)]
     texts += [context.format(rare) + "\ud800" * i for rare in "\u0295\u07fd\u088f\U00010940\U00033479" for i in (0, 1)]
     pairs = zip(texts, engine.encode(texts), engine.encode(texts, reference=True), strict=True)
@@ -98,7 +104,7 @@ def test_the_engine_is_rebuilt_by_count_where_memory_cannot_be_read(monkeypatch)
     tok = wb.load_tokenizer(byte_level())
     fast = engine_of(tok.definition, False).fast
     monkeypatch.setattr(engines, "_resident_bytes", lambda: None)
-    monkeypatch.setattr(fast, "allowance", 5)
+    monkeypatch.setattr(fast, "tokens_until_check", 5)
     before = fast.encode
     assert tok.decode(tok.encode_batch(["to be or not"] * 3)[0]) == "to be or not" * 3
     assert fast.encode is not before

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.tokens.tokenizer.tokenizer import END, RESERVED
+from mypkg.tokens.tokenizer.tokenizer import END_OF_TEXT, RESERVED
 
 ON_THE_HUB = {
     "gpt2": "openai-community/gpt2",
@@ -85,33 +85,35 @@ class TestPublished:
         assert (tok.engine, tok.lossless) == (engine, lossless) and engine in repr(tok)
 
     def test_special_tokens_in_text_are_plain_unless_allowed(self, published, name):
-        tok = published(name)[0].with_special_tokens(["<fim_prefix>", "[MASK]", END])
+        tok = published(name)[0].with_special_tokens(["<fim_prefix>", "[MASK]", END_OF_TEXT])
         unknown = tok.special_tokens.get(tok.roles.get("unk")) if name == "t5" else None  # T5 has no "<"
         for token, i in tok.special_tokens.items():
             for text, continuation in itertools.product([token, f"a {token} b", f"a{token}"], [False, True]):
                 ids = tok.encode(text, continuation=continuation)
                 assert set(ids[tok.is_special[ids]]) <= {unknown}
             assert tok.encode(token, allow_special=[token]).tolist() == [i]
-        assert tok.encode(f"a{END}b", allow_special="all").tolist().count(tok.token_id(END)) == 1
+        assert tok.encode(f"a{END_OF_TEXT}b", allow_special="all").tolist().count(tok.token_id(END_OF_TEXT)) == 1
 
-    def test_exact_says_whether_decoding_gives_the_text_back(self, published, texts, name):
+    def test_round_trips_says_whether_decoding_gives_the_text_back(self, published, texts, name):
         tok, _ = published(name)
         ids, offsets = tok.encode_batch(texts)
         same = [tok.decode(row) == text for row, text in zip(rows(ids, offsets), texts, strict=True)]
-        assert tok.exact(texts, ids, offsets).tolist() == same
+        assert tok.round_trips(texts, ids, offsets).tolist() == same
         assert same[texts.index("return value")] and (name in ("bert", "t5") or sum(same) >= len(texts) - 2)
 
     def test_spans_point_at_each_tokens_characters(self, published, texts, name):
         tok, _ = published(name)
         for text in texts[:20]:
-            ids, spans = tok.encode(text), tok.spans(text)
+            ids = tok.encode(text)
+            spans = tok.spans(text)
             assert spans.shape == (len(ids), 2) and (np.diff(spans, axis=0) >= 0).all() and (spans <= len(text)).all()
             for i, (start, end) in zip(ids, spans, strict=True):
                 if (piece := tok.decode([i]).strip()).isalpha() and text[start:end].isascii():
                     assert text[start:end].strip().lower() == piece.lower()
 
     def test_spans_follow_allowed_special_tokens(self, published, name):
-        tok, text = published(name)[0].with_special_tokens(["<cut>"]), "some words<cut> more"
+        tok = published(name)[0].with_special_tokens(["<cut>"])
+        text = "some words<cut> more"
         found = [text[start:end] for start, end in tok.spans(text, allow_special=["<cut>"])]
         assert [piece.strip() for piece in found] == ["some", "words", "<cut>", "more"]
         assert len(tok.encode(text, allow_special=["<cut>"])) == 4
@@ -130,7 +132,8 @@ class TestPublished:
 
     def test_lone_surrogates_count_as_one_replacement_character(self, published, name):
         tok, _ = published(name)
-        broken, mended = "cut \ud83d here", "cut \ufffd here"
+        broken = "cut \ud83d here"
+        mended = "cut \ufffd here"
         assert tok.encode_batch([broken], verify=True)[0].tolist() == tok.encode(mended).tolist()
         assert tok.spans(broken).tolist() == tok.spans(mended).tolist()
 
@@ -162,7 +165,8 @@ def test_llamas_added_tokens_keep_their_space_in_a_continuation(published):
 @given(text=st.text() | st.text(" \n\t's1é你🙂"))
 def test_lossless_tokenizers_account_for_every_byte_and_character(published, text):
     for tok in (published("gpt2")[0], wb.load_tokenizer("bytes")):
-        ids, (data, bounds) = tok.encode(text), tok.token_bytes
+        ids = tok.encode(text)
+        data, bounds = tok.token_bytes
         pieces = [data[bounds[i] : bounds[i + 1]].tobytes() for i in ids]
         assert tok.decode(ids) == text and b"".join(pieces) == text.encode()
         assert all(piece in text[a:b].encode() for piece, (a, b) in zip(pieces, tok.spans(text), strict=True))
@@ -179,7 +183,8 @@ def test_token_bytes_follow_each_familys_spelling(published):
         ("gpt2", "Ġthe", b" the"),
     ]:
         tok, _ = published(name)
-        (data, bounds), i = tok.token_bytes, tok.token_id(token)
+        data, bounds = tok.token_bytes
+        i = tok.token_id(token)
         assert data[bounds[i] : bounds[i + 1]].tobytes() == expected and tok.token_name(i) == token
 
 
@@ -211,7 +216,8 @@ def test_saving_over_another_tokenizer_needs_overwrite(tmp_path):
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
 def test_a_full_disk_while_saving_over_a_tokenizer_keeps_the_old_one(tmp_path, monkeypatch, name):
-    tok, write = wb.load_tokenizer("bytes"), type(tmp_path).write_bytes
+    tok = wb.load_tokenizer("bytes")
+    write = type(tmp_path).write_bytes
     tok.save(tmp_path)
 
     def write_or_fail(path, data):

@@ -2,17 +2,23 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 
 import pytest
 import tiktoken
 import tokenizers
+from huggingface_hub import hf_hub_download
+from tiktoken.load import data_gym_to_mergeable_bpe_ranks
+from tiktoken_ext import openai_public
 from tokenizers import models, pre_tokenizers, trainers
 
 import mypkg as wb
 
 TEXT = "to be or not to be, that is the question"
+AWKWARD_ALPHABET = [*" \n\r\t'/.sLé你🙂\u0301\u00a01234", "  ", " the", "'ll", "2000", "<|endoftext|>"]
+AWKWARD_TEXTS = ["".join(random.Random(i).choices(AWKWARD_ALPHABET, k=1 + i % 40)) for i in range(400)]
 
 
 def trained(model, trainer, splitter, text=TEXT, specials=("<unk>", "</s>"), **options):
@@ -56,7 +62,7 @@ def test_word_level_and_end_of_word_vocabularies_decode_with_spaces(words):
 def test_a_byte_level_prefix_space_is_undone_or_reported():
     splitter = pre_tokenizers.ByteLevel(add_prefix_space=True)
     tok = wb.load_tokenizer(trained(models.BPE(), trainers.BpeTrainer, splitter, initial_alphabet=splitter.alphabet()))
-    assert tok.exact(["to be", " to be"], *tok.encode_batch(["to be", " to be"])).tolist() == [True, False]
+    assert tok.round_trips(["to be", " to be"], *tok.encode_batch(["to be", " to be"])).tolist() == [True, False]
     assert tok.decode(tok.encode_batch(["t", "o b", "e"], continuation=True)[0], continuation=True) == "to be"
     assert tok.spans("to be").tolist() == [[0, 2], [2, 5]]
 
@@ -185,3 +191,72 @@ def test_a_hub_failure_that_is_no_os_error_is_explained(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", cut_off)
     with pytest.raises(wb.WorkbenchError, match="hub gave no tokenizer.json .*RuntimeError"):
         wb.load_tokenizer("someone/something")
+
+
+def test_a_preset_of_the_tokenizers_library_loads():
+    preset = tokenizers.ByteLevelBPETokenizer()
+    preset.train_from_iterator([TEXT], special_tokens=["</s>"], show_progress=False)
+    tok = wb.load_tokenizer(preset)
+    assert tok.name == "BPE"
+    assert tok.encode(TEXT).tolist() == preset.encode(TEXT).ids
+
+
+@pytest.fixture(scope="module")
+def ranks(hub):
+    """GPT-2's ranks, built from the hub's files so that tiktoken downloads nothing."""
+    files = [hf_hub_download(hub("openai-community/gpt2"), name) for name in ("merges.txt", "vocab.json")]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TIKTOKEN_CACHE_DIR", "")
+        return data_gym_to_mergeable_bpe_ranks(*files)
+
+
+def assert_same_ids(tok, encoding):
+    assert [tok.encode(text).tolist() for text in AWKWARD_TEXTS] == [
+        encoding.encode_ordinary(text) for text in AWKWARD_TEXTS
+    ]
+
+
+def test_gpt2_from_tiktoken_is_the_hubs_gpt2(ranks):
+    specials = {"<|endoftext|>": 50256}
+    encoding = tiktoken.Encoding(
+        "gpt2", pat_str=openai_public.r50k_pat_str, mergeable_ranks=ranks, special_tokens=specials
+    )
+    tok = wb.load_tokenizer(encoding)
+    assert_same_ids(tok, encoding)
+    assert tok == wb.load_tokenizer("gpt2") and tok.engine == "gigatoken"
+
+
+@pytest.mark.parametrize("name", ["cl100k_base", "o200k_base"])
+def test_newer_patterns_and_skipped_ids_convert_exactly(ranks, monkeypatch, tmp_path, name):
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
+    fewer = {token: i for token, i in ranks.items() if i < 8000} | {b"  ": 8000, b"\n ": 8001}
+    specials = {"<|endoftext|>": 8003, "<|endofprompt|>": 8010}
+    pattern = getattr(openai_public, name)()["pat_str"]
+    encoding = tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=fewer, special_tokens=specials)
+    wb.load_tokenizer(encoding).save(tmp_path)
+    tok = wb.load_tokenizer(tmp_path)
+    assert_same_ids(tok, encoding)
+    assert (tok.eos_id, tok.token_id("<|endofprompt|>"), tok.vocab_size) == (8003, 8010, encoding.n_vocab)
+    assert tok.engine == "gigatoken" and tok.lossless
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ranks_in_any_order_convert_exactly(seed):
+    draw = random.Random(seed)
+    tokens = dict.fromkeys("".join(draw.choices("ab", k=draw.randint(2, 5))).encode() for _ in range(20))
+    ranks = {token: i for i, token in enumerate([*(bytes([byte]) for byte in range(256)), *tokens])}
+    specials = {"<|endoftext|>": len(ranks)}
+    encoding = tiktoken.Encoding(
+        "odd", pat_str=openai_public.r50k_pat_str, mergeable_ranks=ranks, special_tokens=specials
+    )
+    tok = wb.load_tokenizer(encoding)
+    for text in ["".join(draw.choices("ab", k=draw.randint(1, 12))) for _ in range(200)]:
+        assert tok.encode(text).tolist() == encoding.encode(text)
+
+
+@pytest.mark.parametrize("names", [["<a>", "<b>"], ["<b>", "<a>"]])
+def test_of_two_names_for_one_tiktoken_id_the_first_is_kept(names):
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    specials = {"<|endoftext|>": 256} | dict.fromkeys(names, 257)
+    encoding = tiktoken.Encoding("twice", pat_str=r"\S+|\s", mergeable_ranks=ranks, special_tokens=specials)
+    assert wb.load_tokenizer(encoding).special_tokens == {"<|endoftext|>": 256, names[0]: 257}
