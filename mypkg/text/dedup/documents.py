@@ -36,6 +36,7 @@ class Deduplication(CorpusStage):
     """Drops each document whose signature has a whole band in common with that of an earlier, kept document."""
 
     looks_ahead = False
+    needs_ids = True
     measures = ("similarity",)
     reason: ClassVar[str]
 
@@ -58,11 +59,11 @@ class Deduplication(CorpusStage):
         # With one record for each document, the two have the same numbers.
         originals = resolution.read(records.start, len(records))
         copies = records.start + np.flatnonzero(originals >= 0)
-        originals = originals[originals >= 0]
-        is_equal = collected.read(copies).values == collected.read(originals).values
-        is_confirmed = is_equal.all(axis=2).any(axis=1)  # the keys of two different bands can collide
-        similarities = is_equal[is_confirmed].mean(axis=(1, 2))
-        return Marks(copies[is_confirmed], similarities[:, None], originals[is_confirmed])
+        of_originals, original_ids = collected.read_with_ids(originals[originals >= 0])
+        is_equal = collected.read(copies).values == of_originals.values
+        confirmed = np.flatnonzero(is_equal.all(axis=2).any(axis=1))  # the keys of two different bands can collide
+        similarities = is_equal[confirmed].mean(axis=(1, 2))
+        return Marks(copies[confirmed], similarities[:, None], [original_ids[row] for row in confirmed])
 
     def rules(self) -> tuple[Rule, ...]:
         return (Rule(self.reason, "similarity", 0, "max"),)  # only copies are measured

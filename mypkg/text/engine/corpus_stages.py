@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -53,13 +53,13 @@ class Marks(NamedTuple):
     """What a stage found on some documents, which go by their numbers.
 
     `values` has a row for each of `documents`, and a column for each of the stage's `measures`. Any other document
-    measures NaN, which passes every rule. `originals` has, for each of `documents`, the one that it is a copy of, or
-    -1. `cuts` has rows of (document, start, stop) in characters. They may overlap, and be of any document.
+    measures NaN, which passes every rule. `originals` has, for each of `documents`, the id of the one that it is a
+    copy of. `cuts` has rows of (document, start, stop) in characters. They may overlap, and be of any document.
     """
 
     documents: NDArray[np.int64]
     values: NDArray[np.float64]
-    originals: NDArray[np.int64] | None = None
+    originals: Sequence[str | None] | None = None
     cuts: NDArray[np.int64] | None = None
 
 
@@ -73,6 +73,8 @@ class CorpusStage(Stage):
     role = "dedup"
     compares_documents = True
     looks_ahead: ClassVar[bool] = True
+    # Whether each record carries its document's id, for `Collected.read_with_ids`. That takes more scratch space.
+    needs_ids: ClassVar[bool] = False
 
     @abstractmethod
     def collect(self, block: Block) -> Records:
@@ -90,16 +92,18 @@ class CorpusStage(Stage):
 class _PartSizes(NamedTuple):
     n_documents: int
     n_records: int
-    id_bytes: int  # the width of the longest id
+    id_bytes: int  # the width of the longest id, or 0 if the records carry none
     value_type: np.dtype[Any] | None  # of one record's values; None if no document reached the stage
 
 
-def _record_table(folder: Path, part: int, value_type: np.dtype[Any]) -> Table:
-    return Table(folder / f"records_{part}", np.dtype([("document", np.int64), ("values", value_type)]))
+def _record_table(folder: Path, part: int, value_type: np.dtype[Any], id_bytes: int) -> Table:
+    # An original may lie in any part, so its id comes with the read that fetches its values.
+    fields = [("document", np.int64), ("values", value_type), ("id", f"S{id_bytes}")]
+    return Table(folder / f"records_{part}", np.dtype(fields))
 
 
-def _document_table(folder: Path, part: int, id_bytes: int) -> Table:
-    return Table(folder / f"documents_{part}", np.dtype([("position", np.int64), ("id", f"S{id_bytes}")]))
+def _position_table(folder: Path, part: int) -> Table:
+    return Table(folder / f"positions_{part}", np.dtype(np.int64))
 
 
 def _by_part(numbers: NDArray[np.int64], bounds: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
@@ -130,14 +134,27 @@ class Collected:
 
     def read(self, records: range | NDArray[np.int64]) -> Records:
         """The records with these numbers."""
+        return self._read(records)[0]
+
+    def read_with_ids(self, records: range | NDArray[np.int64]) -> tuple[Records, list[str]]:
+        """The records with these numbers, and the id of each one's document."""
+        if not self.id_bytes.any():
+            raise WorkbenchError("These records carry no ids. Set needs_ids = True on the stage's class.")
+        found, ids = self._read(records)
+        return found, [name.decode() for name in ids.tolist()]
+
+    def _read(self, records: range | NDArray[np.int64]) -> tuple[Records, NDArray[np.bytes_]]:
         numbers = np.arange(records.start, records.stop, records.step) if isinstance(records, range) else records
         documents = np.empty(len(numbers), np.int64)
         values = np.empty(len(numbers), self.value_type)
+        ids = np.empty(len(numbers), f"S{self.id_bytes.max()}")
         for part, places in _by_part(numbers, self.record_bounds):
-            rows = _record_table(self.folder, part, self.value_type).gather(numbers[places] - self.record_bounds[part])
+            table = _record_table(self.folder, part, self.value_type, self.id_bytes[part])
+            rows = table.gather(numbers[places] - self.record_bounds[part])
             documents[places] = rows["document"] + self.document_bounds[part]
             values[places] = rows["values"]
-        return Records(documents, values)
+            ids[places] = rows["id"]
+        return Records(documents, values), ids
 
     def chunks(self) -> Iterator[Records]:
         """All records in order, those of one part at a time."""
@@ -152,16 +169,13 @@ class Collected:
     def _column(self, column: int, records: range) -> NDArray[Any]:
         return self.read(records).values[:, column]
 
-    def locate(self, documents: NDArray[np.int64]) -> tuple[Positions, list[str]]:
-        """For each of these documents, its position in its part, and its id."""
+    def positions(self, documents: NDArray[np.int64]) -> Positions:
+        """The position of each of these documents in its part."""
         positions = np.empty(len(documents), np.int64)
-        ids = np.empty(len(documents), object)
         for part, places in _by_part(documents, self.document_bounds):
-            table = _document_table(self.folder, part, self.id_bytes[part])
-            rows = table.gather(documents[places] - self.document_bounds[part])
-            positions[places] = rows["position"]
-            ids[places] = rows["id"]
-        return positions, [name.decode() for name in ids]
+            table = _position_table(self.folder, part)
+            positions[places] = table.gather(documents[places] - self.document_bounds[part])
+        return positions
 
 
 def _collect(keyed: KeyedStage[CorpusStage], block: Block) -> Records:
@@ -178,22 +192,20 @@ def _collect(keyed: KeyedStage[CorpusStage], block: Block) -> Records:
 def _spill(keyed: KeyedStage[CorpusStage], cache: CacheFolder, folder: Path, state: PartState) -> _PartSizes:
     """Write the two tables of one part."""
     if not len(state.alive):
-        return _PartSizes(0, 0, 1, None)
+        return _PartSizes(0, 0, 0, None)
     owners, values = state.collected(cache, partial(_collect, keyed))
     value_type = np.dtype((values.dtype, values.shape[1:]))
-    table = _record_table(folder, state.index, value_type)
+    ids = [state.ids.at(position).encode() for position in owners.tolist()] if keyed.stage.needs_ids else []
+    id_bytes = max(map(len, ids), default=0)
+    table = _record_table(folder, state.index, value_type, id_bytes)
     records = np.empty(len(values), table.dtype)
     records["document"] = np.searchsorted(state.alive, owners)
     records["values"] = values
+    if ids:
+        records["id"] = ids
     table.write(records)
-
-    ids = np.array([state.ids.at(position).encode() for position in state.alive.tolist()], "S")
-    table = _document_table(folder, state.index, ids.itemsize)
-    documents = np.empty(len(ids), table.dtype)
-    documents["position"] = state.alive
-    documents["id"] = ids
-    table.write(documents)
-    return _PartSizes(len(documents), len(records), ids.itemsize, value_type)
+    _position_table(folder, state.index).write(state.alive)
+    return _PartSizes(len(state.alive), len(records), id_bytes, value_type)
 
 
 def _collect_all(job: Job, keyed: KeyedStage[CorpusStage], folder: Path) -> Collected:
@@ -217,15 +229,15 @@ def _collect_all(job: Job, keyed: KeyedStage[CorpusStage], folder: Path) -> Coll
 _RECORDS_PER_TASK = 1 << 14  # small parts are marked together, so that a file is opened once for all their originals
 
 
-def _checked_marks(stage: Stage, marks: Marks, own: range, n_documents: int) -> tuple[NDArray[Any], ...]:
+def _checked_marks(stage: Stage, marks: Marks, own: range) -> tuple[NDArray[Any], ...]:
     """The four arrays of `marks`, all filled in, if they are about the documents `own`."""
     documents = np.asarray(marks.documents, np.int64)
     values = checked_measurements(stage, "apply", marks.values, len(documents))
-    originals = np.full(len(documents), -1) if marks.originals is None else np.asarray(marks.originals, np.int64)
+    originals = np.full(len(documents), None) if marks.originals is None else np.array(marks.originals, object)
     cuts = np.asarray(marks.cuts if marks.cuts is not None and len(marks.cuts) else np.empty((0, 3)), np.int64)
     fault = None
-    if originals.shape != documents.shape or (originals >= n_documents).any():
-        fault = "originals must hold a document's number, or -1, for each document"
+    if originals.shape != documents.shape or not all(isinstance(name, str | None) for name in originals):
+        fault = "originals must hold an id, or None, for each document"
     elif cuts.shape[1:] != (3,) or (cuts[:, 1] < 0).any() or (cuts[:, 1] > cuts[:, 2]).any():
         fault = "cuts must be rows of (document, start, stop), with 0 <= start <= stop"
     elif len(np.unique(documents)) < len(documents):
@@ -247,13 +259,10 @@ def _save_marks(
         marks = keyed.for_measuring().apply(resolution, collected, records)
     else:
         marks = Marks(np.empty(0, np.int64), np.empty((0, len(keyed.stage.measures))))
-    documents, values, originals, cuts = _checked_marks(keyed.stage, marks, own, collected.n_documents)
+    documents, values, originals, cuts = _checked_marks(keyed.stage, marks, own)
 
-    positions, _ = collected.locate(documents)
-    original_ids = np.full(len(documents), None)
-    original_ids[originals >= 0] = collected.locate(originals[originals >= 0])[1]
-    cut_documents, cut_of = np.unique(cuts[:, 0], return_inverse=True)
-    cuts_by_position = np.column_stack([collected.locate(cut_documents)[0][cut_of], cuts[:, 1:]])
+    positions = collected.positions(documents)
+    cuts_by_position = np.column_stack([collected.positions(cuts[:, 0]), cuts[:, 1:]])
 
     marked_in = dict(_by_part(documents, collected.document_bounds))
     cut_in = dict(_by_part(cuts[:, 0], collected.document_bounds))
@@ -264,7 +273,7 @@ def _save_marks(
             part,
             positions=positions[rows],
             values=values[rows],
-            originals=pack(original_ids[rows].tolist()),
+            originals=pack(originals[rows].tolist()),
             cuts=cuts_by_position[cut_in.get(part, none)],
         )
     return len(cuts) > 0
