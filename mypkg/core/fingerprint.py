@@ -248,12 +248,11 @@ def is_library(module_name: str | None) -> bool:
 
 # %% ../../nbs/core/02_fingerprint.ipynb #5b6014a3
 @cache
-def package_digest(*layers: str) -> str:
-    """A digest of the modules in these layers of this package, or in all, as they were at the first call."""
+def package_digest() -> str:
+    """A digest of all modules of this package, as they were at the first call."""
     package = Path(inspect.getfile(checksum)).parents[1]
-    folders = [package / layer for layer in layers] or [package]
     # nbdev's index of names is in some checkouts, but in no wheel.
-    files = sorted(file for folder in folders for file in folder.rglob("*.py") if file.name != "_modidx.py")
+    files = sorted(file for file in package.rglob("*.py") if file.name != "_modidx.py")
     return checksum("".join(map(checksum, files)).encode())
 
 # %% ../../nbs/core/02_fingerprint.ipynb #5b844ed2
