@@ -82,10 +82,10 @@ _HOMES = {
     "ablate": "training.experiments.ablate",
     "explain_step": "training.evaluation.explain",
     "plot_curves": "views.plots.curves",
-    "plot_schedule": "views.plots.curves",
+    "plot_schedule": "views.plots.schedules",
     "plot_grad_flow": "views.plots.gradients",
     "html_report": "views.report",
-    "plot_study": "views.plots.curves",
+    "plot_study": "views.plots.study",
     "inspect": "views.inspect",
 }
 __all__ = list(_HOMES)

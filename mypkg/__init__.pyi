@@ -70,10 +70,10 @@ from mypkg.training.evaluation.generate import generate as generate
 from mypkg.training.experiments.ablate import ablate as ablate
 from mypkg.training.evaluation.explain import explain_step as explain_step
 from mypkg.views.plots.curves import plot_curves as plot_curves
-from mypkg.views.plots.curves import plot_schedule as plot_schedule
+from mypkg.views.plots.schedules import plot_schedule as plot_schedule
 from mypkg.views.plots.gradients import plot_grad_flow as plot_grad_flow
 from mypkg.views.report import html_report as html_report
-from mypkg.views.plots.curves import plot_study as plot_study
+from mypkg.views.plots.study import plot_study as plot_study
 from mypkg.views.inspect import inspect as inspect
 
 __all__ = ['WorkbenchError', 'WorkbenchWarning', 'Processes', 'Ray', 'Serial', 'Batch', 'Document', 'Corpus', 'read', 'read_hf', 'sample_corpus', 'download', 'Length', 'Meta', 'UniqueWords', 'Language', 'GopherQuality', 'GopherRepetition', 'C4Quality', 'FineWebQuality', 'CodeQuality', 'Exact', 'MinHash', 'Tokenizer', 'load_tokenizer', 'train_tokenizer', 'TokensPerChar', 'compare_tokenizers', 'Origin', 'TokenStore', 'tokenize', 'open_tokens', 'Layout', 'Objective', 'Role', 'Rows', 'Windows', 'Causal', 'MLM', 'FIM', 'PrefixLM', 'SpanCorruption', 'UL2', 'Mix', 'Batches', 'export', 'fim_hdf5', 'Denoiser', 'Run', 'open_run', 'Study', 'open_study', 'ModelConfig', 'Transformer', 'to_transformers', 'Constant', 'Cosine', 'Linear', 'WSD', 'adamw', 'muon', 'get_device', 'TorchDataset', 'loader', 'train', 'load_model', 'evaluate', 'generate', 'ablate', 'explain_step', 'plot_curves', 'plot_schedule', 'plot_grad_flow', 'html_report', 'plot_study', 'inspect']

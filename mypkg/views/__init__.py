@@ -1,1 +1,1 @@
-"""`inspect`, the HTML report, and the views of tokenizers, mixes and schedules."""
+"""`inspect`, the HTML report, the views of tokenizers, mixes and schedules, and the smoothing of curves."""

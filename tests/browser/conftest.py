@@ -25,5 +25,6 @@ def lab(shared_lab):
     """The notebook. A console error, a dialog or a request to another server fails the test."""
     yield shared_lab
     shared_lab.clear()
-    faults, shared_lab.faults[:] = list(shared_lab.faults), []
+    faults = list(shared_lab.faults)
+    shared_lab.faults.clear()
     assert not faults

@@ -61,7 +61,7 @@ def test_a_live_run_updates_by_itself_until_stop_stops_it(lab):
         expect(bar).not_to_have_attribute("aria-valuenow", bar.get_attribute("aria-valuenow"))
         output.get_by_role("button", name="Stop").click()
         expect(output).to_contain_text("■ stopped")
-        assert lab.value("runs_live.status") == "stopped" and lab.value("runs_view.progress.alarm") == {}
+        assert lab.value("runs_live.status") == "stopped" and lab.value("runs_view.progress.timer") == {}
         expect(bar).to_have_attribute("aria-valuenow", str(lab.value("runs_live.checkpoints[-1]")))
         expect(output.get_by_role("button", name="Stop")).to_be_hidden()
     finally:

@@ -12,8 +12,14 @@ def errors_expected():
 
 @pytest.fixture(autouse=True)
 def _no_unexpected_error(request, monkeypatch):
-    shown, render = [], view.error_html
-    monkeypatch.setattr(view, "error_html", lambda error: shown.append(error) or render(error))
+    shown = []
+    error_html = view.error_html
+
+    def record(error):
+        shown.append(error)
+        return error_html(error)
+
+    monkeypatch.setattr(view, "error_html", record)
     yield
     if shown and "errors_expected" not in request.fixturenames:
         raise AssertionError("A view showed an error that the test does not expect.") from shown[0]

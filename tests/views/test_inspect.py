@@ -15,11 +15,14 @@ KINDS = ["corpus", "tokenizer", "store", "mix", "batches", "schedule", "run", "s
 
 @pytest.fixture(scope="module")
 def things(tmp_path_factory):
-    folder, corpus = tmp_path_factory.mktemp("things"), wb.Corpus.from_texts(texts(60))
+    folder = tmp_path_factory.mktemp("things")
+    corpus = wb.Corpus.from_texts(texts(60))
     tokenizer = wb.train_tokenizer(corpus, vocab_size=260, reserve=False, path=folder / "tokenizer")
     store = wb.tokenize(corpus, tokenizer, folder / "store")
-    batches, val = wb.Batches(store, seq_len=16, batch_size=2), wb.Corpus.from_texts(["held out " * 9])
-    variants, model = {"a": batches, "b": batches.replace(order="random")}, wb.ModelConfig(layers=1, width=8, heads=1)
+    batches = wb.Batches(store, seq_len=16, batch_size=2)
+    val = wb.Corpus.from_texts(["held out " * 9])
+    variants = {"a": batches, "b": batches.replace(order="random")}
+    model = wb.ModelConfig(layers=1, width=8, heads=1)
     study = wb.ablate(variants, folder / "study", steps=2, seeds=2, val=val, model=model, executor=wb.Serial())
     run = wb.train(batches, folder / "run", steps=2, model=model)
     made = corpus, tokenizer, store, wb.Mix({"one": store}), batches, wb.Constant(0.1), run, study

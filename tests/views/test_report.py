@@ -9,7 +9,8 @@ import pytest
 import mypkg as wb
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*needs special tokens")
-TINY, HOSTILE = wb.ModelConfig(layers=1, width=8, heads=2), "<script>x</script><img src=//a.invalid>"
+TINY = wb.ModelConfig(layers=1, width=8, heads=2)
+HOSTILE = "<script>x</script><img src=//a.invalid>"
 VAL = wb.Corpus.from_texts(["held-out text, " * 10])
 
 
@@ -26,7 +27,8 @@ def run(batches, tmp_path_factory):
 
 
 def elements(page):
-    found, parser = [], HTMLParser()
+    found = []
+    parser = HTMLParser()
     parser.handle_starttag = lambda name, attributes: found.append((name, dict(attributes)))
     parser.feed(page)
     return found

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import mypkg as wb
 from mypkg.training.schedules import Schedule
-from mypkg.views.schedule import ScheduleView, curve
+from mypkg.views.schedule import ScheduleView, sample_rates
 
 MOVES = st.one_of(
     st.tuples(st.just("kind"), st.sampled_from(["Cosine", "Linear", "WSD", "Constant"])),
@@ -52,7 +52,7 @@ def test_after_any_moves_the_code_makes_the_schedule_that_is_shown(moves):
 
 def test_a_short_decay_in_a_long_run_is_drawn_from_its_corner():
     schedule = wb.WSD(1.0, total=10**6, decay=0.001, shape="sqrt")
-    steps, rates = curve(schedule, 10**6)
+    steps, rates = sample_rates(schedule, 10**6)
     assert max(step for step, rate in zip(steps, rates, strict=True) if rate == 1) == 999_000
     assert sum(0 < rate < 1 for rate in rates) > 50
 

@@ -67,11 +67,13 @@ def test_search_puts_the_closest_first_and_misses_nothing(gpt2, bert):
 
 def test_paging_reaches_each_entry_once_and_follows_the_chosen_tokenizer():
     wider = wb.load_tokenizer("bytes").with_special_tokens(["<new>"])
-    panel, seen = TokenizerView("bytes", other=wider).vocabulary, []
+    panel = TokenizerView("bytes", other=wider).vocabulary
+    seen = []
     panel.side.value = 1
     while True:
         seen += map(int, re.findall(r'title="(\d+):', panel.result.html))
-        if not (later := re.search(r'data-to="(\d+)">›', panel.pager.html)):
+        later = re.search(r'data-to="(\d+)">›', panel.pager.html)
+        if not later:
             break
         panel.pager.click("page", to=later[1])
     assert seen == list(range(wider.vocab_size))
@@ -86,7 +88,8 @@ def test_a_huge_text_is_cut_and_the_view_says_so():
 
 def test_markup_in_texts_and_tokens_stays_text():
     view = TokenizerView(wb.load_tokenizer("bytes").with_special_tokens([NASTY]), text=NASTY + "\ud800")
-    view.allow_special.value, view.vocabulary.query.value = True, "onerror"
+    view.allow_special.value = True
+    view.vocabulary.query.value = "onerror"
     for markup in (view._repr_html_(), view.vocabulary.result.html):
         assert "<img" not in markup and NASTY in text_of(markup)
 

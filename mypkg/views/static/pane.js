@@ -37,12 +37,14 @@ async function render({ model, el }) {
   }
 
   function draw() {
-    stale = pressed; // markup that is replaced between press and release would swallow the click
+    // Markup that is replaced between press and release would swallow the click.
+    stale = pressed;
     if (stale) return;
+    // Keep the keyboard's focus on the clickable element with the same index.
     const focused = el.contains(document.activeElement) && document.activeElement.dataset.action;
-    const place = focused ? [...el.querySelectorAll("[data-action]")].indexOf(document.activeElement) : -1;
+    const index = focused ? [...el.querySelectorAll("[data-action]")].indexOf(document.activeElement) : -1;
     el.innerHTML = content.get("html");
-    el.querySelectorAll("[data-action]")[place]?.focus({ preventScroll: true });
+    el.querySelectorAll("[data-action]")[index]?.focus({ preventScroll: true });
   }
 
   function act(event) {
@@ -55,6 +57,7 @@ async function render({ model, el }) {
       return;
     }
     const box = target.getBoundingClientRect();
+    // A key press has no position, so it counts as a click on the middle.
     const across = event.clientX === undefined ? 0.5 : (event.clientX - box.left) / box.width;
     send({ ...target.dataset, across: Math.min(Math.max(across, 0), 1) });
   }
@@ -64,10 +67,10 @@ async function render({ model, el }) {
     if (stale) setTimeout(draw);
   }
 
-  function arm() {
-    const alarm = content.get("alarm");
+  function startTimer() {
+    const message = content.get("timer");
     clearTimeout(timer);
-    if (alarm.action) timer = setTimeout(() => send(alarm), 1000 * alarm.seconds);
+    if (message.action) timer = setTimeout(() => send(message), 1000 * message.seconds);
   }
 
   el.addEventListener("pointerdown", () => (pressed = true));
@@ -76,13 +79,13 @@ async function render({ model, el }) {
   el.addEventListener("click", act);
   el.addEventListener("keydown", (event) => event.key === "Enter" && act(event));
   content.on("change:html", draw);
-  content.on("change:alarm", arm);
+  content.on("change:timer", startTimer);
   draw();
-  arm();
+  startTimer();
   return () => {
     clearTimeout(timer);
     content.off("change:html", draw);
-    content.off("change:alarm", arm);
+    content.off("change:timer", startTimer);
   };
 }
 

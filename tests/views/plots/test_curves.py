@@ -5,15 +5,9 @@ import pytest
 from matplotlib.figure import Figure
 
 import mypkg as wb
+from tests.views.plots.samples import TINY, VAL, batches_of, labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*needs special tokens")
-BYTES, TINY = wb.load_tokenizer("bytes"), wb.ModelConfig(layers=1, width=8, heads=2)
-VAL = wb.Corpus.from_texts(["held-out text, " * 10])
-
-
-def batches_of(text="training text, ", **options):
-    store = wb.TokenStore.from_ids(BYTES.encode(text * 40), BYTES)
-    return wb.Batches(store, **{"seq_len": 24, "batch_size": 2} | options)
 
 
 @pytest.fixture(scope="module")
@@ -27,16 +21,13 @@ def runs(tmp_path_factory):
         "val": {"val": wb.Corpus.from_texts(["another held-out text, " * 10])},
         "plain": {"val": None},
     }
-    folder, shared = tmp_path_factory.mktemp("runs"), {"batches": batches_of(), "val": VAL, "steps": 4, "model": TINY}
+    folder = tmp_path_factory.mktemp("runs")
+    shared = {"batches": batches_of(), "val": VAL, "steps": 4, "model": TINY}
     return {name: wb.train(path=folder / name, **shared | options) for name, options in variants.items()}
 
 
-def cautions(figure):
+def warnings_on(figure):
     return ["".join(text.get_text() for text in ax.texts) for ax in figure.axes]
-
-
-def labels(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_the_curves_are_the_logged_numbers(runs):
@@ -50,7 +41,7 @@ def test_the_curves_are_the_logged_numbers(runs):
 
 def test_what_is_not_comparable_is_marked_and_nothing_else(runs):
     def against(name, **options):
-        return cautions(wb.plot_curves(runs["causal"], runs[name], **options))
+        return warnings_on(wb.plot_curves(runs["causal"], runs[name], **options))
 
     assert against("seed") == against("wide") == ["", ""]
     assert against("ul2") == ["Not comparable: different objectives", ""]
@@ -69,26 +60,6 @@ def test_runs_differ_in_more_than_colour_and_unequal_batches_are_drawn_by_tokens
     figure.draw_without_rendering()
 
 
-def test_a_study_with_a_diverged_variant_is_drawn_with_its_seeds(tmp_path):
-    wild = {"batches": batches_of(), "schedule": wb.Constant(1e30), "optimizer": "adamw"}
-    variants = {"a": batches_of(), "b": batches_of("other words, "), "wild": wild}
-    study = wb.ablate(variants, tmp_path / "study", steps=4, val=VAL, seeds=2, model=TINY)
-    held_out = wb.plot_curves(study).axes[1]
-    assert held_out.lines[0].get_ydata()[-1] == pytest.approx(study.table().loc["a", "mean"])
-    assert "wild diverged" in labels(held_out)
-    figure = wb.plot_study(study.path)
-    assert figure.axes[1].texts[2].get_text() == "wild diverged on seed 0"
-    assert study.verdict("a", "b").interval in [tuple(line.get_xdata()) for line in figure.axes[1].lines]
-    figure.savefig(tmp_path / "study.pdf")
-
-
-def test_a_schedule_is_drawn_through_its_corners_and_any_function_will_do():
-    schedule = wb.Cosine(3e-4, warmup=7, total=600_000)
-    first, second = wb.plot_schedule(schedule, lambda step: 1e-4).axes[0].lines
-    assert max(first.get_ydata()) == 3e-4 and first.get_xydata()[-1].tolist() == [600_000, 0]
-    assert len(first.get_xdata()) < 1100 and set(second.get_ydata()) == {1e-4}
-
-
 def test_plots_of_a_run_need_neither_pyplot_nor_torch(runs, tmp_path):
     code = (
         "import sys, mypkg as wb; wb.plot_curves(sys.argv[1]).savefig(sys.argv[2]); wb.plot_grad_flow(sys.argv[1]);"
@@ -103,7 +74,6 @@ def test_mistakes_are_named(runs):
         (lambda: wb.plot_curves(3), "a run, a study"),
         (lambda: wb.plot_curves(runs["plain"], metric="val_loss"), "'grad_norm'"),
         (lambda: wb.plot_curves(runs["plain"], x="time"), "'seconds'"),
-        (lambda: wb.plot_schedule(1e-3), "schedules"),
     ]:
         with pytest.raises(wb.WorkbenchError, match=message):
             call()

@@ -3,16 +3,13 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import mypkg as wb
 from mypkg.core.files import write_json
 from mypkg.core.results import claim
 from mypkg.runs.logs import METRICS, Logs
 from mypkg.runs.run import ABOUT, RUN_KIND, RUN_VERSION
-from mypkg.views.run import history as module
-from mypkg.views.run.charts import Look, extremes, running_mean, spikes_html, split_chart
+from mypkg.views.run.charts import ChartOptions, spikes_html, split_chart
 from mypkg.views.run.history import COLUMNS, History
 
 JUMPS = [30, 99, 100, 163, 290]
@@ -35,7 +32,8 @@ def add(logs, steps, seed=0):
 
 
 def assert_agrees(history):
-    metrics, spikes = history.run.metrics, history.run.spikes()
+    metrics = history.run.metrics
+    spikes = history.run.spikes()
     for column in COLUMNS:
         np.testing.assert_array_equal(history[column], metrics[column])
     for name, (steps, losses) in history.losses_by("source").items():
@@ -44,10 +42,13 @@ def assert_agrees(history):
 
 
 def test_following_a_growing_log_gives_what_reading_it_whole_does(logs):
-    history, done = History(wb.open_run(logs.folder)), 0
+    history = History(wb.open_run(logs.folder))
+    done = 0
     for count in (1, 29, 1, 70, 0, 64, 135):
         add(logs, range(done, done + count))
-        assert history.refresh() == done and len(history) == (done := done + count)
+        assert history.refresh() == done
+        done += count
+        assert len(history) == done
         assert_agrees(history)
     assert {spike["step"] for spike in history.spikes} >= set(JUMPS)
     assert history.gradients(7, 9)[:, 0, 0].tolist() == [7, 8]
@@ -56,9 +57,9 @@ def test_following_a_growing_log_gives_what_reading_it_whole_does(logs):
 def test_the_loss_of_each_source_is_drawn_at_the_steps_that_had_it(logs):
     add(logs, range(20))
     parts = History(wb.open_run(logs.folder)).losses_by("source")
-    chart = split_chart("Loss by source", parts, Look(10, 19, smoothing=0), (500, 200))
+    chart = split_chart("Loss by source", parts, ChartOptions(10, 19, smoothing=0), (500, 200))
     assert [points.count(",") for points in re.findall('points="(.*?)"', chart)] == [5, 10] and "a/&lt;b&gt;" in chart
-    many = split_chart("Loss", {f"s{n}": parts["web"] for n in range(99)}, Look(0, 19), (500, 200))
+    many = split_chart("Loss", {f"s{n}": parts["web"] for n in range(99)}, ChartOptions(0, 19), (500, 200))
     assert "the 7 most frequent of 99" in many
 
 
@@ -74,7 +75,8 @@ def test_a_log_that_was_cut_back_and_has_grown_past_its_old_end_is_read_again(lo
 
 
 def test_half_a_line_waits_and_a_damaged_line_ends_the_log(logs):
-    history, line = History(wb.open_run(logs.folder), spikes=False), json.dumps({"step": 0, "loss": 2.5}) + "\n"
+    history = History(wb.open_run(logs.folder), spikes=False)
+    line = json.dumps({"step": 0, "loss": 2.5}) + "\n"
     for part, count in [(line[:9], 0), (line[9:], 1), ("\0\0\n" + line, 1)]:
         with (logs.folder / METRICS).open("a") as file:
             file.write(part)
@@ -83,7 +85,7 @@ def test_half_a_line_waits_and_a_damaged_line_ends_the_log(logs):
 
 
 def test_a_long_run_is_searched_from_near_its_end_until_asked_and_says_so(logs, monkeypatch):
-    monkeypatch.setattr(module, "_SEARCHED", 100)
+    monkeypatch.setattr("mypkg.views.run.history._SEARCH_STEPS", 100)
     add(logs, range(330))
     history = History(wb.open_run(logs.folder))
     assert history.searched_from == 230 and "from step 230 on" in spikes_html(history)
@@ -91,19 +93,3 @@ def test_a_long_run_is_searched_from_near_its_end_until_asked_and_says_so(logs, 
     history.search()
     assert history.searched_from == 0 and "from step" not in spikes_html(history)
     assert_agrees(history)
-
-
-@given(st.integers(1, 3000), st.integers(0, 40), st.integers(0, 99))
-def test_thinned_curves_keep_the_extremes_and_the_true_means(count, half, seed):
-    random = np.random.default_rng(seed)
-    values = random.normal(size=count)
-    values[1:][random.random(count - 1) < 0.05] = random.choice([np.nan, np.inf])
-    clean = np.where(np.isfinite(values), values, np.nan)
-    kept = extremes(values)
-    assert len(kept) <= 802 and {0, count - 1, np.nanargmin(clean), np.nanargmax(clean)} <= set(kept)
-    middles, means = running_mean(values, 2 * half + 1)
-    centres = np.linspace(0, count - 1, min(count, 400)).round().astype(int)
-    for centre, middle, mean in list(zip(centres, middles, means, strict=True))[::23]:
-        steps = np.arange(max(centre - half, 0), min(centre + half + 1, count))
-        finite = clean[steps][~np.isnan(clean[steps])]
-        assert middle == steps.mean() and (mean == pytest.approx(finite.mean()) if len(finite) else np.isnan(mean))

@@ -12,10 +12,11 @@ import mypkg as wb
 from mypkg.core.markup import escape
 from mypkg.runs.logs import Logs
 from mypkg.runs.status import running, stop_requested
-from mypkg.training.evaluation.evaluate import explain_step
+from mypkg.training.evaluation.explain import explain_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*needs special tokens")
-TINY, HOSTILE = wb.ModelConfig(layers=1, width=8, heads=2), "<img src=x> $x$"
+TINY = wb.ModelConfig(layers=1, width=8, heads=2)
+HOSTILE = "<img src=x> $x$"
 VAL = wb.Corpus.from_texts(["held-out text, " * 10])
 
 
@@ -32,15 +33,16 @@ def run(batches, tmp_path_factory):
     return wb.train(batches, tmp_path_factory.mktemp("runs") / "one", steps=10, val=val, eval_every=5, model=TINY)
 
 
-def ring(pane):
+def fire_timer(pane):
     """What the browser does when the pane's timer ends."""
-    pane.click(**pane.alarm)
+    pane.click(**pane.timer)
 
 
 def test_a_click_opens_the_worst_row_under_the_checkpoint_that_it_names(run):
     view = wb.inspect(run)
     view.curves.charts.click("loss", across=5 / 9)
-    panel, logged = view.batch, run.row_losses[5]
+    panel = view.batch
+    logged = run.row_losses[5]
     assert (view.page, view.step.value, panel.rows.row) == ("Batch", 5, logged.argmax())
     assert f"{logged.max():.2f}" in panel.logged.html and "checkpoint 4, from 1 step earlier" in panel.note.html
     np.testing.assert_array_equal(panel.losses, explain_step(run, 5, checkpoint=4).losses)
@@ -53,7 +55,8 @@ def test_a_click_opens_the_worst_row_under_the_checkpoint_that_it_names(run):
     static = view._repr_html_()
     assert "<img src=x" not in static and html.escape(HOSTILE) in static and "<mark" in static
 
-    view.step.value, panel.checkpoint.value = 6, "the nearest checkpoint"
+    view.step.value = 6
+    panel.checkpoint.value = "the nearest checkpoint"
     np.testing.assert_allclose(panel.losses.mean(1), run.row_losses[6], rtol=1e-5)
     assert "the very weights" in panel.note.html
 
@@ -61,7 +64,8 @@ def test_a_click_opens_the_worst_row_under_the_checkpoint_that_it_names(run):
 @pytest.mark.usefixtures("errors_expected")
 def test_a_click_on_a_zoomed_curve_finds_its_step_and_the_gradients_are_the_logged_ones(run):
     view = wb.inspect(run)
-    view.curves.steps.value, view.curves.log_scale.value = (4, 8), True
+    view.curves.steps.value = (4, 8)
+    view.curves.log_scale.value = True
     view.curves.charts.click("grad_norm", across=0.75)
     assert (view.page, view.step.value, view.error) == ("Gradients", 7, None)
     for mean, largest, _ in run.gradient_array[7]:
@@ -74,26 +78,27 @@ def test_a_click_on_a_zoomed_curve_finds_its_step_and_the_gradients_are_the_logg
 
 
 def test_the_view_follows_a_run_stops_it_and_then_asks_for_no_more_updates(batches, tmp_path):
-    views, seen = [], []
+    views = []
+    seen = []
 
     def watch(record):
         if not views:
             views.append(wb.inspect(tmp_path / "run", step=0))
             views[0].batch.rows.select(2)
-        ring(views[0].progress)
-        seen.append(views[0].curves.look.last)
+        fire_timer(views[0].progress)
+        seen.append(views[0].curves.options.last)
         if record["step"] == 3:
             views[0].stop.click()
             assert "stopping" in views[0].progress.html
 
     run = wb.train(batches, tmp_path / "run", steps=50, model=TINY, callback=watch)
     [view] = views
-    ring(view.progress)
+    fire_timer(view.progress)
     assert seen == [0, 1, 2, 3] and run.status == "stopped" and "4 of 50 steps" in view.progress.html
-    assert not view.progress.alarm and view.stop.layout.display == "none" and view.batch.rows.pos == 2
+    assert not view.progress.timer and view.stop.layout.display == "none" and view.batch.rows.pos == 2
     wb.train(batches, tmp_path / "run", steps=50, model=TINY)
     view.reload.click()
-    assert "finished" in view.progress.html and view.curves.look.last == 49
+    assert "finished" in view.progress.html and view.curves.options.last == 49
     assert [step for _, step in view.batch.checkpoint.options][2:] == run.checkpoints
 
 
@@ -106,9 +111,9 @@ def test_an_empty_run_shows_and_a_closed_view_stops_asking(run, tmp_path):
         for index in (1, 2, 3, 0):
             view.tabs.selected_index = index
         assert "No step is logged yet" in view._repr_html_() and "has not logged" in view.batch.messages.html
-        assert view.error is None and view.progress.alarm
+        assert view.error is None and view.progress.timer
         view.close()
-        assert not view.progress.alarm
+        assert not view.progress.timer
 
 
 @pytest.mark.usefixtures("errors_expected")
@@ -162,9 +167,13 @@ def test_a_model_or_objective_of_the_users_own_is_asked_for_and_then_used(batche
 
 def test_only_a_fim_run_has_a_suffix_and_it_fills_the_gap(batches, run, tmp_path):
     fim = wb.train(batches.replace(objective=wb.FIM()), tmp_path / "run", steps=5, model=TINY)
-    panel, causal = wb.inspect(fim).prompt, wb.inspect(run).prompt
+    panel = wb.inspect(fim).prompt
+    causal = wb.inspect(run).prompt
     assert panel.suffix in panel.children[1].children and causal.suffix not in causal.children[1].children
-    panel.prompt.value, panel.suffix.value, panel.checkpoint.value, panel.seed.value = "<b>", "</b>", 3, 7
+    panel.prompt.value = "<b>"
+    panel.suffix.value = "</b>"
+    panel.checkpoint.value = 3
+    panel.seed.value = 7
     panel.write.click()
     written = wb.generate(fim, "<b>", "</b>", checkpoint=3, seed=7)
     assert written and f">{escape(written)}</span>&lt;/b&gt;" in panel.result.html

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 import mypkg as wb
 from mypkg.tokens.store.shards import Shard
 from mypkg.tokens.store.store import TokenStore
-from mypkg.views.store import browser as document_browser
 from mypkg.views.store.browser import page_text
-from mypkg.views.store.view import StoreView, survey
+from mypkg.views.store.view import StoreView, summarize_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::mypkg.core.errors.WorkbenchWarning")
 NASTY = "<img src=x onerror=alert(1)> $x$"
@@ -40,7 +39,11 @@ class Pattern(Shard):
     """A shard without an index that repeats `ids`, and counts the tokens that are read from it."""
 
     def __init__(self, ids, n_tokens):
-        self.name, self.ids, self.n_tokens, self.dtype, self.n_read = "pattern", ids, n_tokens, ids.dtype, 0
+        self.name = "pattern"
+        self.ids = ids
+        self.n_tokens = n_tokens
+        self.dtype = ids.dtype
+        self.n_read = 0
 
     def read(self, start, stop):
         self.n_read += stop - start
@@ -59,11 +62,12 @@ def patterned(n_tokens):
 def test_other_tools_stores_are_browsed_from_end_to_end(shared_data, path):
     store = wb.open_tokens(shared_data / "formats" / path)
     view = StoreView(store)
-    forth, back = walk(view.browser, view.browser.next), walk(view.browser, view.browser.previous)
+    forth = walk(view.browser, view.browser.next)
+    back = walk(view.browser, view.browser.previous)
     assert [document.start for document in forth] == store.document_offsets()[:-1].tolist()
     assert [document.start for document in back[::-1]] == [document.start for document in forth]
     assert "Frequent tokens" in view._repr_html_() and view.error is None and view.findings == store.check()
-    assert dict(zip(view.survey.tokens, view.survey.counts, strict=True)) == Counter(store.tokens().tolist())
+    assert dict(zip(view.summary.tokens, view.summary.counts, strict=True)) == Counter(store.tokens().tolist())
 
 
 def test_a_lossy_tokenizer_shows_the_original_text_and_its_origin(hub, tmp_path):
@@ -78,7 +82,7 @@ def test_a_lossy_tokenizer_shows_the_original_text_and_its_origin(hub, tmp_path)
 @pytest.mark.parametrize("aligned", [0, 1000])
 @given(text=st.text("a é€🙂\n", max_size=20), size=st.integers(1, 9), marked=st.integers(0, 30))
 def test_the_pages_of_a_document_join_to_its_text(monkeypatch, aligned, text, size, marked):
-    monkeypatch.setattr(document_browser, "_ALIGNED", aligned)
+    monkeypatch.setattr("mypkg.views.store.browser._MAX_ALIGNED_TOKENS", aligned)
     store = store_of("before", text, "after")
     document = store.document(1)
     tokens = range(document.stop - document.start)
@@ -91,7 +95,7 @@ def test_empty_documents_and_a_taken_store_are_browsed():
     view = StoreView(store)
     assert [each.stop - each.start for each in walk(view.browser, view.browser.next)] == [0, 2, 0, 2]
     assert text_of(view.browser.page.html).endswith("cd") and "Document lengths" in view._repr_html_()
-    assert view.survey.lengths.tolist() == [0, 2, 0, 2] and view.error is None
+    assert view.summary.lengths.tolist() == [0, 2, 0, 2] and view.error is None
 
 
 def test_a_store_of_ten_billion_tokens_is_not_scanned_and_its_sample_is_fair():
@@ -103,7 +107,9 @@ def test_a_store_of_ten_billion_tokens_is_not_scanned_and_its_sample_is_fair():
     assert view.error is None and view.browser.document.start == 7 * 10**9 + 1000
     assert shard.n_read < store.n_tokens / 1000 and view.findings is None
     assert "From a sample: 2,097,152 of 10,000,000,000" in view.statistics.html and "not counted" in view.head.html
-    assert set(view.survey.lengths) == {10, 910} and np.mean(view.survey.lengths == 10) == pytest.approx(0.9, abs=0.005)
+    assert set(view.summary.lengths) == {10, 910} and np.mean(view.summary.lengths == 10) == pytest.approx(
+        0.9, abs=0.005
+    )
 
 
 def test_the_buttons_of_a_large_store_read_all_of_it():
@@ -113,7 +119,7 @@ def test_the_buttons_of_a_large_store_read_all_of_it():
     view.check.click()
     view.read_all.click()
     assert view.findings.ok and "no fault" in view.head.html and "80,000" in view.head.html
-    assert view.survey.is_whole and len(view.survey.lengths) == 80_000 and view.browser.number.layout.display is None
+    assert view.summary.is_whole and len(view.summary.lengths) == 80_000 and view.browser.number.layout.display is None
 
 
 def test_a_huge_document_is_shown_a_page_at_a_time():
@@ -130,12 +136,13 @@ def test_ids_beyond_the_vocabulary_are_reported_and_still_shown():
     store = TokenStore([Pattern(ids, 400)], name="wrong", identity={}, tokenizer=BYTES)
     view = StoreView(store)
     assert not view.findings.ok and "Error" in view.browser.page.html and ">4000000000<" in view.browser.page.html
-    assert (survey(store).tokens[0], survey(store).counts[0]) == (4_000_000_000, 200)
+    summary = summarize_store(store)
+    assert (summary.tokens[0], summary.counts[0]) == (4_000_000_000, 200)
 
 
 def test_a_store_with_nothing_but_ids_says_that_it_has_no_documents():
     view = StoreView(TokenStore([Pattern(np.arange(7, dtype=np.uint16), 70)], name="bare", identity={}))
-    assert "not marked" in view._repr_html_() and len(view.survey.lengths) == 0 and view.error is None
+    assert "not marked" in view._repr_html_() and len(view.summary.lengths) == 0 and view.error is None
 
 
 def test_the_longest_document_is_one_click_away_and_markup_stays_text():

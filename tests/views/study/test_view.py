@@ -8,15 +8,17 @@ import mypkg as wb
 from mypkg.runs.logs import Logs
 from mypkg.runs.status import running
 from mypkg.runs.verdicts import Scores
-from mypkg.views.study.variants import differing
-from mypkg.views.study.view import best_rival, drawn_seeds, seed_band
+from mypkg.views.study.variants import differing_settings
+from mypkg.views.study.view import best_rival, drawn_seeds, seed_curves
 
-TINY, HOSTILE = wb.ModelConfig(layers=1, width=8, heads=2), "<img src=x> $x$"
+TINY = wb.ModelConfig(layers=1, width=8, heads=2)
+HOSTILE = "<img src=x> $x$"
 
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    folder, tok = tmp_path_factory.mktemp("study"), wb.load_tokenizer("bytes")
+    folder = tmp_path_factory.mktemp("study")
+    tok = wb.load_tokenizer("bytes")
     corpus = wb.Corpus.from_texts([f"{a} squared is {a * a}." for a in range(100)])
     stores = wb.tokenize(corpus, tok, folder / "all"), wb.tokenize(corpus.filter(wb.Length(18)), tok, folder / "long")
     plain, filtered = (wb.Batches(store, seq_len=16, batch_size=2) for store in stores)
@@ -30,14 +32,16 @@ def test_the_verdict_and_the_table_are_those_of_the_study_for_any_pair_and_metri
     view = wb.inspect(study)
     assert html.escape(study.verdict("plain", HOSTILE).sentence) in view.results.html
     metric = f"bits_per_byte/{HOSTILE}"
-    view.baseline.value, view.variant.value, view.metric.value = HOSTILE, "plain", metric
+    view.baseline.value = HOSTILE
+    view.variant.value = "plain"
+    view.metric.value = metric
     assert html.escape(study.verdict(HOSTILE, "plain", metric=metric).sentence) in view.results.html
     assert f"{study.table(metric)['mean']['plain']:.4f}" in view.results.html
     assert "<img" not in view._repr_html_() and "Not comparable" in view.curves.html
     view.variant.value = "wild"
     assert "no verdict, because wild diverged" in view.results.html and "1 seed, diverged" in view.curves.html
     view.variant.value = HOSTILE
-    assert "two different variants" in view.results.html and view.error is None and not view.results.alarm
+    assert "two different variants" in view.results.html and view.error is None and not view.results.timer
     assert wb.inspect(study, metric="val_loss").metric.value == "loss"
     with pytest.raises(wb.WorkbenchError, match="masked"):
         wb.inspect(study, metric="masked_loss")
@@ -48,25 +52,26 @@ def test_bands_hold_each_seed_at_the_positions_that_it_had_trained_on(study):
     for name in ("plain", HOSTILE):
         logs = [run.metrics for run in study.runs[name].values()]
         for column in ("loss", "val_bits_per_byte"):
-            band = seed_band(drawn_seeds(list(view.histories[name].values())), column, 0)
-            np.testing.assert_allclose(band.ys, [log[column].dropna() for log in logs])
-            assert band.xs.tolist() == logs[0].dropna(subset=column)["tokens"].tolist()
+            curves = seed_curves(drawn_seeds(list(view.histories[name].values())), column, 0)
+            np.testing.assert_allclose(curves.ys, [log[column].dropna() for log in logs])
+            assert curves.xs.tolist() == logs[0].dropna(subset=column)["tokens"].tolist()
 
 
 def test_what_differs_names_the_filter_and_nothing_that_is_shared(study, tmp_path):
-    found = differing(study.runs["plain"][0], study.runs[HOSTILE][1])
+    found = differing_settings(study.runs["plain"][0], study.runs[HOSTILE][1])
     assert found["batches.batch_size"] == ("2", "4") and found["store.corpus.stages.Length"] == (None, "Length(min=18)")
     assert not [path for path in found if "seed" in path or path.startswith(("model", "val", "batches.seq_len"))]
-    assert not differing(*study.runs["plain"].values())
+    assert not differing_settings(*study.runs["plain"].values())
     moved = wb.inspect(shutil.copytree(study.path, tmp_path / "far" / "study"))
     assert "content" in moved.settings.html and "Length" not in moved.settings.html
 
 
 def test_a_mix_differs_from_one_of_its_sources_by_what_was_added(study, tmp_path):
-    plain, other = study.runs["plain"][0], study.runs[HOSTILE][0].batches.data
+    plain = study.runs["plain"][0]
+    other = study.runs[HOSTILE][0].batches.data
     mix = wb.Mix({"renamed": plain.batches.data, "more": other}, weights=[3, 1])
     mixed = wb.train(plain.batches.replace(data=mix), tmp_path / "mixed", steps=8, eval_every=4, model=TINY)
-    found = differing(plain, mixed)
+    found = differing_settings(plain, mixed)
     assert set(found) - {"eval_every"} == {"mix", "source more"} and "more=0.25" in found["mix"][1]
 
 
@@ -92,10 +97,10 @@ def test_an_unfinished_study_says_so_and_is_followed_to_its_end(study, tmp_path)
     shutil.copytree(study.path / "plain", folder / "plain")
     Logs(folder / "plain" / "seed-1").rewind({})
     with running(folder / "plain" / "seed-1"):
-        view.results.click(**view.results.alarm)
+        view.results.click(**view.results.timer)
     assert "5 of 6 runs have not finished" in view.results.html and "no seed has finished" in view.results.html
     assert "running, 0 of 8 steps" in view.grid.html and "plain (1 seed)" in view.curves.html
 
     shutil.copytree(study.path, folder, dirs_exist_ok=True)
-    view.results.click(**view.results.alarm)
-    assert view.results.html == wb.inspect(study).results.html and not view.results.alarm and view.error is None
+    view.results.click(**view.results.timer)
+    assert view.results.html == wb.inspect(study).results.html and not view.results.timer and view.error is None

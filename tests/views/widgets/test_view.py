@@ -1,15 +1,10 @@
-import json
-import re
-
 import ipywidgets
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mypkg.core.errors import WorkbenchError, warn
 from mypkg.core.markup import join, tag
-from mypkg.views.widgets.charts import Axis, Canvas
 from mypkg.views.widgets.elements import button, clickable
 from mypkg.views.widgets.view import Pane, View, live, offer
 
@@ -46,7 +41,9 @@ def test_the_static_form_loses_what_is_live_and_none_of_a_text(pieces):
 
 
 def test_a_menu_keeps_its_choice_when_its_options_change_quietly():
-    view, menu, draws = View(), ipywidgets.Dropdown(), []
+    view = View()
+    menu = ipywidgets.Dropdown()
+    draws = []
     view.watch([menu], lambda: draws.append(menu.value))
     offer(menu, [("a", 1), ("b", 2)], default=2)
     with view.quietly():
@@ -54,18 +51,3 @@ def test_a_menu_keeps_its_choice_when_its_options_change_quietly():
     assert draws == [2] and menu.value == 2
     offer(menu, [("new", 0), ("a", 1)])
     assert menu.value == draws[-1] == 0
-
-
-@given(st.lists(st.floats(width=32), max_size=6), st.booleans())
-def test_any_numbers_make_a_chart_with_finite_places(values, log):
-    canvas = Canvas(Axis(0, 6, whole=True), Axis.over(values, log=log, margin=0.05))
-    chart = canvas.html("title", "x", canvas.line(np.arange(len(values)), values))
-    assert not re.search(r"\b(nan|inf|NaN|Infinity)\b", chart)
-    axes = json.loads(re.search('data-axes="(.*?)"', chart)[1])
-    assert axes[1][0] < axes[1][1]
-
-
-def test_close_ticks_get_distinct_labels():
-    chart = Canvas(Axis(600_000, 600_010, whole=True), Axis(2.0001, 2.0002)).html("title", "x")
-    labels = re.findall(">([^<]+)</text>", chart)
-    assert len(set(labels)) == len(labels) and "600,004" in labels
