@@ -38,6 +38,8 @@ def _check_order(name: str, low: float | None, high: float | None) -> None:
 class Length(Filter):
     """Keeps documents of `min` to `max` units, both included. Words are cut at whitespace, and bytes are UTF-8."""
 
+    version = 1
+
     min: int | None = 1
     max: int | None = None
     _: KW_ONLY
@@ -72,6 +74,8 @@ def count_unique_words(text: str) -> int:
 @dataclass(frozen=True)
 class UniqueWords(Filter):
     """Keeps documents with at least `min` different words. It does not suit scripts written without spaces."""
+
+    version = 1
 
     min: int = 50
     measures = ("unique words",)
@@ -122,6 +126,8 @@ class Meta(Filter):
 
     A field that holds a list is allowed if any item is. Documents without the field go, unless `keep_missing`.
     """
+
+    version = 1
 
     field: str
     allowed: Any = None

@@ -104,6 +104,8 @@ class C4Quality(Heuristic):
     change to one of them means a new scan. FineWeb uses `require_end_mark=False`.
     """
 
+    version = 1
+
     max_lorem_ipsum: int | None = 0
     max_braces: int | None = 0
     min_sentences: int | None = 5

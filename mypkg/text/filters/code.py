@@ -35,6 +35,8 @@ class CodeQuality(Heuristic):
     characters, and letters are those of any script.
     """
 
+    version = 1
+
     max_line_length: int | None = 1000
     max_mean_line_length: float | None = 100
     min_letters: float | None = 0.25

@@ -52,6 +52,8 @@ class FineWebQuality(Heuristic):
     A line is short up to `short_line_length` characters. A change to that length means a new scan.
     """
 
+    version = 1
+
     min_ended_lines: float | None = 0.12
     max_short_lines: float | None = 0.67
     max_repeated_line_chars: float | None = 0.01

@@ -111,6 +111,8 @@ class GopherQuality(Heuristic):
     `stop_words` are matched with their case. The default ones are English: give others for another language.
     """
 
+    version = 1
+
     min_words: int | None = 50
     max_words: int | None = 100_000
     min_word_length: float | None = 3
@@ -238,6 +240,8 @@ class GopherRepetition(Heuristic):
 
     A first occurrence is not a repeat, and neither is a blank line. Text with nothing but spaces is dropped as empty.
     """
+
+    version = 1
 
     max_repeated_paragraphs: float | None = 0.3
     max_repeated_paragraph_chars: float | None = 0.2

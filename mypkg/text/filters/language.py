@@ -100,6 +100,8 @@ class Language(Heuristic):
     `sample_chars` characters of each text are read, or all of them with None.
     """
 
+    version = 1
+
     languages: tuple[str, ...]
     min_probability: float | None
     sample_chars: int | None
