@@ -27,7 +27,7 @@ from ..widgets.elements import ONE_LINE, button, clickable, mark, pager_html, pa
 from ..widgets.view import Pane, View, live
 
 # %% auto #0
-__all__ = ['Excerpt', 'excerpt', 'replay', 'source_html', 'RowPanel']
+__all__ = ['Excerpt', 'excerpt', 'source_html', 'RowPanel']
 
 # %% ../../../nbs/views/batches/00_row.ipynb #fd039a25
 @dataclass(frozen=True)
@@ -82,11 +82,6 @@ def _excerpt_html(found: Excerpt) -> Html:
         found.after,
         tag("span", after_row, style="opacity:.5"),
     )
-
-
-def replay(batches: Batches, step: int, row: int) -> TracedRow:
-    """A row of a step, as `source_html` takes it."""
-    return batches.traced_row(step, row)
 
 
 def source_html(traced: TracedRow, pos: int, origin: Origin) -> Html:
