@@ -1,1 +1,1 @@
-"""Scores a model on held-out text, and samples from it."""
+"""Scores a model on held-out text, samples from it, and explains the loss of a step."""

@@ -30,7 +30,6 @@ from ...tokens.tokenizer.load import load_tokenizer
 from .. import models
 from ..checkpoints import load_checkpoint
 from ..devices import get_device
-from .explain import explain_step as explain_step  # until the views import it from there
 from .scores import Evaluator, Val, evaluating, named_sources
 from ..models import ModelChoice
 

@@ -72,6 +72,10 @@ def test_a_study_ranks_by_it_in_its_own_direction(add_metric, tmp_path):
     assert study.table("space_chance").loc["joined", "verdict"] == "worse"
     assert study.table().attrs["metric"] == "bits_per_byte"  # the default is what it was
 
+    [axes] = wb.plot_curves(study, metric="space_chance").axes
+    assert axes.get_ylabel() == "chance of a space (higher is better)"
+    assert "chance of a space" in wb.inspect(study, metric="space_chance")._repr_html_()
+
 
 def test_earlier_runs_are_found_finished_and_resume_with_the_metrics_that_they_began_with(add_metric, tmp_path):
     def stop(metrics):
