@@ -208,7 +208,8 @@ def _draw_panel(
     rises = False
     if column.startswith("val_"):
         rises = higher_is_better(column)
-        title, y_label = "Held-out text", label_with_direction(column)
+        title = "Held-out text"
+        y_label = label_with_direction(column)
     else:
         title, y_label = _TITLES_AND_UNITS.get(column, (column, ""))
     style_axes(ax, title, _X_LABELS[x], y_label, counts=True, warning=warning)

@@ -261,7 +261,8 @@ def status_badge(status: str, label: str | None = None, **attributes: object) ->
 
 def progress_html(history: History, *, stopping: bool = False) -> Html:
     """The status, a progress bar, and how many steps are done."""
-    done, total = len(history), history.run.steps
+    done = len(history)
+    total = history.run.steps
     _, colour = _STATUS_STYLES.get(history.status, _OTHER_STATUS_STYLE)
     fill = tag("div", style=f"width:{100 * done / total:.1f}%;height:8px;background:{colour};border-radius:4px")
     bar_style = "flex:1;min-width:60px;background:rgba(128,128,128,.2);border-radius:4px"
