@@ -17,7 +17,7 @@ def texts(request, shared_data):
     return random.Random(2).sample(english, 40)
 
 
-def test_verdicts_and_cleaned_texts_are_datatroves(texts):
+def test_decisions_and_cleaned_texts_are_datatroves(texts):
     filters = pairs()
     expected = [[peer_results(peer, [text])[0] for _, _, peer, _ in filters] for text in texts]
     for i, (name, ours, _, _) in enumerate(filters):

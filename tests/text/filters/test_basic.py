@@ -4,12 +4,12 @@ import mypkg as wb
 
 
 @pytest.mark.parametrize(
-    "judge", [wb.Length(5), wb.Length(2, unit="words"), wb.UniqueWords(), wb.Meta("a", 1)], ids=repr
+    "stage", [wb.Length(5), wb.Length(2, unit="words"), wb.UniqueWords(), wb.Meta("a", 1)], ids=repr
 )
 @pytest.mark.parametrize("text", ["", " ", "\n\n", "..."], ids=repr)
-def test_degenerate_texts_get_a_verdict_and_a_reason(judge, text):
-    drop = wb.Corpus.from_texts([text]).filter(judge).explain("texts:1").drop
-    assert drop.reason.startswith(type(judge).__name__) and drop.detail
+def test_degenerate_texts_get_a_decision_and_a_reason(stage, text):
+    drop = wb.Corpus.from_texts([text]).filter(stage).explain("texts:1").drop
+    assert drop.reason.startswith(type(stage).__name__) and drop.detail
 
 
 def test_fifty_unique_words_are_enough():
@@ -19,7 +19,7 @@ def test_fifty_unique_words_are_enough():
 
 
 @pytest.mark.parametrize(
-    ("judge", "meta", "expected"),
+    ("stage", "meta", "expected"),
     [
         (wb.Meta("lang", "en"), {"lang": "en"}, "Meta: passed (meta.lang is 'en')"),
         (wb.Meta("lang", "en"), {"lang": "e"}, "Meta: other lang (meta.lang is not 'en')"),
@@ -34,8 +34,8 @@ def test_fifty_unique_words_are_enough():
         (wb.Meta("score", min=3), {"score": float("nan")}, "Meta: no score (meta.score is missing)"),
     ],
 )
-def test_meta_says_what_it_found(judge, meta, expected):
-    assert str(wb.Corpus.from_texts(["text"], [meta]).filter(judge).explain("texts:1").verdicts[0]) == expected
+def test_meta_says_what_it_found(stage, meta, expected):
+    assert str(wb.Corpus.from_texts(["text"], [meta]).filter(stage).explain("texts:1").verdicts[0]) == expected
 
 
 def test_other_allowed_values_are_not_served_from_the_cache():

@@ -31,7 +31,7 @@ def test_empty_text_is_dropped_with_a_reason(heuristic, text):
     assert heuristic.why(text).split(":")[0] in {"empty", "too few words", "too few sentences", "another language"}
 
 
-def test_dots_get_a_verdict(heuristic):
+def test_dots_get_a_decision(heuristic):
     assert (heuristic.why("...") is None) == isinstance(heuristic, wb.GopherRepetition)  # nothing in it repeats
 
 
@@ -41,7 +41,7 @@ def test_prose_is_kept_however_it_was_saved(heuristic, text):
 
 
 @given(st.text() | st.text("ab. \n\r#-…{[1]\ud800中"))
-def test_any_text_gets_measurements_and_a_verdict(heuristic, text):
+def test_any_text_gets_measurements_and_a_decision(heuristic, text):
     values = np.array(heuristic.measure_text(text), float)
     assert len(values) == len(heuristic.measures) and not np.isinf(values).any() and not (values < 0).any()
     assert heuristic(wb.Document("a", text, {})) == (heuristic.why(text) is None)

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -27,9 +29,19 @@ def test_several_languages_can_be_named_either_way():
 
 
 def test_probabilities_are_those_of_the_library():
-    library, ours = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True), wb.Language(sample_chars=None)
+    library = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    ours = wb.Language(sample_chars=None)
     for text in [*TEXTS.values(), TEXTS["de"].upper(), "".join(TEXTS.values()) * 9, "", "Hi", "e\u0301te\u0301 \ud800"]:
         assert ours.guess(text) == pytest.approx(dict(library.rank(text)), abs=1e-3)
+
+
+def test_the_tables_are_shared_by_all_stages_and_are_no_part_of_one():
+    language = wb.Language("en")
+    assert language.loaded is wb.Language("de").loaded is pickle.loads(pickle.dumps(language)).loaded
+    before = language.spec()
+    language.why(TEXTS["en"])
+    assert language.spec() == before
+    assert language.settings().keys() == {"languages", "min_probability", "sample_chars", "model"}
 
 
 def test_a_long_foreign_preamble_does_not_decide():
@@ -47,8 +59,8 @@ def test_wrong_labels_in_the_handbook_are_found(shared_data):
 
     def share(label, code):
         language = wb.Language(code)
-        verdicts = [language(page) for page in pages if page.meta["lang"] == label]
-        return sum(verdicts) / len(verdicts)
+        is_kept = [language(page) for page in pages if page.meta["lang"] == label]
+        return sum(is_kept) / len(is_kept)
 
     assert share("en", "en") == 1
     assert share("da", "en") > 0.95  # these pages are untranslated
