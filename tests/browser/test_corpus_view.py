@@ -15,7 +15,7 @@ def test_from_the_funnel_to_a_threshold_and_its_code(lab):
     output.get_by_role("button", name="Read 4× as many").click()
     expect(output).to_contain_text("The whole corpus: 41 documents")
 
-    output.locator('[data-fate="Length: too short"]').click()
+    output.locator('[data-group="Length: too short"]').click()
     expect(output).to_contain_text("Length: too short (6)")
     output.locator('[data-action="open"]:visible').last.click()
     expect(output).to_contain_text("words 9, limit 10")

@@ -5,38 +5,34 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mypkg.views.corpus.browser import differences_html, matching, stretches
+from mypkg.views.corpus import differences
+from mypkg.views.corpus.differences import diff_texts, differences_html
 
 texts = st.lists(st.sampled_from(["a", "bb", "a longer phrase", " ", "\n", "字", ".", "é"]), max_size=25).map("".join)
-words = st.lists(st.sampled_from("abc"), max_size=12)
 
 
 def marked(markup, name):
     return [html.unescape(text) for text in re.findall(f"<{name} [^>]*>([^<]*)", markup)]
 
 
-@given(words, words)
-def test_matching_finds_a_longest_common_subsequence(left, right):
-    best = [0] * (len(right) + 1)
-    for word in left:
-        above, best = best, [0]
-        for j, other in enumerate(right):
-            best.append(above[j] + 1 if word == other else max(above[j + 1], best[j]))
-    pairs = matching(left, right)
-    assert len(pairs) == best[-1]
-    assert all(left[i] == right[j] for i, j in pairs)
-    assert all(list(side) == sorted(set(side)) for side in zip(*pairs, strict=True))
+@given(st.sets(st.integers(0, 19)), st.sampled_from(["", "new ", "two more "]))
+def test_changes_that_lie_apart_are_marked_and_nothing_else(places, replacement):
+    words = [f"word{number} " for number in range(100)]
+    changed = [replacement if number / 5 in places else word for number, word in enumerate(words)]
+    segments = diff_texts("".join(words), "".join(changed)).segments
+    found = [(segment.left.strip(), segment.right.strip()) for segment in segments if not segment.is_equal]
+    assert found == [(f"word{5 * place}", replacement.strip()) for place in sorted(places)]
 
 
 @settings(max_examples=200)
 @given(texts, texts)
 @example("", "a")
 @example("aa", "a")
-def test_stretches_alternate_and_join_up_to_both_texts(left, right):
-    found = stretches(left, right)
+def test_segments_alternate_and_join_up_to_both_texts(left, right):
+    found, note = diff_texts(left, right)
     assert ("".join(each.left for each in found), "".join(each.right for each in found)) == (left, right)
     equal = [each.left == each.right for each in found]
-    assert all(each.compared for each in found)
+    assert note is None
     assert all(one != other for one, other in zip(equal, equal[1:], strict=False))
 
 
@@ -61,13 +57,32 @@ def test_one_word_is_found_in_ten_megabytes():
     assert len(shown) < 5000
 
 
-def test_a_short_question_is_found_deep_in_a_long_page():
-    question, filler = "which river runs through the capital of Peru? ", "filler " * 10_000
-    assert any(each.left == each.right == question for each in stretches(question + "A", filler + question + filler))
+@pytest.mark.parametrize("filler", ["filler " * 10_000, "by the river which runs of old " * 1500], ids=len)
+def test_a_short_question_is_found_deep_in_a_long_page(filler):
+    question = "which river runs through the capital of Peru? "
+    segments = diff_texts(question + "A", filler + question + filler).segments
+    assert any(segment.left == segment.right == question for segment in segments)
 
 
-def test_what_was_not_compared_is_named_and_never_marked():
-    body = " ".join(f"word{number}" for number in range(50_000))
+def test_a_long_pair_is_compared_to_its_end():
+    body = " ".join(f"word{number}" for number in range(100_000))
     shown = differences_html(f"old {body} old", f"new {body} new", ("left", "right"))
-    assert (marked(shown, "del"), marked(shown, "ins")) == (["old "], ["new "])
-    assert "Not compared: the last" in shown
+    assert (marked(shown, "del"), marked(shown, "ins")) == (["old", "old"], ["new", "new"])
+    assert "long texts" not in shown
+
+
+def test_long_texts_that_differ_much_are_compared_coarsely_and_say_so(monkeypatch):
+    monkeypatch.setattr(differences, "_MAX_COMPARISONS", 10_000)
+    lines = [" ".join(f"w{line}x{word}" for word in range(20)) + "\n" for line in range(60)]
+    segments, note = diff_texts("".join(lines), "".join(lines[::2]))
+    assert "whole lines are compared" in note
+    assert [segment.left.strip() for segment in segments if not segment.is_equal] == [x.strip() for x in lines[1::2]]
+    shown = differences_html("".join(lines * 5), "".join(lines * 5).upper(), ("left", "right"))
+    assert "may have equal passages" in shown
+
+
+def test_repetitive_megabytes_take_seconds_and_the_rest_is_counted():
+    assert len(differences_html("a b " * 500_000, "b b a " * 500_000, ("left", "right"))) < 50_000
+    left = " ".join(f"page {number} of the old book" for number in range(500))
+    shown = differences_html(left, left.replace("old", "new"), ("left", "right"))
+    assert f"Differences in them: {500 - len(marked(shown, 'del'))}" in shown

@@ -10,10 +10,33 @@ import pytest
 
 import mypkg as wb
 from mypkg.text.documents import Block, Part, Skipped, Source
+from mypkg.text.engine.corpus_stages import CorpusStage, Marks, Records
 from mypkg.text.stages import Filter, Rule
-from mypkg.views.corpus.sample import explanation, last_seen, original_of
 from mypkg.views.corpus.thresholds import flips, thresholds
 from mypkg.views.corpus.view import CorpusView
+
+
+@dataclass(frozen=True)
+class Outsized(CorpusStage):
+    """Looks ahead: it drops what is much longer than the mean, and cuts the start off all that is longer."""
+
+    max_ratio: float = 1.5
+    measures = ("length over the mean",)
+
+    def collect(self, block):
+        return Records.one_each(np.array([len(text) for text in block.texts]))
+
+    def resolve(self, collected, workspace):
+        return sum(chunk.values.sum() for chunk in collected.chunks()) / collected.n_documents
+
+    def apply(self, mean, collected, records):
+        documents, lengths = collected.read(records)
+        cuts = np.array([(document, 0, 3) for document in documents[lengths > mean]])
+        return Marks(documents, lengths[:, None] / mean, cuts=cuts)
+
+    def rules(self):
+        return (Rule("outsized", "length over the mean", self.max_ratio, "max", "max_ratio"),)
+
 
 SERIAL = {"executor": wb.Serial()}
 NASTY = "<img src=x onerror=alert(1)> $x$ </div><script>"
@@ -30,6 +53,7 @@ CORPORA = {
     .map(lambda page: page.text[:9])
     .dedup(wb.Exact()),
     "rewriting": PAGES.filter(wb.C4Quality(min_sentences=3), LONG).dedup(wb.MinHash()),
+    "looking ahead": PAGES.dedup(Outsized()).filter(LONG),
     "split": PAGES.filter(LONG).split(0.3)[1],
     "take": PAGES.filter(LONG).dedup(wb.Exact()).take(9).filter(wb.Meta("score", min=1)),
     "take none": PAGES.take(0).filter(LONG),
@@ -46,7 +70,7 @@ def opened(corpus, **options):
 
 
 def listed(view, browser=None):
-    return [view.outcome.ids[row] for row in (browser or view.documents).rows]
+    return [view.results.ids[row] for row in (browser or view.documents).rows]
 
 
 def kept(corpus):
@@ -62,34 +86,71 @@ def test_the_view_agrees_with_report_drops_and_explain(corpus):
     view = opened(corpus)
     with warnings.catch_warnings(action="ignore"):
         report = corpus.report(**SERIAL)
-    assert (view.outcome.tally.read, view.outcome.tally.dropped) == (report.read, report.dropped)
+    assert (view.results.tally.read, view.results.tally.dropped) == (report.read, report.dropped)
     assert all(html.escape(warning) in view.scope.html for warning in report.warnings)
     assert "The whole corpus" in view.scope.html and view.more.layout.display == "none"
-    view.funnel.click("fate", fate="kept")
-    assert [last_seen(view.outcome, row) for row in view.documents.rows] == list(corpus)
+    view.funnel.click("list", group="kept")
+    assert [view.results.document(row) for row in view.documents.rows] == list(corpus)
     for reason in report.dropped:
-        assert f'data-fate="{html.escape(reason)}"' in view.funnel.html
-        view.funnel.click("fate", fate=reason)
+        assert f'data-group="{html.escape(reason)}"' in view.funnel.html
+        view.funnel.click("list", group=reason)
         assert listed(view) == [drop.id for drop in corpus.drops(reason, **SERIAL)]
-        ours, theirs = explanation(view.outcome, view.documents.rows[0]), corpus.explain(listed(view)[0], **SERIAL)
+        ours = view.results.explain(view.documents.rows[0])
+        theirs = corpus.explain(listed(view)[0], **SERIAL)
         assert repr(ours) == repr(theirs) and html.escape(theirs.drop.detail) in view.documents.html
         assert view.error is None
+
+
+@pytest.mark.parametrize("name", ["function and map", "rewriting", "looking ahead"])
+def test_edits_are_counted_listed_and_explained_as_in_a_full_run(name):
+    corpus = CORPORA[name]
+    view = opened(corpus)
+    [(label, count)] = corpus.report(**SERIAL).edited.items()
+    group = f"Edited by {label}"
+    assert re.search(f'data-group="{re.escape(html.escape(group))}".*?>edited<.*?>{count}<', view.funnel.html)
+    view.funnel.click("list", group=group)
+    edits = list(corpus.edits(**SERIAL))
+    assert listed(view) == [edit.id for edit in edits]
+    assert f"edited from {edits[0].edit.before} to {edits[0].edit.after} characters" in view.documents.html
+    assert "What the stages changed" in view.documents.html and view.error is None
+
+
+def test_a_stage_that_looks_ahead_is_said_to_decide_on_the_sample_alone():
+    caveat = "Outsized decides on the sample alone here, and a full run can decide otherwise"
+    view = opened(PAGES.dedup(wb.Exact()).dedup(Outsized()), sample=20)
+    assert caveat in view.scope.html and "those of a full run" not in view.scope.html
+    view.at_random.click()
+    assert caveat in view.scope.html
+    view.more.click()
+    assert "The whole corpus" in view.scope.html and caveat not in view.scope.html
+    assert caveat in opened(PAGES.dedup(Outsized()).take(5), sample=20).scope.html
+    assert "The whole corpus, up to its take" in opened(PAGES.take(5).dedup(Outsized()), sample=20).scope.html
+
+
+def test_the_threshold_of_a_stage_across_documents_moves_like_any_other():
+    view = opened(PAGES.dedup(Outsized()))
+    view.tuner.limit.value = 1.1
+    assert copied(view.tuner.chart) == ["Outsized(max_ratio=1.1)"]
+    stricter = kept(PAGES.dedup(Outsized(1.1)))
+    assert set(listed(view, view.tuner.browser)) == kept(view.corpus) - stricter != set()
+    assert f"Kept at the end: {len(stricter)}," in view.tuner.chart.html
 
 
 def test_a_copy_is_shown_beside_the_text_that_it_was_compared_with():
     view = opened(CORPORA["function and map"])
     assert view.duplicates.rows
     for row in view.duplicates.rows:
-        assert original_of(view.outcome, row).text == last_seen(view.outcome, row).text == TEXTS[row][:9]
+        assert view.results.original(row).text == view.results.document(row).text == TEXTS[row][:9]
     view = opened(CORPORA["decontaminate"])
-    assert original_of(view.outcome, view.duplicates.rows[0]) in list(HELD_OUT)
+    assert view.results.original(view.duplicates.rows[0]) in list(HELD_OUT)
     assert "Original: test:" in view.duplicates.html
 
 
 @pytest.mark.usefixtures("errors_expected")
-def test_the_readers_drops_are_listed_and_its_faults_are_shown(tmp_path):
+def test_the_readers_drops_are_listed_and_its_errors_are_shown(tmp_path):
     lines = [json.dumps({"text": text}) for text in TEXTS[:6]]
-    (path := tmp_path / "a.jsonl").write_text("\n".join([*lines[:2], "{broken", *lines[2:], "{late"]))
+    path = tmp_path / "a.jsonl"
+    path.write_text("\n".join([*lines[:2], "{broken", *lines[2:], "{late"]))
     view = opened(wb.read(path, on_error="skip"), sample=4)
     view.browse("dropped")
     assert listed(view) == ["a.jsonl:3"] and "Reader" in view.funnel.html and "is left out" in view.documents.html
@@ -119,7 +180,8 @@ class Endless(Source):
 
     readable: bool = True
     fails_at: int = 50
-    name, size = "endless", None
+    name = "endless"
+    size = None
 
     def spec(self):
         raise AssertionError("the view fingerprinted the input")
@@ -133,24 +195,24 @@ class Endless(Source):
 
 def test_opening_reads_only_the_start_and_says_so():
     view = opened(wb.Corpus(Endless()).dedup(wb.Exact()), sample=160)
-    assert (view.outcome.tally.read, view.outcome.tally.kept, view.outcome.sample.fault) == (160, 150, None)
+    assert (view.results.tally.read, view.results.tally.kept, view.results.sample.error) == (160, 150, None)
     assert "A sample: the first 160" in view.scope.html and "those of a full run" in view.scope.html
     view.more.click()
     assert "the first 640" in view.scope.html
-    assert opened(wb.Corpus(Endless(readable=False)), sample=2).outcome.tally.read == 300
+    assert opened(wb.Corpus(Endless(readable=False)), sample=2).results.tally.read == 300
 
 
 def test_a_large_held_out_corpus_is_sampled_too_and_says_so():
     view = opened(wb.Corpus.from_texts(["page 7", "page 140"]).decontaminate(wb.Corpus(Endless())), sample=2)
-    assert view.outcome.tally.kept == 1 and "saw only the first 100 held-out" in view.scope.html
+    assert view.results.tally.kept == 1 and "saw only the first 100 held-out" in view.scope.html
     view.more.click()
-    assert view.outcome.tally.kept == 0
+    assert view.results.tally.kept == 0
 
 
 @pytest.mark.usefixtures("errors_expected")
-def test_a_fault_further_on_leaves_what_was_read():
+def test_an_error_further_on_leaves_what_was_read():
     view = opened(wb.Corpus(Endless(fails_at=2)))
-    assert view.outcome.tally.read == 200 and "The disk is gone" in view.scope.html and "whole" not in view.scope.html
+    assert view.results.tally.read == 200 and "The disk is gone" in view.scope.html and "whole" not in view.scope.html
     view.at_random.click()
     assert "The disk is gone" in view.messages.html and "the first 200" in view.scope.html
 
@@ -159,21 +221,21 @@ def test_a_random_draw_warns_that_it_misses_duplicates_and_is_not_offered_with_t
     view = opened(PAGES.dedup(wb.Exact()), sample=20)
     view.at_random.click()
     assert "20 of 60 documents, drawn at random" in view.scope.html and "original was drawn" in view.scope.html
-    assert max(view.outcome.sample.block.records) > 40
+    assert max(view.results.sample.block.records) > 40
     assert opened(PAGES.take(50), sample=20).at_random.layout.display == "none"
 
 
 def test_search_is_literal_ignores_case_and_stays_within_the_chosen_reason():
     texts = ["a (b) short", "A (B) and much more text", "a b and much more text"]
     view = opened(wb.Corpus.from_texts(texts).filter(wb.Length(15)).map(lambda page: page.text + " Straße"))
-    for fate, query, found in [
+    for group, query, found in [
         ("all", "(b)", [0, 1]),
         ("kept", "(b)", [1]),
         ("all", "STRASSE", [1, 2]),
         ("all", "texts:3", [2]),
     ]:
         view.search.value = query
-        view.browse(fate)
+        view.browse(group)
         assert view.documents.rows == found
 
 
@@ -204,10 +266,12 @@ FILTERS = [
 
 
 @pytest.mark.usefixtures("errors_expected")
-@pytest.mark.parametrize("judge", FILTERS, ids=lambda judge: type(judge).__name__)
-def test_the_copied_code_flips_the_documents_that_are_listed(judge):
-    view, documents = opened(PAGES.filter(judge)), list(PAGES)
-    before, flipped = [judge(document) for document in documents], 0
+@pytest.mark.parametrize("stage", FILTERS, ids=lambda stage: type(stage).__name__)
+def test_the_copied_code_flips_the_documents_that_are_listed(stage):
+    view = opened(PAGES.filter(stage))
+    documents = list(PAGES)
+    before = [stage(document) for document in documents]
+    flipped = 0
     for _, name in view.tuner.which.options:
         view.tuner.which.value = name
         view.tuner.chart.click("limit", across=0.35)
@@ -226,14 +290,14 @@ def test_the_copied_code_flips_the_documents_that_are_listed(judge):
 
 def test_code_names_what_has_no_literal_and_keeps_other_arguments():
     tokenizer = wb.train_tokenizer(TEXTS, vocab_size=270, reserve=False, progress=False, **SERIAL)
-    for judge, expected in [
+    for stage, expected in [
         (wb.TokensPerChar(0.3, tokenizer), "wb.TokensPerChar(max_ratio=0.5, tokenizer=tokenizer)"),
         (
             wb.Language("fr", "de", sample_chars=None),
             "wb.Language(['de', 'fr'], min_probability=0.5, sample_chars=None)",
         ),
     ]:
-        stage, _ = next(thresholds(opened(PAGES.take(3).filter(judge)).outcome)).moved(0.5)
+        stage, _ = next(thresholds(opened(PAGES.take(3).filter(stage)).results)).moved(0.5)
         code, names = stage.as_code()
         assert code == expected and eval(code, {"wb": wb, **names}).spec() == stage.spec()
 
@@ -246,19 +310,22 @@ def test_code_names_what_has_no_literal_and_keeps_other_arguments():
         ("take", "Length: min", 80),
         ("take", "Length: min", 5),
         ("split", "Length: min", 5),
+        ("looking ahead", "Outsized: max_ratio", 1.1),
+        ("looking ahead", "Outsized: max_ratio", 3),
         ("decontaminate", "decontaminate: max_similarity", 1),
     ],
 )
 def test_an_applied_limit_gives_what_a_full_run_gives(name, which, limit):
     corpus = CORPORA[name]
     view = opened(corpus)
-    view.tuner.which.value, view.tuner.limit.value = which, limit
+    view.tuner.which.value = which
+    view.tuner.limit.value = limit
     view.tuner.apply.click()
-    assert view.outcome.tally.dropped == view.corpus.report(**SERIAL).dropped
+    assert view.results.tally.dropped == view.corpus.report(**SERIAL).dropped
     assert view.tuner.which.value == which and len(copied(view.funnel)) == 1
     view.browse("changed")
     assert set(listed(view)) == kept(corpus) ^ kept(view.corpus)
-    assert view.outcome.tally != opened(corpus).outcome.tally
+    assert view.results.tally != opened(corpus).results.tally
     view.funnel.click("reset")
     assert view.corpus.stages == corpus.stages and not copied(view.funnel) and view.error is None
 
@@ -276,7 +343,7 @@ def test_moving_a_limit_runs_no_stage_and_claims_no_total_that_it_cannot_know(mo
 def test_documents_that_another_rule_holds_back_do_not_flip():
     view = opened(PAGES.filter(wb.GopherQuality()))
     view.tuner.off.value = True
-    held = int(flips(view.tuner.threshold, None).held.sum())
+    held = int(flips(view.tuner.threshold, None).still_dropped.sum())
     short = [page for page in PAGES if "too few words" in (wb.GopherQuality().why(page.text) or "")]
     assert 0 < held == sum(not wb.GopherQuality(min_words=None)(page) for page in short)
     assert f"{held} that clear this limit still fail" in view.tuner.chart.html
@@ -287,11 +354,13 @@ def test_markup_stays_text_in_every_tab():
     texts = [f"{NASTY} one", f"{NASTY} two", f"{NASTY} two", NASTY]
     corpus = wb.Corpus.from_texts(texts, [{NASTY: number} for number in (1, 2, 3, None)], name=NASTY)
     view = opened(corpus.filter(wb.Meta(NASTY, min=0)).map(lambda page: page.text + "<img>").dedup(wb.Exact()))
-    view.search.value, view.tuner.limit.value = "<img", 2
+    view.search.value = "<img"
+    view.tuner.limit.value = 2
     assert eval(copied(view.tuner.chart)[0]) == wb.Meta(NASTY, min=2)
     for tab in range(3):
         view.tabs.selected_index = tab
-        assert "&lt;img" in (shown := view._repr_html_()) and not re.search("<img|<script", shown)
+        shown = view._repr_html_()
+        assert "&lt;img" in shown and not re.search("<img|<script", shown)
 
 
 def test_output_is_bounded_for_ten_megabytes_and_every_part_can_be_reached():
