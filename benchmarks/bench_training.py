@@ -2,7 +2,7 @@
 
 Both sides have 4 layers of width 128, so the same matrix products for each token, and see the same batches on the CPU.
 Times are of training steps, without evaluation. The baseline runs with the best settings of the sweep in
-nbs/training/07_plan.ipynb. WORKBENCH_BENCH_SWEEP=1 searches on from there, at the cost of three or more further runs.
+nbs/training/06_plan.ipynb. WORKBENCH_BENCH_SWEEP=1 searches on from there, at the cost of three or more further runs.
 """
 
 import os

@@ -141,7 +141,7 @@ def test_without_quarto_the_message_says_how_to_get_it(tmp_path, monkeypatch):
     assert quarto.command(tmp_path / "elsewhere") == [str(tmp_path / "quarto")]
 
 
-@pytest.mark.parametrize("name", ["command_line", "limits"])
+@pytest.mark.parametrize("name", ["command_line", "limits", "token_formats"])
 def test_a_look_up_page_shows_what_the_code_says_now(name):
     saved, fresh = (nbformat.read(nb.NOTEBOOKS / "reference" / f"{name}.ipynb", as_version=4) for _ in range(2))
     nb.execute(fresh)

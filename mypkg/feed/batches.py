@@ -27,7 +27,7 @@ from .objectives.base import Causal, Layout, Objective, padding_id
 from .objectives.encoder_decoder import to_encoder_decoder
 from .rows import RowStream, SourceSampler, TracedRow, check_objective
 from .windows import ConcatIndex, PackedIndex, WindowIndex, positions_within
-from ..tokens.store.documents import Indexed
+from ..tokens.store.documents import IndexBoundaries
 from ..tokens.store.store import Origin, TokenStore
 from ..tokens.tokenizer.tokenizer import Tokenizer
 
@@ -171,7 +171,7 @@ class Batches(HasSpec):
 
     def _window_index(self, name: str, store: TokenStore, layout: Layout) -> WindowIndex:
         needs_documents = self.packing == "documents" or self.isolate_documents
-        if needs_documents and store.separator is None and not isinstance(store.boundaries, Indexed):
+        if needs_documents and store.separator is None and not isinstance(store.boundaries, IndexBoundaries):
             raise WorkbenchError(
                 f"The documents of {name!r} cannot be packed or isolated, since nothing says where they end. Pass "
                 "tokenizer= or separator= to open_tokens."

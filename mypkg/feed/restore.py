@@ -56,7 +56,9 @@ def restore_objective(saved: Mapping[str, Any], objective: Objective | None = No
 
     arguments = saved["objective"]["arguments"]
     if arguments is None:
-        raise WorkbenchError(f"These batches use your own objective, {name}. Pass it again as objective=.")
+        raise WorkbenchError(
+            f"These batches use your own objective, {name}. Pass it again, as objective= of wb.open_run."
+        )
     if name == "UL2":
         # Each denoiser was saved with its mode. One that had none must not get the usual one now.
         denoisers = [Denoiser(**fields) for fields in arguments["denoisers"]]

@@ -21,7 +21,7 @@ from .mix import Interleaving
 from .objectives.base import Layout, Objective, Rows, Windows, build_checked
 from .objectives.fim_cuts import bytes_of, starts_mid_character, token_bytes_of
 from .windows import WindowIndex, WindowRanges, isolate
-from ..tokens.store.documents import Indexed, StoredDocument
+from ..tokens.store.documents import IndexBoundaries, StoredDocument
 from ..tokens.store.store import Origin, TokenStore
 from ..tokens.tokenizer.tokenizer import Tokenizer
 
@@ -89,7 +89,7 @@ def _find_breaks(placements: Sequence[Placement], raw: NDArray[Any], eos_id: int
         store = sampler.store
         if store.separator not in (None, eos_id):
             breaks[rows] = raw[rows] == store.separator
-        only_in_index = not store.has_separators and isinstance(store.boundaries, Indexed)
+        only_in_index = not store.has_separators and isinstance(store.boundaries, IndexBoundaries)
         if ranges.one_per_window and not only_in_index:
             continue
         for window, row in enumerate(rows):

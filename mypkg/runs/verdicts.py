@@ -137,7 +137,7 @@ class Scores:
         """The scores of `a` and `b` on each seed that has finished for both."""
         return [(score, self.values[b][seed]) for seed, score in self.values[a].items() if seed in self.values[b]]
 
-    def hindrance(self, a: str, b: str) -> str | None:
+    def why_not_ranked(self, a: str, b: str) -> str | None:
         """Why `a` and `b` cannot be ranked, or None if they can."""
         for name in (a, b):
             for seed, score in self.values[name].items():
@@ -158,7 +158,7 @@ class Scores:
         check_choice("A variant", b, self.values)
         if a == b:
             raise WorkbenchError(f"A verdict needs two variants, but both are {a!r}.")
-        reason = self.hindrance(a, b)
+        reason = self.why_not_ranked(a, b)
         if reason:
             remedy = _REMEDIES.get(reason, "Leaving that seed out would flatter it: mend the variant.")
             raise WorkbenchError(f"{a!r} and {b!r} cannot be ranked: {reason}. {remedy}")
@@ -184,7 +184,7 @@ class Scores:
             "mean": np.mean(scores) if scores else math.nan,
             "spread": np.std(scores, ddof=1) if len(scores) > 1 else math.nan,
         }
-        remark = "baseline" if name == baseline else self.hindrance(name, baseline)
+        remark = "baseline" if name == baseline else self.why_not_ranked(name, baseline)
         if remark is not None:
             return row | {"difference": math.nan, "low": math.nan, "high": math.nan, "verdict": remark}
         verdict = self.verdict(baseline, name)

@@ -25,7 +25,7 @@ from .documents import Part, Source
 from .io.compression import CHUNK
 from .io.files import identity, list_files
 from .io.records import PythonRecords, ReadOptions, as_json
-from .io.remote import Remote, is_url, public
+from .io.remote import Remote, is_url, without_secrets
 from .io.source import SizedRecords, group_into_parts, require_documents
 
 # %% auto #0
@@ -45,7 +45,7 @@ def _from_datasets(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # datasets passes on the errors of pyarrow, pandas, fsspec and the hub's client
         raise WorkbenchError(
-            public(f"datasets cannot read {name} ({type(error).__name__}: {error}). ")
+            without_secrets(f"datasets cannot read {name} ({type(error).__name__}: {error}). ")
             + "Check the name, config and split, and your access. For plain files, here or on a server, try wb.read: "
             "it takes very long documents too, and names the line of a bad record."
         ) from error
@@ -277,7 +277,7 @@ def read_hf(
         path = os.path.expanduser(path)
         if os.path.isfile(path):
             raise WorkbenchError(f"{path} is a file. Pass it to wb.read, or as in read_hf('json', data_files=...).")
-        title = Path(path).resolve().name if os.path.exists(path) else public(path)
+        title = Path(path).resolve().name if os.path.exists(path) else without_secrets(path)
         data, builder = _load(path, title, name, split, load_dataset_kwargs)
     else:
         title = "dataset"

@@ -20,7 +20,7 @@ from typing import IO, Any
 from ..core.errors import WorkbenchError, check_choice
 from .corpus import Corpus
 from .documents import Block
-from .io.files import Entry, FileListing
+from .io.files import FileEntry, FileListing
 from .io.records import RawRecords, ReadOptions
 from .io.source import FileSource
 
@@ -33,11 +33,11 @@ _SKIPPED_FOLDERS = re.compile(
 )
 
 
-def _entry(name: str, path: Path) -> Entry:
-    return Entry(name, str(path), path.stat().st_size)
+def _entry(name: str, path: Path) -> FileEntry:
+    return FileEntry(name, str(path), path.stat().st_size)
 
 
-def _library_modules(library: Path) -> list[Entry]:
+def _library_modules(library: Path) -> list[FileEntry]:
     """The source files of the standard library that are not empty, sorted by name."""
     entries = []
     for folder, subfolders, names in os.walk(library):
@@ -133,7 +133,7 @@ class _ProseSource(FileSource):
     def spec(self) -> dict[str, Any]:
         return super().spec() | {"sample": "prose"}
 
-    def read_file(self, entry: Entry, file: IO[bytes]) -> Iterator[RawRecords]:
+    def read_file(self, entry: FileEntry, file: IO[bytes]) -> Iterator[RawRecords]:
         data = file.read()
         yield _ProseFile(entry.name, first=1, count=1, n_bytes=len(data), data=data)
 
@@ -149,7 +149,7 @@ def _package_metadata() -> dict[str, Path]:
     return files
 
 
-def _prose_entries(library: Path) -> list[Entry]:
+def _prose_entries(library: Path) -> list[FileEntry]:
     entries = []
     topics = library / "pydoc_data" / "topics.py"
     if topics.is_file():

@@ -19,7 +19,7 @@ from ..core.markup import MUTED, RULE, Html, notice, shorten, tag
 from ..feed.mix import Mix
 from .store.view import StoreView
 from .widgets.charts import series_colour
-from .widgets.code import Code, call, code_line
+from .widgets.code import PythonCode, call, code_line
 from .widgets.elements import ONE_LINE, link
 from .widgets.view import Pane, View, controls
 
@@ -55,18 +55,18 @@ def _without_decimal_points(weights: Mapping[str, float]) -> dict[str, float]:
     return {name: int(weight) if weight.is_integer() else weight for name, weight in weights.items()}
 
 
-def mix_code(mix: Mix) -> Code:
+def mix_code(mix: Mix) -> PythonCode:
     """The call that makes `mix` from the stores of a variable `mix`."""
     options: dict[str, object] = {
         "weights": _without_decimal_points(mix.stages[0]),
-        "tokens": Code(f"{mix.n_tokens:_}"),
+        "tokens": PythonCode(f"{mix.n_tokens:_}"),
     }
     later_stages = {
-        Code(f"{start:_}"): _without_decimal_points(weights) for start, weights in mix.stages.items() if start > 0
+        PythonCode(f"{start:_}"): _without_decimal_points(weights) for start, weights in mix.stages.items() if start > 0
     }
     if later_stages:
         options["stages"] = later_stages
-    return call("wb.Mix", Code("mix.stores"), **options)
+    return call("wb.Mix", PythonCode("mix.stores"), **options)
 
 # %% ../../nbs/views/02_mix.ipynb #8c3e04e4
 _MAX_EPOCHS_DRAWN = 5

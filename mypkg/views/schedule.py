@@ -16,7 +16,7 @@ from ..core.errors import WorkbenchError
 from ..core.markup import Html, facts, join
 from ..training.schedules import WSD, Constant, Cosine, Linear, Schedule
 from .widgets.charts import Axis, Canvas, legend_html
-from .widgets.code import Code, call, code_line
+from .widgets.code import PythonCode, call, code_line
 from .widgets.view import Pane, View, checkbox, controls, set_visible
 
 # %% auto #0
@@ -26,7 +26,7 @@ __all__ = ['schedule_code', 'sample_rates', 'schedule_html', 'ScheduleView']
 _KEYWORD_ORDER = ("floor", "warmup", "total", "decay", "shape", "from_zero")
 
 
-def schedule_code(schedule: Schedule) -> Code:
+def schedule_code(schedule: Schedule) -> PythonCode:
     """The call that makes `schedule`, which must be of a built-in class."""
     defaults = {field.name: field.default for field in fields(schedule)}
     options = {}

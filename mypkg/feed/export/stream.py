@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.batch import Ids, Ints
 from ..mix import Mix
-from ...tokens.store.documents import Boundaries, Separated
+from ...tokens.store.documents import Boundaries, SeparatorBoundaries
 from ...tokens.store.store import TokenStore
 
 # %% auto #0
@@ -94,7 +94,7 @@ class _RepeatedStore:
         self.is_recut = store.separator_first != separator_first
         self.boundaries = store.boundaries
         if self.is_recut:
-            self.boundaries = Separated(store.stream, store.separator, separator_first)
+            self.boundaries = SeparatorBoundaries(store.stream, store.separator, separator_first)
         searched = min(store.n_tokens, 16 * _BLOCK_TOKENS)  # all of a large store would take too long
         self.has_documents = len(_nonempty_starts(self.boundaries, 1, searched)) > 0
 

@@ -31,7 +31,7 @@ from .drops import Tally
 from .recipe import Recipe
 from .reports import cautions
 from ..io.records import as_json
-from ..io.remote import is_url, public
+from ..io.remote import is_url, without_secrets
 from ..io.tables import JSON_COLUMN
 
 # %% auto #0
@@ -124,7 +124,9 @@ _COMPRESSORS: dict[str | None, Callable[[Any], Any]] = {
 def write_blocks(blocks: Iterable[Block], path: StrPath, *, overwrite: bool = False) -> int:
     """Write the documents of `blocks` in the format that `path` ends in, and return their number."""
     if is_url(path):
-        raise WorkbenchError(f"Cannot write to the URL {public(str(path))}. Write a local file, and upload it.")
+        raise WorkbenchError(
+            f"Cannot write to the URL {without_secrets(str(path))}. Write a local file, and upload it."
+        )
     path = as_path("path", path)
     ending = re.search(r"\.(jsonl|ndjson|json|parquet(?=$))(?:\.(zst|gz|bz2|xz))?$", path.name.lower())
     if ending is None or path.is_dir():

@@ -40,8 +40,8 @@ from mypkg.text.io.remote import (
     Retries,
     describe_failure,
     is_url,
-    public,
     reaching,
+    without_secrets,
 )
 
 # %% auto #0
@@ -119,7 +119,8 @@ class PartialDownload:
                 raise self._cannot_download(url, cause) from cause
         if not shows_end and sha256 is None and self.size:
             warn(
-                f"The server did not say how long {public(url)} is, so a cut would go unseen. Pass sha256= to be sure."
+                f"The server did not say how long {without_secrets(url)} is, so a cut would go unseen. "
+                "Pass sha256= to be sure."
             )
 
     def _fetch_once(self, url: str, remote: Remote, key: str, progress: bool) -> bool:
@@ -158,7 +159,7 @@ class PartialDownload:
             advice = f"{self.size:,} bytes are kept: call download again to resume."
         else:
             advice = "Check the address, the network and your access."
-        return WorkbenchError(public(f"Cannot download {url} ({describe_failure(cause)}). {advice}"))
+        return WorkbenchError(without_secrets(f"Cannot download {url} ({describe_failure(cause)}). {advice}"))
 
 # %% ../../../nbs/text/io/10_download.ipynb #0449c46b
 _PACKED_ENDING = re.compile(r"(?<=.)(\.tar)?\.(tar|tgz|tbz2|txz|tzst|zip|gz|zst|bz2|xz)$", re.IGNORECASE)
@@ -246,7 +247,7 @@ def _is_reusable(path: Path, url: str, sha256: str | None) -> bool:
         return True
     if path.exists():
         raise WorkbenchError(
-            f"{path} exists, and is not known to be a complete download of {public(url)}. "
+            f"{path} exists, and is not known to be a complete download of {without_secrets(url)}. "
             "Choose another path, or pass overwrite=True."
         )
     return False
@@ -297,9 +298,9 @@ def _targets(url: str, given: StrPath, extract: bool) -> tuple[Path, Path | None
     path = as_path("path", given)
     is_earlier_result = bool(path.name) and _receipt_path(path).exists()  # "." has no name, and so no receipt
     if os.fspath(given).endswith(("/", os.sep)) or (path.is_dir() and not is_earlier_result):
-        name = posixpath.basename(urllib.parse.unquote(public(url)).replace("\\", "/"))
+        name = posixpath.basename(urllib.parse.unquote(without_secrets(url)).replace("\\", "/"))
         if name in ("", ".", ".."):
-            raise WorkbenchError(f"{public(url)} does not end in a file name. Give one in path.")
+            raise WorkbenchError(f"{without_secrets(url)} does not end in a file name. Give one in path.")
         path = path / name
     if not extract:
         return path, None
@@ -323,7 +324,7 @@ def _fetch_file(url: str, file: Path, remote: Remote, sha256: str | None, retrie
     if sha256 is not None and found != sha256:
         transfer.remove()
         raise WorkbenchError(
-            f"The sha256 checksum of {public(url)} is {found}, not {sha256}. The file was removed. "
+            f"The sha256 checksum of {without_secrets(url)} is {found}, not {sha256}. The file was removed. "
             "Check the address and the checksum, and try again."
         )
     _put_in_place(transfer.file, file, url, found)
@@ -336,7 +337,7 @@ def _extract_folder(archive: Path, folder: Path, url: str, sha256: str | None, p
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         scratch.mkdir()
-        _extract(archive, posixpath.basename(public(url)), scratch, progress)
+        _extract(archive, posixpath.basename(without_secrets(url)), scratch, progress)
         _put_in_place(scratch, folder, url, sha256)
     except WorkbenchError as error:
         raise WorkbenchError(f"{error} The download is kept as {archive}; overwrite=True fetches it again.") from error

@@ -30,10 +30,10 @@ from ...core.results import MARKER
 from ..documents import checking_is_shown
 from .compression import chunks_of, printable
 from .formats import expected_format, is_included
-from .remote import Remote, is_http, is_url, public, version_of
+from .remote import Remote, is_http, is_url, version_of, without_secrets
 
 # %% auto #0
-__all__ = ['Entry', 'FileListing', 'list_files', 'stamp_of', 'open_file', 'identity']
+__all__ = ['FileEntry', 'FileListing', 'list_files', 'stamp_of', 'open_file', 'identity']
 
 # %% ../../../nbs/text/io/08_files.ipynb #eadcb7b8
 class _FolderItem(NamedTuple):
@@ -176,7 +176,7 @@ class _FolderWalk:
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """A file under the `name` that its documents' ids use. `location` is an absolute path or a URL.
 
     `is_named` says that the user asked for this very file, and not for a folder or a pattern that holds it.
@@ -192,7 +192,7 @@ class _SourceFiles(NamedTuple):
     """The files of one source, and the (name, reason) of what is left out. Names are relative to `root`."""
 
     root: str
-    entries: list[Entry]
+    entries: list[FileEntry]
     left_out: list[tuple[str, str]]
 
 
@@ -204,7 +204,7 @@ def _nothing_found(source: str, walk: _FolderWalk, include: tuple[str, ...]) -> 
         restrictions.append(f"include={list(include)}")
     if not walk.recursive:
         restrictions.append("recursive=False")
-    message = f"No file to read matches {public(source)}"
+    message = f"No file to read matches {without_secrets(source)}"
     if restrictions:
         message += f" with {' and '.join(restrictions)}"
     message += "."
@@ -273,7 +273,7 @@ def _split_pattern(source: str, location: str) -> tuple[str, list[str]]:
 
 
 def _without_login(location: str) -> str:
-    return public(location) if is_url(location) else location
+    return without_secrets(location) if is_url(location) else location
 
 
 def _find_files(source: object, include: tuple[str, ...], recursive: bool, remote: Remote) -> _SourceFiles:
@@ -287,7 +287,7 @@ def _find_files(source: object, include: tuple[str, ...], recursive: bool, remot
         steps = ["*"]
     elif item.kind == "file":
         root, name = posixpath.split(_without_login(location))
-        entry = Entry(printable(name or "index"), remote.pinned(location), item.size, is_named=True)
+        entry = FileEntry(printable(name or "index"), remote.pinned(location), item.size, is_named=True)
         return _SourceFiles(root, [entry], [])
     else:
         raise WorkbenchError(f"{source} is a pipe or a device, which can be read only once. Save it to a file first.")
@@ -301,7 +301,7 @@ def _find_files(source: object, include: tuple[str, ...], recursive: bool, remot
     walk.run()
     if not walk.files:
         raise _nothing_found(str(source), walk, include)
-    entries = [Entry(printable(path), posixpath.join(walk.root, path), size) for path, size in sorted(walk.files)]
+    entries = [FileEntry(printable(path), posixpath.join(walk.root, path), size) for path, size in sorted(walk.files)]
     left_out = sorted((printable(path), reason) for path, reason in walk.left_out)
     return _SourceFiles(_without_login(root), entries, left_out)
 
@@ -310,7 +310,7 @@ def _find_files(source: object, include: tuple[str, ...], recursive: bool, remot
 class FileListing:
     """Files in reading order, the (name, reason) of what was left out, and a short label for the whole."""
 
-    entries: tuple[Entry, ...]
+    entries: tuple[FileEntry, ...]
     left_out: tuple[tuple[str, str], ...]
     name: str
 
@@ -328,7 +328,7 @@ def _name_prefixes(roots: list[str]) -> list[str]:
     return prefixes
 
 
-def _check_unique_names(entries: list[Entry]) -> None:
+def _check_unique_names(entries: list[FileEntry]) -> None:
     name, count = Counter(entry.name for entry in entries).most_common(1)[0]
     if count > 1:
         raise WorkbenchError(
@@ -343,7 +343,7 @@ def list_files(
     """The files of `sources` in the order given, and sorted by name within each."""
     found = [_find_files(source, include, recursive, remote or Remote()) for source in sources]
     prefixes = _name_prefixes([files.root for files in found])
-    entries: list[Entry] = []
+    entries: list[FileEntry] = []
     left_out: list[tuple[str, str]] = []
     for prefix, files in zip(prefixes, found, strict=True):
         if prefix:
@@ -362,7 +362,7 @@ def list_files(
 
 # %% ../../../nbs/text/io/08_files.ipynb #3cbdb318
 @contextmanager
-def _reading(entry: Entry) -> Iterator[None]:
+def _reading(entry: FileEntry) -> Iterator[None]:
     """Turn the system's refusal to read `entry` into an error that names it."""
     try:
         yield
@@ -372,28 +372,28 @@ def _reading(entry: Entry) -> Iterator[None]:
         ) from error
 
 
-def _changed_during_job(entry: Entry) -> WorkbenchError:
+def _changed_during_job(entry: FileEntry) -> WorkbenchError:
     return WorkbenchError(f"{entry.name} changed while the job was running. Run the call again once it is complete.")
 
 
-def _check_not_written(entry: Entry, before: Stamp, after: Stamp) -> None:
+def _check_not_written(entry: FileEntry, before: Stamp, after: Stamp) -> None:
     # Only the size and the date: `before` may come from another node, whose mount numbers its inodes otherwise.
     if (before.size, before.modified_ns) != (after.size, after.modified_ns):
         raise _changed_during_job(entry)
 
 
-def _local_stamp(entry: Entry) -> Stamp:
+def _local_stamp(entry: FileEntry) -> Stamp:
     with _reading(entry):
         return Stamp.of(os.stat(entry.location))
 
 
-def stamp_of(entry: Entry) -> Stamp | None:
+def stamp_of(entry: FileEntry) -> Stamp | None:
     """What the disk says about a file now, or None for a URL."""
     return None if is_url(entry.location) else _local_stamp(entry)
 
 
 @contextmanager
-def open_file(entry: Entry, remote: Remote, since: Stamp | None = None) -> Iterator[IO[bytes]]:
+def open_file(entry: FileEntry, remote: Remote, since: Stamp | None = None) -> Iterator[IO[bytes]]:
     """The file, open for reading. It is an error if it was written to after the stamp `since`, or while it is open."""
     if is_url(entry.location):
         info = remote.info(entry.location)
@@ -428,7 +428,7 @@ def _cached_checksum(key: object, stamps: Sequence[Stamp], compute: Callable[[],
     return checksum
 
 
-def _checksum(entry: Entry, remote: Remote, on_read: Callable[[int], object]) -> str:
+def _checksum(entry: FileEntry, remote: Remote, on_read: Callable[[int], object]) -> str:
     digest = xxhash.xxh3_128()
     with open_file(entry, remote) as file:
         for chunk in chunks_of(file.read):
@@ -437,11 +437,11 @@ def _checksum(entry: Entry, remote: Remote, on_read: Callable[[int], object]) ->
     return digest.hexdigest()
 
 
-def _local_checksum(entries: Sequence[Entry], remote: Remote, on_read: Callable[[int], object]) -> str:
+def _local_checksum(entries: Sequence[FileEntry], remote: Remote, on_read: Callable[[int], object]) -> str:
     """One checksum for all of `entries`, in their order."""
     stamps = [_local_stamp(entry) for entry in entries]
 
-    def of_one(entry: Entry, stamp: Stamp) -> str:
+    def of_one(entry: FileEntry, stamp: Stamp) -> str:
         if stamp.size < _MIN_BYTES_FOR_OWN_CACHE_ENTRY or len(entries) == 1:
             return _checksum(entry, remote, on_read)
         return _cached_checksum([entry.location, stamp], [stamp], partial(_checksum, entry, remote, on_read))
@@ -453,7 +453,7 @@ def _local_checksum(entries: Sequence[Entry], remote: Remote, on_read: Callable[
     return _cached_checksum([locations, stamps], stamps, of_all)
 
 
-def identity(entries: Sequence[Entry], remote: Remote) -> dict[str, Any]:
+def identity(entries: Sequence[FileEntry], remote: Remote) -> dict[str, Any]:
     """JSON that changes with the files' names, order or content, and with nothing else.
 
     For a URL the server's version (an ETag or a date) stands for the content, if it gives one.
@@ -464,7 +464,7 @@ def identity(entries: Sequence[Entry], remote: Remote) -> dict[str, Any]:
     content = []
     with progress_bar("Checking input", total=total or None, unit="B", show=checking_is_shown.get()) as bar:
 
-        def url_version(entry: Entry) -> str:
+        def url_version(entry: FileEntry) -> str:
             version = version_of(remote.info(entry.location)) or _checksum(entry, remote, bar.update)
             return f"{entry.size} {version}"  # the listed size decides where ranges of parts end
 

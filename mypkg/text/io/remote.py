@@ -21,8 +21,8 @@ from ...core.errors import WorkbenchError
 from .compression import CHUNK, chunks_of
 
 # %% auto #0
-__all__ = ['is_url', 'is_http', 'public', 'version_of', 'RemoteError', 'FileChangedError', 'describe_failure', 'reaching',
-           'Retries', 'RemoteStream', 'Remote']
+__all__ = ['is_url', 'is_http', 'without_secrets', 'version_of', 'RemoteError', 'FileChangedError', 'describe_failure',
+           'reaching', 'Retries', 'RemoteStream', 'Remote']
 
 # %% ../../../nbs/text/io/07_remote.ipynb #7a22050e
 _VERSION_FIELDS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "Last-Modified", "LastModified", "mtime")
@@ -37,7 +37,7 @@ def is_http(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
-def public(text: str) -> str:
+def without_secrets(text: str) -> str:
     """`text` with the passwords and the query strings, which often hold tokens, taken out of its URLs."""
     no_logins = re.sub(r"(?<=://)[^/\s]*@", "", text)
     return re.sub(r"(https?://[^\s?#'\"]*)[?#][^\s'\"]*", r"\1", no_logins)
@@ -101,7 +101,7 @@ def reaching(url: str) -> Iterator[None]:
         raise
     except Exception as error:  # each of fsspec's backends has errors of its own
         advice = "Check the address, the network and storage_options=, and try again."
-        raise RemoteError(public(f"Cannot read {url} ({describe_failure(error)}). {advice}")) from error
+        raise RemoteError(without_secrets(f"Cannot read {url} ({describe_failure(error)}). {advice}")) from error
 
 # %% ../../../nbs/text/io/07_remote.ipynb #5d2554fc
 _Result = TypeVar("_Result")
@@ -154,8 +154,8 @@ class Retries:
         requested = _requested_pause(error)
         if requested > _LONGEST_REQUESTED_PAUSE:
             raise WorkbenchError(
-                f"The server of {public(self._url)} is busy, and asks for a pause of {requested:,.0f} seconds. "
-                "Finished work is kept: run the call again after that."
+                f"The server of {without_secrets(self._url)} is busy, and asks for a pause of "
+                f"{requested:,.0f} seconds. Finished work is kept: run the call again after that."
             ) from error
         time.sleep(max(self._pause, requested))
         self._pause = min(2 * self._pause, _LONGEST_OWN_PAUSE)
@@ -410,9 +410,11 @@ class Remote:
                 return _http_filesystem(path, options), path
             system, path = fsspec.url_to_fs(url, **options)
         except ImportError as error:
-            raise WorkbenchError(public(f"Cannot open {url} ({error}). {_how_to_install(url)}")) from error
+            raise WorkbenchError(without_secrets(f"Cannot open {url} ({error}). {_how_to_install(url)}")) from error
         except (ValueError, TypeError) as error:
-            raise WorkbenchError(public(f"Cannot open {url} ({error}). Check its protocol and options.")) from error
+            raise WorkbenchError(
+                without_secrets(f"Cannot open {url} ({error}). Check its protocol and options.")
+            ) from error
         return system, path
 
     def pinned(self, url: str) -> str:
@@ -469,7 +471,9 @@ class Remote:
         url = self.pinned(url)
         info = self.info(url)
         if info["type"] != "file":
-            raise WorkbenchError(f"{public(url)} is a folder. Download one file at a time, or pass it to wb.read.")
+            raise WorkbenchError(
+                f"{without_secrets(url)} is a folder. Download one file at a time, or pass it to wb.read."
+            )
         with self.open(url, info["size"]) as file:
             start = file.seek(start) if file.seekable() else 0
             yield RemoteStream(start, info["size"], version_of(info), chunks_of(file.read))

@@ -17,7 +17,7 @@ from ...core.files import Stamp
 from ...core.fingerprint import fingerprint
 from ..documents import PART_BYTES, Block, Part, PartRange, Source
 from .compression import ExpansionLimit, chunks_of
-from .files import Entry, FileListing, identity, open_file, stamp_of
+from .files import FileEntry, FileListing, identity, open_file, stamp_of
 from .formats import FileReader, expected_format
 from .records import NO_TEXT, BadInput, IgnoredInput, RawRecords, ReadOptions
 from .remote import Remote
@@ -116,7 +116,7 @@ _BYTES_PER_FILE = 1024  # opening a file costs something too
 _READER_VERSION = 1  # raise it when the same files and options would give other documents or other parts
 
 
-def _range_starts(entries: Sequence[Entry], stamps: Sequence[Stamp | None]) -> list[int]:
+def _range_starts(entries: Sequence[FileEntry], stamps: Sequence[Stamp | None]) -> list[int]:
     """The index of the first file of each range."""
     starts = [0]
     n_bytes = 0
@@ -177,7 +177,7 @@ class FileSource(Source):
             ranges.append(FileRange(files, stamps[start:stop], is_first, files.size or 0))
         return ranges
 
-    def read_file(self, entry: Entry, file: IO[bytes]) -> Iterator[RawRecords]:
+    def read_file(self, entry: FileEntry, file: IO[bytes]) -> Iterator[RawRecords]:
         """The raw records of one open file. A subclass may read files in another way."""
         limit = ExpansionLimit(entry.size)
         reader = FileReader(entry.name, self.options, limit, entry.is_named)

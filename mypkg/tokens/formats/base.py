@@ -285,8 +285,8 @@ def cached_scan(path: Path, label: str, scan: Callable[[], Ints]) -> Ints:
 def content_fingerprint(paths: Sequence[Path]) -> str:
     """A fingerprint of every byte of these files. It too is cached while they are untouched."""
     # Imported here: opening a store does not need the readers of text.
-    from mypkg.text.io.files import Entry, identity
+    from mypkg.text.io.files import FileEntry, identity
     from mypkg.text.io.remote import Remote
 
-    entries = [Entry(path.name, str(path.absolute()), file_size(path)) for path in paths]
+    entries = [FileEntry(path.name, str(path.absolute()), file_size(path)) for path in paths]
     return str(identity(entries, Remote())["content"])

@@ -16,7 +16,7 @@ import numpy as np
 
 from ...core.batch import Ints
 from .base import SideFile, TokenFormat, cached_scan, damaged, exact_extent, file_size, reading
-from ..store.shards import Extent, FileShard, Label
+from ..store.shards import DocumentLabel, Extent, FileShard
 
 # %% auto #0
 __all__ = ['DOLMA', 'DolmaShard', 'is_dolma']
@@ -27,7 +27,7 @@ _MAX_LINE_LENGTH = 1 << 20  # so that a file without line ends is not read into 
 _MAX_POSITION = 1 << 62  # so that positions fit an int64
 
 
-def _documents(table: Path) -> Iterator[tuple[int, Label]]:
+def _documents(table: Path) -> Iterator[tuple[int, DocumentLabel]]:
     """The end and the origin of each document, which must start where the one before it ends."""
     position = 0
     with reading(table), gzip.open(table, "rt", encoding="utf-8-sig", newline="") as file:
@@ -41,7 +41,7 @@ def _documents(table: Path) -> Iterator[tuple[int, Label]]:
                     raise damaged(table, f"line {lines.line_num} does not go on from token {position:,}")
                 position = int(end)
                 record = int(source_line)
-                yield position, Label(document_id, source, record if record > 0 else None)
+                yield position, DocumentLabel(document_id, source, record if record > 0 else None)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise damaged(table, f"it is cut off, or is not gzip ({error})") from error
         except (ValueError, csv.Error) as error:
@@ -61,7 +61,7 @@ def _id_width(n_bytes: int, n_tokens: int) -> int:
 
 
 @lru_cache(maxsize=2)  # only the files last traced keep their origins in memory
-def _cached_labels(table: Extent) -> list[Label]:
+def _cached_labels(table: Extent) -> list[DocumentLabel]:
     table.map()  # fails if the file has changed since it was opened
     return [label for _, label in _documents(table.path)]
 
@@ -80,7 +80,7 @@ class DolmaShard(FileShard):
     def offsets(self) -> Ints:
         return cached_scan(self.table.path, "dolma", partial(_read_offsets, self.table.path))
 
-    def label(self, index: int) -> Label:
+    def label(self, index: int) -> DocumentLabel:
         return _cached_labels(self.table)[index]
 
 

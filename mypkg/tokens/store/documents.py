@@ -19,15 +19,15 @@ from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 from ...core.markup import MONO, card, facts, shorten, tag
 from .manifest import SavedTokenizer, resolve_tokenizer
-from .shards import Label, Shard, TokenStream
+from .shards import DocumentLabel, Shard, TokenStream
 from ..tokenizer.definition import TOKENS_PER_CHUNK, character_spans, vocabulary_of
 
 if TYPE_CHECKING:
     from mypkg.tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['DocumentLocation', 'Boundaries', 'offsets_cover_shard', 'Indexed', 'Separated', 'find_boundaries', 'spell',
-           'StoredDocument']
+__all__ = ['DocumentLocation', 'Boundaries', 'offsets_cover_shard', 'IndexBoundaries', 'SeparatorBoundaries', 'find_boundaries',
+           'decode_with_spans', 'StoredDocument']
 
 # %% ../../../nbs/tokens/store/03_documents.ipynb #d4139c4d
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class DocumentLocation:
     """A document at the positions from `start` to before `stop` of a stream."""
 
     index: int | None  # its number in the stream, or None if the documents before it were not counted
-    label: Label
+    label: DocumentLabel
     start: int
     stop: int
     shard: Shard | None = None  # the shard whose index lists it, if any does
@@ -84,7 +84,7 @@ def _bad_index(shard: Shard) -> WorkbenchError:
     return WorkbenchError(f"The index of {shard.name} disagrees with its tokens. Run check() on the store for details.")
 
 
-class Indexed(Boundaries):
+class IndexBoundaries(Boundaries):
     """Boundaries that each shard's index lists. A document lies within one shard, and may be empty."""
 
     def __init__(self, stream: TokenStream, separator: int | None, separator_first: bool) -> None:
@@ -172,7 +172,7 @@ _SEARCH_TOKENS = 1 << 22  # how far, at least, to look for the ends of a documen
 _NUMBERED_TOKENS = 1 << 27  # records are numbered this far into a file: all of a usual shard of 100 million tokens
 
 
-class Separated(Boundaries):
+class SeparatorBoundaries(Boundaries):
     """Boundaries that separators mark. With no separator, the whole stream is one document."""
 
     def __init__(self, stream: TokenStream, separator: int | None, separator_first: bool) -> None:
@@ -211,7 +211,7 @@ class Separated(Boundaries):
             record is not None and shard_start == 0
         ):  # in the first shard, its number in the file is also that in the stream
             index = record - 1
-        return DocumentLocation(index, Label(f"{name}@{start - shard_start}", name, record), start, stop)
+        return DocumentLocation(index, DocumentLabel(f"{name}@{start - shard_start}", name, record), start, stop)
 
     def by_index(self, index: int) -> DocumentLocation | None:
         n_before = 0
@@ -275,8 +275,8 @@ class Separated(Boundaries):
 def find_boundaries(stream: TokenStream, separator: int | None, separator_first: bool) -> Boundaries:
     """Boundaries from the index if every shard has one, and otherwise from the separators."""
     if all(shard.has_index for shard in stream.shards):
-        return Indexed(stream, separator, separator_first)
-    return Separated(stream, separator, separator_first)
+        return IndexBoundaries(stream, separator, separator_first)
+    return SeparatorBoundaries(stream, separator, separator_first)
 
 # %% ../../../nbs/tokens/store/03_documents.ipynb #48387fff
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what errors="surrogateescape" makes of a byte that is not UTF-8
@@ -296,7 +296,7 @@ def _byte_table(tokenizer: Tokenizer) -> tuple[NDArray[np.uint8], Ints, NDArray[
     return np.frombuffer(table, np.uint8), starts, lengths
 
 
-def spell(tokenizer: Tokenizer, ids: Ids) -> tuple[str, Ints]:
+def decode_with_spans(tokenizer: Tokenizer, ids: Ids) -> tuple[str, Ints]:
     """The text that the bytes of `ids` make up, and each token's start and end in it. Special tokens show by name."""
     table, table_starts, table_lengths = _byte_table(tokenizer)
     lengths = table_lengths[ids]
@@ -341,7 +341,7 @@ def _decode_document(tokenizer: Tokenizer, ids: Ids) -> tuple[str, Ints]:
         found = _spans_by_encoding(tokenizer, ids, decoded)
         if found is not None:
             return decoded, found
-    text, spans = spell(tokenizer, ids)
+    text, spans = decode_with_spans(tokenizer, ids)
     if tokenizer.adds_prefix_space and text.startswith(" "):  # SentencePiece put that space before the first word
         return text[1:], np.maximum(spans - 1, 0, out=spans)
     return text, spans

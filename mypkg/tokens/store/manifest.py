@@ -22,7 +22,7 @@ from ...core.errors import WorkbenchError
 from ...core.files import atomic_path, checksum, read_json, write_json
 from ...core.fingerprint import fingerprint
 from ...core.results import read_recipe, refuse_newer
-from .shards import Extent, FileShard, Label
+from .shards import DocumentLabel, Extent, FileShard
 from ..tokenizer.load import load_tokenizer
 from ..tokenizer.tokenizer import Tokenizer
 
@@ -156,10 +156,10 @@ class NativeShard(FileShard):
     def offsets(self) -> Ints:
         return self._index.offsets
 
-    def label(self, index: int) -> Label:
+    def label(self, index: int) -> DocumentLabel:
         file = self._index.header["files"][self._index.file_numbers[index]]
         record = int(self._index.records[index])
-        return Label(f"{file}:{record}", file, record)
+        return DocumentLabel(f"{file}:{record}", file, record)
 
     def text(self, index: int) -> str | None:
         start, stop = self._index.text_offsets[index : index + 2]

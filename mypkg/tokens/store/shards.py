@@ -23,7 +23,7 @@ from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 
 # %% auto #0
-__all__ = ['Extent', 'Label', 'Shard', 'FileShard', 'ArrayShard', 'TokenStream']
+__all__ = ['Extent', 'DocumentLabel', 'Shard', 'FileShard', 'ArrayShard', 'TokenStream']
 
 # %% ../../../nbs/tokens/store/00_shards.ipynb #45209201
 _MAP_FAILED = -1
@@ -121,7 +121,7 @@ class Extent:
         return WorkbenchError(f"{self._path_as_given} {cause}. Restore it, or build it again.")
 
 # %% ../../../nbs/tokens/store/00_shards.ipynb #37285912
-class Label(NamedTuple):
+class DocumentLabel(NamedTuple):
     """Where a document came from. `record` counts from 1, and is None where it is not known."""
 
     id: str
@@ -165,9 +165,9 @@ class Shard:
         """Where each document starts within this shard, and then where the last one ends."""
         raise NotImplementedError(f"{type(self).__name__} has no index.")
 
-    def label(self, index: int) -> Label:
+    def label(self, index: int) -> DocumentLabel:
         """The origin of this shard's document `index`."""
-        return Label(f"{self.name}:{index + 1}", self.name, index + 1)
+        return DocumentLabel(f"{self.name}:{index + 1}", self.name, index + 1)
 
     def text(self, index: int) -> str | None:
         """The text of document `index`, if it was kept because decoding does not give it back."""

@@ -25,7 +25,7 @@ from ...core.markup import card, facts, notice, table
 from ...core.results import MARKER, claim
 from ...text.engine.drops import Tally
 from .check import Findings, check_store
-from .documents import DocumentLocation, Separated, StoredDocument, find_boundaries
+from .documents import DocumentLocation, SeparatorBoundaries, StoredDocument, find_boundaries
 from mypkg.tokens.store.manifest import (
     KIND,
     MANIFEST_FILE,
@@ -70,7 +70,7 @@ def _shard_from_ids(ids: Any, tokenizer: Tokenizer | None, name: str) -> ArraySh
 
     if is_flat and tokenizer is not None:
         stream = TokenStream([ArrayShard(name, joined)])
-        starts = Separated(stream, tokenizer.eos_id, separator_first=False).starts(0, len(joined))
+        starts = SeparatorBoundaries(stream, tokenizer.eos_id, separator_first=False).starts(0, len(joined))
         offsets = np.append(starts, len(joined))
     else:
         offsets = np.cumsum([0, *map(len, documents)], dtype=np.int64)

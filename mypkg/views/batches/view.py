@@ -22,7 +22,7 @@ from ...feed.objectives.built_in import BUILT_IN_OBJECTIVES, is_built_in
 from ...feed.objectives.fim import FIM
 from ...feed.objectives.ul2 import PRESETS, UL2
 from .row import RowPanel
-from ..widgets.code import Code, call, code_line
+from ..widgets.code import PythonCode, call, code_line
 from ..widgets.view import Pane, View, checkbox, controls
 
 # %% auto #0
@@ -52,7 +52,7 @@ def adjustable_settings(objective: Objective) -> dict[str, Any]:
 _WEIGHT_DIGITS = 6  # keeps the line of code short
 
 
-def _adjusted_ul2(base: UL2, changes: Mapping[str, float]) -> tuple[Objective, Code]:
+def _adjusted_ul2(base: UL2, changes: Mapping[str, float]) -> tuple[Objective, PythonCode]:
     """`base` with new total weights for some kinds of denoiser, and the code for that."""
     kind_weights = adjustable_settings(base)
     options: dict[str, Any] = {}
@@ -77,10 +77,10 @@ def _adjusted_ul2(base: UL2, changes: Mapping[str, float]) -> tuple[Objective, C
     without_mode = {denoiser.kind: None for denoiser in base.denoisers if denoiser.mode is None}
     if without_mode:  # or they would get the usual mode token
         options["modes"] = without_mode
-    return UL2(base.denoisers, **options), call("wb.UL2", Code("batches.objective.denoisers"), **options)
+    return UL2(base.denoisers, **options), call("wb.UL2", PythonCode("batches.objective.denoisers"), **options)
 
 
-def adjusted(base: Objective, changes: Mapping[str, Any]) -> tuple[Objective, Code]:
+def adjusted(base: Objective, changes: Mapping[str, Any]) -> tuple[Objective, PythonCode]:
     """`base` with some of its `adjustable_settings` changed, and the code for that."""
     if type(base) is UL2:
         return _adjusted_ul2(base, changes)
@@ -91,7 +91,7 @@ def adjusted(base: Objective, changes: Mapping[str, Any]) -> tuple[Objective, Co
         defaults = _arguments(type(base)())
         arguments = {name: value for name, value in _arguments(objective).items() if value != defaults[name]}
         return objective, call(f"wb.{base.name}", **arguments)
-    code = Code("batches.objective")
+    code = PythonCode("batches.objective")
     if changes:
         code = call("dataclasses.replace", code, **changes)
     return objective, code
@@ -169,7 +169,7 @@ class ObjectiveControls(ipywidgets.VBox):  # type: ignore[misc]
         self.children = (self._boxes[kind],)
         self.value += 1
 
-    def result(self) -> tuple[Objective, Code]:
+    def result(self) -> tuple[Objective, PythonCode]:
         """The objective that the controls describe, and its code. Raises if they describe none."""
         base = self._bases[self.kind.value]
         original = adjustable_settings(base)
@@ -214,7 +214,7 @@ def _is_slow_to_change(batches: Batches) -> bool:
     return batches.packing == "documents" and n_tokens > _MAX_TOKENS_PACKED_UNASKED
 
 
-def _with_objective(batches: Batches, objective: Objective, code: Code) -> tuple[Batches, list[Html]]:
+def _with_objective(batches: Batches, objective: Objective, code: PythonCode) -> tuple[Batches, list[Html]]:
     """`batches` under `objective`; and the line of code for that, above the warnings that it would give."""
     with warnings.catch_warnings(record=True, action="always", category=WorkbenchWarning) as caught:
         changed = batches.replace(objective=objective)

@@ -23,7 +23,7 @@ from .browser import DROP_COLOUR, SampleBrowser
 from .results import KEPT, SampleResults
 from ..widgets.charts import BLUE, Axis, Canvas, side_by_side
 from ..widgets.code import code_line
-from ..widgets.view import Pane, View, checkbox, controls, live, offer, set_visible
+from ..widgets.view import Pane, View, checkbox, controls, live, set_options, set_visible
 
 # %% auto #0
 __all__ = ['Threshold', 'thresholds', 'Flips', 'flips', 'axis_of', 'limit_at', 'histogram_html', 'code_html', 'move_html',
@@ -308,7 +308,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         self._thresholds = {threshold.name: threshold for threshold in thresholds(results)}
         set_visible(self._controls, bool(self._thresholds))
         with self._view.quietly():
-            offer(self.which, [(name, name) for name in self._thresholds])
+            set_options(self.which, [(name, name) for name in self._thresholds])
         if self._thresholds:
             self._show_chosen()
         else:

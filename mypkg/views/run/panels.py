@@ -23,7 +23,7 @@ from ..plots.gradients import problems_by_layer
 from .history import History
 from ..widgets.charts import BLUE, RED, Axis, short_number
 from ..widgets.elements import clickable, passage
-from ..widgets.view import Pane, View, controls, offer
+from ..widgets.view import Pane, View, controls, set_options
 
 # %% auto #0
 __all__ = ['layers_html', 'GradientPanel', 'nearest_checkpoint', 'shading_note', 'worst_first', 'logged_html', 'StepPanel',
@@ -162,7 +162,7 @@ def _list_checkpoints(menu: ipywidgets.Dropdown, named_choices: Sequence[str], c
         steps.add(menu.value)
     options: list[tuple[str, object]] = [(choice, choice) for choice in named_choices]
     options += [(f"checkpoint {step:,}", step) for step in sorted(steps)]
-    offer(menu, options)
+    set_options(menu, options)
 
 
 def _model_options(run: Run, model: object) -> dict[str, Any]:
@@ -180,10 +180,7 @@ def _require_batches(run: Run) -> Batches:
     try:
         return run.batches
     except WorkbenchError as error:
-        message = f"This run's batches cannot be replayed. {error}"
-        if "objective=" in str(error):  # the error asks for an option that `inspect` does not take
-            message += " That goes to wb.open_run."
-        raise WorkbenchError(message) from error
+        raise WorkbenchError(f"This run's batches cannot be replayed. {error}") from error
 
 # %% ../../../nbs/views/run/02_panels.ipynb #9c0f0d4f
 _MAX_ROWS = 6

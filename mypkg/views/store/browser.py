@@ -14,7 +14,7 @@ import numpy as np
 from ...core.batch import Ids
 from ...core.errors import WorkbenchError
 from ...core.markup import MUTED, RULE, Html, facts, join, shorten, tag
-from ...tokens.store.documents import Indexed, StoredDocument, spell
+from ...tokens.store.documents import IndexBoundaries, StoredDocument, decode_with_spans
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
 from ..widgets.elements import CHOSEN, ONE_LINE, Pager, clickable, mark, passage
@@ -30,7 +30,7 @@ _N_LISTED = 6
 
 def neighbour(store: TokenStore, document: StoredDocument, direction: int) -> StoredDocument | None:
     """The document after this one (`direction` is 1) or before it (-1), or None at an end of the store."""
-    if isinstance(store.boundaries, Indexed) and document.index is not None:
+    if isinstance(store.boundaries, IndexBoundaries) and document.index is not None:
         # Only an index has empty documents, which moving by position would skip.
         index = document.index + direction
         return store.document(index) if 0 <= index < store.n_documents else None
@@ -84,7 +84,7 @@ def page_text(
             raise WorkbenchError(
                 f"Id {unknown[0]:,} is not in the vocabulary: the tokenizer or the dtype is probably wrong."
             )
-        text, spans = spell(tokenizer, ids)
+        text, spans = decode_with_spans(tokenizer, ids)
 
     # A page ends where the next one's first token starts, so text that lies between two tokens is not lost.
     edges = np.append(spans[:, 0], spans[:, 1].max(initial=0))

@@ -16,7 +16,7 @@ from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 from ...core.markup import MUTED, Html, facts, join, notice, shorten, tag
 from ...tokens.store.check import Findings
-from ...tokens.store.documents import Indexed
+from ...tokens.store.documents import IndexBoundaries
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
 from .browser import DocumentBrowser
@@ -38,7 +38,7 @@ _MAX_SEARCH_TOKENS = 1 << 24  # and gives up after this many
 
 def has_documents(store: TokenStore) -> bool:
     """Whether an index or a separator tells where the documents are."""
-    return isinstance(store.boundaries, Indexed) or store.separator is not None
+    return isinstance(store.boundaries, IndexBoundaries) or store.separator is not None
 
 
 def _sample_ranges(n_tokens: int) -> Iterator[tuple[int, int]]:

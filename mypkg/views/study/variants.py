@@ -25,7 +25,7 @@ from ...tokens.store.manifest import KIND, VERSION
 __all__ = ['differing_settings', 'differing_html']
 
 # %% ../../../nbs/views/study/00_variants.ipynb #2ac07424
-_CLASS_KEYS = ("type", "filter", "dedup")  # the keys under which a spec names its class
+_CLASS_KEYS = ("type", "filter", "map", "dedup")  # the keys under which a spec names its class
 _QUOTED_CHECKSUM = re.compile(r"'([0-9a-f]{8})[0-9a-f]{24,}'")
 
 
@@ -33,7 +33,7 @@ def _class_name(spec: object) -> str | None:
     """The name of the class that a part of a recipe describes, if it describes one."""
     if isinstance(spec, Mapping):
         for key in _CLASS_KEYS:
-            if key in spec:
+            if isinstance(spec.get(key), str):  # a user's function or class is described, not named
                 return str(spec[key])
     return None
 
@@ -61,7 +61,7 @@ def _as_text(value: object, *, in_full: bool = False) -> str:
         arguments = ", ".join(
             f"{name}={_as_text(argument, in_full=in_full)}"
             for name, argument in value.items()
-            if name not in _CLASS_KEYS and argument != defaults.get(name, ABSENT)
+            if not (class_name and name in _CLASS_KEYS) and argument != defaults.get(name, ABSENT)
         )
         return f"{class_name}({arguments})" if class_name else "{" + arguments + "}"
     if in_full:

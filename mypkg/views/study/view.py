@@ -30,7 +30,7 @@ from ..smoothing import FloatArray, running_mean, window_width
 from .variants import differing_html
 from ..widgets.charts import BLUE, GREY, Axis, Canvas, legend_html, series_colour, side_by_side
 from ..widgets.elements import clickable
-from ..widgets.view import Pane, View, checkbox, controls, offer, tabs
+from ..widgets.view import Pane, View, checkbox, controls, set_options, tabs
 
 # %% auto #0
 __all__ = ['Histories', 'runs_html', 'SeedCurves', 'drawn_seeds', 'seed_curves', 'study_curves', 'scores_html', 'fair_metrics',
@@ -236,7 +236,7 @@ def verdict_html(scores: Scores, a: str, b: str) -> Html:
     colour = GREY
     if a == b:
         sentence = "A verdict needs two different variants."
-    elif reason := scores.hindrance(a, b):
+    elif reason := scores.why_not_ranked(a, b):
         sentence = f"{b} against {a}: no verdict, because {reason}."
     else:
         verdict = scores.verdict(a, b)
@@ -305,9 +305,9 @@ class StudyView(View):
         variants = self.study.variants
         choices = [(name, name) for name in variants]
         with self.quietly():
-            offer(self.baseline, choices)
-            offer(self.variant, choices, default=variants[1] if len(variants) > 1 else None)
-            offer(self.metric, [(metric_label(name), name) for name in fair_metrics(self.histories)])
+            set_options(self.baseline, choices)
+            set_options(self.variant, choices, default=variants[1] if len(variants) > 1 else None)
+            set_options(self.metric, [(metric_label(name), name) for name in fair_metrics(self.histories)])
         self.grid.show(runs_html(self.histories, self.study.seeds))
         self._draw()
 

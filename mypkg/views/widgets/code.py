@@ -9,21 +9,21 @@ from ...core.markup import MONO, Html, tag
 from .view import live
 
 # %% auto #0
-__all__ = ['Code', 'call', 'code_line']
+__all__ = ['PythonCode', 'call', 'code_line']
 
 # %% ../../../nbs/views/widgets/02_code.ipynb #a3969f1b
-class Code(str):
+class PythonCode(str):
     """Python source, which `call` writes without quotes, also inside a list or a dict."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def call(function: str, /, *arguments: object, **options: object) -> Code:
-    """The source of a call. Values must be plain Python ones, whose `repr` gives them back, or `Code`."""
+def call(function: str, /, *arguments: object, **options: object) -> PythonCode:
+    """The source of a call. Values must be plain Python ones, whose `repr` gives them back, or `PythonCode`."""
     written = [repr(argument) for argument in arguments]
     written += [f"{name}={value!r}" for name, value in options.items()]
-    return Code(f"{function}({', '.join(written)})")
+    return PythonCode(f"{function}({', '.join(written)})")
 
 # %% ../../../nbs/views/widgets/02_code.ipynb #16f3dc5e
 def code_line(code: str) -> Html:

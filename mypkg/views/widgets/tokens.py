@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.batch import Ids
 from ...core.markup import MONO, MUTED, Html, join, shorten, tag
-from ...tokens.store.documents import spell
+from ...tokens.store.documents import decode_with_spans
 from ...tokens.tokenizer.definition import vocabulary_of
 from ...tokens.tokenizer.tokenizer import Tokenizer
 from .charts import COLOURS, RED
@@ -92,7 +92,7 @@ def _groups(ids: Ids, tokenizer: Tokenizer | None) -> list[tuple[int, int, str]]
     """The start, the stop and the text of each group of tokens that share characters. Most hold one token."""
     if tokenizer is None or not len(ids) or ids.min() < 0 or ids.max() >= tokenizer.vocab_size:
         return [(index, index + 1, "") for index in range(len(ids))]
-    text, spans = spell(tokenizer, ids)
+    text, spans = decode_with_spans(tokenizer, ids)
     span_starts, span_stops = spans[:, 0], spans[:, 1]
     after_whole_character = np.flatnonzero(span_starts[1:] >= span_stops[:-1]) + 1
     edges = [0, *after_whole_character.tolist(), len(ids)]

@@ -24,7 +24,7 @@ from ...core.errors import WorkbenchError, WorkbenchWarning
 from ...core.markup import Html, card, join, notice, shorten, tag
 
 # %% auto #0
-__all__ = ['live', 'static', 'Pane', 'error_html', 'View', 'controls', 'checkbox', 'set_visible', 'offer', 'tabs']
+__all__ = ['live', 'static', 'Pane', 'error_html', 'View', 'controls', 'checkbox', 'set_visible', 'set_options', 'tabs']
 
 # %% ../../../nbs/views/widgets/00_view.ipynb #d8b466db
 _INNERMOST_LIVE_ELEMENT = "<wb-live[^>]*>(?:(?!<wb-live).)*?</wb-live>"
@@ -241,7 +241,7 @@ def set_visible(widget: ipywidgets.Widget, visible: bool) -> None:
     widget.layout.display = None if visible else "none"
 
 
-def offer(menu: ipywidgets.Dropdown, options: Sequence[tuple[str, object]], default: object = None) -> None:
+def set_options(menu: ipywidgets.Dropdown, options: Sequence[tuple[str, object]], default: object = None) -> None:
     """Give `menu` these (label, value) pairs. It keeps its choice if it can, or else takes `default` or the first."""
     if tuple(options) == tuple(menu.options):
         return

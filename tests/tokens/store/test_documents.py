@@ -8,7 +8,7 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 
 import mypkg as wb
-from mypkg.tokens.store.documents import spell
+from mypkg.tokens.store.documents import decode_with_spans
 from mypkg.tokens.store.shards import ArrayShard
 from mypkg.tokens.tokenizer.definition import TOKENS_PER_CHUNK
 
@@ -94,8 +94,8 @@ def test_ids_without_their_text_are_traced_into_the_decoded_document(pair, store
 
 def test_a_document_of_many_chunks_is_traced_like_its_lines(pair):
     ids = pair[0].encode("Café 雨 🙂 ends.\n")
-    line, places = spell(pair[0], ids)
-    text, spans = spell(pair[0], np.tile(ids, TOKENS_PER_CHUNK))
+    line, places = decode_with_spans(pair[0], ids)
+    text, spans = decode_with_spans(pair[0], np.tile(ids, TOKENS_PER_CHUNK))
     assert text == line * TOKENS_PER_CHUNK
     line_starts = len(line) * np.arange(TOKENS_PER_CHUNK)
     assert (spans.reshape(TOKENS_PER_CHUNK, -1, 2) == places + line_starts[:, None, None]).all()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from mypkg.core.errors import WorkbenchError, warn
 from mypkg.core.markup import join, tag
 from mypkg.views.widgets.elements import button, clickable
-from mypkg.views.widgets.view import Pane, View, live, offer
+from mypkg.views.widgets.view import Pane, View, live, set_options
 
 
 def fail(message):
@@ -45,9 +45,9 @@ def test_a_menu_keeps_its_choice_when_its_options_change_quietly():
     menu = ipywidgets.Dropdown()
     draws = []
     view.watch([menu], lambda: draws.append(menu.value))
-    offer(menu, [("a", 1), ("b", 2)], default=2)
+    set_options(menu, [("a", 1), ("b", 2)], default=2)
     with view.quietly():
-        offer(menu, [("new", 0), ("a", 1), ("b", 2)])
+        set_options(menu, [("new", 0), ("a", 1), ("b", 2)])
     assert draws == [2] and menu.value == 2
-    offer(menu, [("new", 0), ("a", 1)])
+    set_options(menu, [("new", 0), ("a", 1)])
     assert menu.value == draws[-1] == 0
