@@ -36,7 +36,8 @@ def import_order(root: Path) -> list[str]:
         for container in contract.get("containers", []):
             parent = container.split(".")[1:]
             for level in reversed(contract["layers"]):
-                order += ["/".join([*parent, name]) for name in level.split(" | ")]
+                names = [name.strip("()") for name in level.split(" | ")]  # brackets mark a folder that may be empty
+                order += ["/".join([*parent, name]) for name in names]
     return order
 
 
