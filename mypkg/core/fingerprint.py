@@ -302,13 +302,20 @@ def _describe_briefly(value: object, parents: tuple[int, ...]) -> Any:
     spec = _describe(value, parents)
     if len(json.dumps(spec)) <= _MAX_INLINE_CHARS or any(unknowns(spec)):
         return spec
-    return {"type": type(value).__name__, "fingerprint": fingerprint(spec)}
+    return {"type": _stored_name(type(value), type(value).__name__), "fingerprint": fingerprint(spec)}
+
+
+def _stored_name(value: Any, name: str) -> str:
+    """`name`, unless `value` is a class of ours whose `stored_name` gives the name that released recipes know it by."""
+    is_ours = isinstance(value, type) and _top_package(value.__module__) == "mypkg"
+    return str(vars(value).get("stored_name", name)) if is_ours else name
 
 
 def _qualified_name(value: Any) -> str:
     """A class or function's name, with its package if that is another library."""
     package = _top_package(getattr(value, "__module__", None) or "builtins")
-    return str(value.__qualname__) if package in ("mypkg", "builtins") else f"{package}.{value.__qualname__}"
+    name = _stored_name(value, str(value.__qualname__))
+    return name if package in ("mypkg", "builtins") else f"{package}.{name}"
 
 # %% ../../nbs/core/02_fingerprint.ipynb #2bf7c4bf
 _READS_OUTSIDE = re.compile(

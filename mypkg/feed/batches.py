@@ -246,7 +246,7 @@ class Batches(HasSpec):
         rows, sources = self.stream.rows(numbers)
         positions = None if rows.segments is None else positions_within(rows.segments)
         variants = ("",) * len(numbers) if rows.variants is None else tuple(rows.variants)
-        html = partial(self._rows_card, numbers[:_SHOWN_ROWS], _SHOWN_TOKENS, None)  # called only if it is shown
+        html = partial(_batch_html, self, numbers[:_SHOWN_ROWS], _SHOWN_TOKENS, None)  # called only if it is shown
         return Batch(rows.inputs, rows.targets, positions, rows.segments, rows.reach, sources, variants, _html=html)
 
     def get(self, step: int, rank: int = 0, world_size: int = 1) -> Batch[Ints]:
@@ -328,19 +328,7 @@ class Batches(HasSpec):
         losses = self.check_losses(losses)
         if losses is not None:
             losses = losses[numbers % self.batch_size]
-        return self._rows_card(numbers, check_int("max_tokens", max_tokens, 2), losses)
-
-    def _rows_card(self, numbers: Ints, max_tokens: int, losses: NDArray[Any] | None) -> Html:
-        """The numbered rows, which are of one step. `losses` has a row for each."""
-        rows, sources = self.stream.rows(numbers)
-        variants = rows.variants or [""] * len(numbers)
-        captions = [
-            caption(f"Row {number % self.batch_size}", source, variant)
-            for number, source, variant in zip(numbers, sources, variants, strict=True)
-        ]
-        title = f"Step {numbers[0] // self.batch_size:,} of {shorten(repr(self.objective), 80)}"
-        count = tag("div", f"{len(numbers)} of {self.batch_size:,} rows of length {self.seq_len:,}", style=MUTED)
-        return card(title, count, rows_html(rows, self.tokenizer, captions, max_tokens=max_tokens, losses=losses))
+        return _batch_html(self, numbers, check_int("max_tokens", max_tokens, 2), losses)
 
     def _summary(self) -> dict[str, object]:
         packing = self.packing
@@ -381,3 +369,17 @@ class Batches(HasSpec):
     def _repr_html_(self) -> Html:
         note = self._added_tokens_note()
         return card("Batches", facts(self._summary()), "" if note is None else notice(note))
+
+
+# Each batch keeps a call of this, so its name and arguments are in the recipe of any function that holds a batch.
+def _batch_html(batches: Batches, numbers: Ints, max_tokens: int, losses: NDArray[Any] | None) -> Html:
+    """The numbered rows, which are of one step. `losses` has a row for each."""
+    rows, sources = batches.stream.rows(numbers)
+    variants = rows.variants or [""] * len(numbers)
+    captions = [
+        caption(f"Row {number % batches.batch_size}", source, variant)
+        for number, source, variant in zip(numbers, sources, variants, strict=True)
+    ]
+    title = f"Step {numbers[0] // batches.batch_size:,} of {shorten(repr(batches.objective), 80)}"
+    count = tag("div", f"{len(numbers)} of {batches.batch_size:,} rows of length {batches.seq_len:,}", style=MUTED)
+    return card(title, count, rows_html(rows, batches.tokenizer, captions, max_tokens=max_tokens, losses=losses))

@@ -20,8 +20,8 @@ from .config import ModelConfig
 __all__ = ['Linear', 'Embedding', 'Block', 'Transformer']
 
 # %% ../../nbs/model/02_transformer.ipynb #8088720b
-# The classes here keep their names, though `Linear` is also a schedule and `Block` also holds documents. The recipe of
-# a run whose model wraps or subclasses `Transformer` lists the class of each part, and would no longer match.
+# The classes here keep their names, though `Linear` is also a schedule and `Block` also holds documents. A model that a
+# user saved whole with `torch.save` names them, as does the recipe of a run that wraps or subclasses `Transformer`.
 class Linear(nn.Linear):
     """A linear layer whose weights are left unset."""
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.batch import Ints
+from ...core.fingerprint import HasSpec, describe
 from .rows import EvalSettings, RowMaker
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class Metric(ABC):
 
 # %% ../../../nbs/runs/metrics/02_base.ipynb #7d708bbe
 @dataclass
-class Totals:
+class Totals(HasSpec):
     """The sums behind one metric, on `tokens` scored targets.
 
     `item_sums` has the score and the weight of each item, under the name of its held-out set and its number.
@@ -111,6 +112,12 @@ class Totals:
     weight: float = 0.0
     tokens: int = 0
     item_sums: dict[tuple[str, int], tuple[float, float]] = field(default_factory=dict, repr=False)
+    # Sums over the targets that are the same for any metric: of their losses, of those that are text, of their bytes,
+    # and of right first guesses where rows stand for no bytes.
+    nats: float = field(default=0.0, repr=False)
+    text_nats: float = field(default=0.0, repr=False)
+    bytes: int = field(default=0, repr=False)
+    correct: int = field(default=0, repr=False)
 
     @property
     def value(self) -> float:
@@ -128,6 +135,11 @@ class Totals:
         self.score += float(found.scores.sum())
         self.weight += float(weights.sum())
         self.tokens += len(losses.ids)
+        self.nats += float(losses.nats.sum())
+        self.text_nats += float(losses.nats[losses.is_text].sum())
+        self.bytes += int(losses.n_bytes.sum())
+        if not losses.n_bytes.any():
+            self.correct += int((losses.guesses == losses.ids).sum())
 
         items, index = np.unique(found.items, return_inverse=True)
         item_scores = np.bincount(index, found.scores).tolist()
@@ -142,3 +154,12 @@ class Totals:
         self.weight += other.weight
         self.tokens += other.tokens
         self.item_sums |= other.item_sums
+        self.nats += other.nats
+        self.text_nats += other.text_nats
+        self.bytes += other.bytes
+        self.correct += other.correct
+
+    def spec(self) -> dict[str, Any]:
+        """What the stored recipe of a function that holds an evaluation records of it."""
+        names = ("nats", "tokens", "correct", "text_nats", "bytes")
+        return {"type": "Totals"} | {name: describe(getattr(self, name)) for name in names}

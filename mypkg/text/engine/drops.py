@@ -63,13 +63,16 @@ class Decision:
     `duplicate_of`, the document that this stage let stay. `edit` is set if the document passed with another text.
     """
 
+    # A user's function may hold a decision, whose class and compared fields are then part of a stored recipe.
+    stored_name = "Verdict"
+
     id: str
     stage: str
     reason: str | None
     detail: str
     measurements: dict[str, float] = field(default_factory=dict)
     duplicate_of: str | None = None
-    edit: Edit | None = None
+    edit: Edit | None = field(default=None, compare=False)
 
     @classmethod
     def of_reader(cls, skipped: Skipped) -> Decision:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -93,8 +93,9 @@ class Report:
     stages: list[StageCount]
     examples: dict[str, list[Decision]]
     warnings: list[str]
-    edited: dict[str, int]
-    edit_examples: dict[str, list[Decision]]
+    # Not compared, so that the stored recipe of a function that holds a report stays as released.
+    edited: dict[str, int] = field(compare=False)
+    edit_examples: dict[str, list[Decision]] = field(compare=False)
 
     @property
     def dropped(self) -> dict[str, int]:
