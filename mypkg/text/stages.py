@@ -127,15 +127,16 @@ class Stage(HasSpec):
     @cached_property
     def loaded(self) -> Any:
         """What `load` returned."""
-        return self.load()
+        load = vars(self).get("_shared_load", type(self).load)  # the engine gives its own copy of a stage this one
+        return load(self)
 
     @property
-    def reference(self) -> Any:
+    def reference_recipe(self) -> Any:
         """The recipe of another corpus that documents are compared with, or None."""
         return None
 
     def with_reference(self, other: Any) -> Self:
-        """The same stage, compared with another recipe in place of its `reference`."""
+        """The same stage, compared with another recipe in place of its `reference_recipe`."""
         raise WorkbenchError(f"{self.name} compares documents with no other corpus.")
 
     @property
@@ -161,9 +162,8 @@ class Stage(HasSpec):
     def settings(self) -> dict[str, Any]:
         """The stage's fields, and any other attributes that it was given."""
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        for name, value in vars(self).items():
-            is_derived = isinstance(getattr(type(self), name, None), cached_property)
-            if not is_derived and name != "user_version":
+        for name, value in self._own_attributes().items():
+            if name not in ("user_version", "_shared_load"):
                 settings[name] = value
         return settings
 
@@ -231,9 +231,17 @@ class Stage(HasSpec):
             return has_same_items and dataclasses.replace(self, **{parameter.name: default}) == self
         return isinstance(value, int | float | str | None) and bool(value == default)
 
+    def _own_attributes(self) -> dict[str, Any]:
+        """All attributes but the values of cached properties, such as `loaded`."""
+        attributes = {}
+        for name, value in vars(self).items():
+            if not isinstance(getattr(type(self), name, None), cached_property):
+                attributes[name] = value
+        return attributes
+
     def __getstate__(self) -> dict[str, Any]:
-        # A model is not sent with each task: every worker loads its own.
-        return {name: value for name, value in vars(self).items() if name != "loaded"}
+        # A copy loads afresh. So no model is sent with a task, and no job uses one from before its file changed.
+        return self._own_attributes()
 
 
 _LONGEST_LITERAL = 400  # characters

@@ -22,7 +22,7 @@ from ..engine.reference_stages import ReferenceStage
 from ..stages import Rule, show_number
 
 # %% auto #0
-__all__ = ['build_index', 'closest', 'Decontamination']
+__all__ = ['index_grams', 'closest', 'Decontamination']
 
 # %% ../../../nbs/text/dedup/02_contamination.ipynb #7c761765
 def _grams(texts: Sequence[str], n: int) -> list[NDArray[np.uint64]]:
@@ -45,7 +45,7 @@ def _distinct(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
 _MOST_OWNERS = 16
 
 
-def build_index(grams: list[NDArray[np.uint64]]) -> Arrays:
+def index_grams(grams: list[NDArray[np.uint64]]) -> Arrays:
     """The index of documents that have these distinct n-grams."""
     sizes = np.fromiter(map(len, grams), np.int64)
     by_size = np.argsort(sizes, kind="stable")
@@ -118,7 +118,7 @@ class Decontamination(ReferenceStage):
         return list(map(_distinct, _grams(block.texts, self.ngram)))
 
     def build_index(self, collected: list[NDArray[np.uint64]]) -> Arrays:
-        return build_index(collected)
+        return index_grams(collected)
 
     def compare(self, index: Arrays, block: Block) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         similarities, documents = closest(index, block.texts, self.ngram)

@@ -73,7 +73,7 @@ class _DocumentStep:
         result = StageResult(self.keyed.label, stage, state.alive, values, edits=edits)
         state.record(result)
         if stage.rewrites and not stage.rewrites_first:  # after the drops, so that no work goes into those
-            state.results[-1] = replace(result, edits=state.edit(self.edit_cache, rewrite))
+            state.record_edits(state.edit(self.edit_cache, rewrite))
         if stage.measures_into_meta:
             state.rewrite_later(partial(_with_scores, result))
 

@@ -5,6 +5,7 @@
 # %% ../../../nbs/text/engine/01_keys.ipynb #61a0f560
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar
@@ -27,7 +28,7 @@ def measure_key(stage: Stage) -> Any:
     for name, value in stage.settings().items():
         if name in rule_fields:
             continue
-        is_reference = value is not None and value is stage.reference
+        is_reference = value is not None and value is stage.reference_recipe
         settings[name] = value.key() if is_reference else describe(value)
     parts = [describe(type(stage)), stage.version, list(stage.measures), settings]
     if stage.runs_user_code:
@@ -41,7 +42,6 @@ def measure_key(stage: Stage) -> Any:
 
 # %% ../../../nbs/text/engine/01_keys.ipynb #93368b94
 _Stage = TypeVar("_Stage", bound=Stage)
-_loaded: dict[str, tuple[str, Any]] = {}  # in this process, for each stage's label: the key and what `load` returned
 
 
 def _refuse(label: str, field: str, _stage: Stage) -> NoReturn:
@@ -51,39 +51,51 @@ def _refuse(label: str, field: str, _stage: Stage) -> NoReturn:
     )
 
 
+def _without_thresholds(stage: _Stage, label: str, rule_fields: set[str]) -> _Stage:
+    """A copy of `stage` on which reading one of `rule_fields` is an error."""
+    kind = type(stage)
+    members: dict[str, Any] = {field: property(partial(_refuse, label, field)) for field in rule_fields}
+    hiding = copy.copy(stage)
+    # A property wins over an attribute of the same name, and only a class can have one.
+    subclass = type(kind.__name__, (kind,), {"__module__": kind.__module__, **members})
+    object.__setattr__(hiding, "__class__", subclass)
+    return hiding
+
+
+_models: dict[str, tuple[str, Any]] = {}  # in this process, for each label: the key of its model, and the model
+
+
+def _load_once(model_key: str, label: str, rule_fields: set[str], stage: Stage) -> Any:
+    """What `stage.load` returns. This process keeps it until a stage with this label has another `model_key`."""
+    holders = [other for other in _models if _models[other][0] == model_key]  # equal stages share their model
+    if holders:
+        return _models[holders[0]][1]
+    _models.pop(label, None)  # frees the old model before the new one is loaded
+    model = _without_thresholds(stage, label, rule_fields).load()
+    _models[label] = (model_key, model)
+    return model
+
+
 @dataclass(frozen=True)
 class KeyedStage(Generic[_Stage]):
-    """A stage in a job, with its `label` in reports, its `measure_key`, and the key of its model."""
+    """A job's own copy of a stage, with its `label` in reports and its `measure_key`."""
 
     stage: _Stage
     label: str
     key: Any
-    model_key: str
 
     @classmethod
     def of(cls, stage: _Stage, label: str, job_id: str) -> KeyedStage[_Stage]:
         key = measure_key(stage)
         # A model that cannot be fingerprinted may have changed by the next job.
         model_key = fingerprint([key, job_id if any(unknowns(key)) else None])
-        return cls(stage, label, key, model_key)
+        own = copy.copy(stage)
+        vars(own)["_shared_load"] = partial(_load_once, model_key, label, stage.rule_fields)
+        return cls(own, label, key)
 
     def for_measuring(self) -> _Stage:
-        """A copy of the stage that cannot read its `rule_fields`, and whose `loaded` is that of this process."""
-        kind = type(self.stage)
-        members: dict[str, Any] = {"__module__": kind.__module__, "load": staticmethod(self._load)}
-        for field in self.stage.rule_fields:
-            members[field] = property(partial(_refuse, self.label, field))
-        copy: _Stage = object.__new__(type(kind.__name__, (kind,), members))
-        vars(copy).update(vars(self.stage))
-        return copy
-
-    def _load(self) -> Any:
-        kept = _loaded.pop(self.label, None)
-        if kept is None or kept[0] != self.model_key:
-            del kept  # frees the old model before the new one is loaded
-            kept = (self.model_key, self._own_load())
-        _loaded[self.label] = kept
-        return kept[1]
-
-    def _own_load(self) -> Any:
-        return type(self.stage).load(self.for_measuring())
+        """A copy of the stage that cannot read its `rule_fields`."""
+        hiding = _without_thresholds(self.stage, self.label, self.stage.rule_fields)
+        # The job's own copy holds on to the model, so two jobs that take turns in one process each keep theirs.
+        vars(hiding)["_shared_load"] = lambda _: self.stage.loaded
+        return hiding

@@ -5,6 +5,7 @@
 # %% ../../../nbs/text/engine/09_reference_stages.ipynb #e7cf9259
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,7 +34,10 @@ __all__ = ['ReferenceStage', 'add_reference_stage']
 # %% ../../../nbs/text/engine/09_reference_stages.ipynb #bf115012
 @dataclass(frozen=True)
 class ReferenceStage(Stage):
-    """A stage that measures each document against those of `other`. Its three methods cannot read the `rule_fields`."""
+    """A stage that measures each document against those of `other`.
+
+    Its three methods can read neither the `rule_fields` nor `other`.
+    """
 
     role = "dedup"
 
@@ -52,7 +56,7 @@ class ReferenceStage(Stage):
         """A row of `measures` for each document, and the number of the document of `other` closest to it, or -1."""
 
     @property
-    def reference(self) -> Recipe:
+    def reference_recipe(self) -> Recipe:
         return self.other
 
     def with_reference(self, other: Recipe) -> Self:
@@ -63,14 +67,14 @@ def _collect(keyed: KeyedStage[ReferenceStage], _part: int, block: Block) -> tup
     return keyed.for_measuring().collect(block), block.ids
 
 
-def _ensure_index(job: Job, keyed: KeyedStage[ReferenceStage], cache: CacheFolder) -> int:
-    """Make sure that `cache` holds the index and the ids of the other corpus, and return its number of documents."""
+def _ensure_index(job: Job, keyed: KeyedStage[ReferenceStage], other: Recipe, cache: CacheFolder) -> int:
+    """Make sure that `cache` holds the index and the ids of `other`, and return its number of documents."""
     saved_ids = cache.load("ids", mapped=True)
     if saved_ids is not None and cache.load("index", mapped=True) is not None:
         return len(saved_ids["offsets"]) - 1
     collected = []
     ids = []
-    parts = keyed.stage.other.map_blocks(partial(_collect, keyed), job.executor, job.progress, "Indexing held-out")
+    parts = other.map_blocks(partial(_collect, keyed), job.executor, job.progress, "Indexing held-out")
     for _, (part_collected, part_ids) in parts:
         collected += part_collected
         ids += [name.encode() for name in part_ids]
@@ -110,8 +114,13 @@ class _CompareStep:
 
 def add_reference_stage(job: Job, keyed: KeyedStage[ReferenceStage]) -> Job:
     """The job with the step of a stage that compares with another corpus. That is indexed now, unless it is cached."""
+    # The stage goes out with every task. The other corpus must not: it may be large, or impossible to pickle.
+    other = keyed.stage.other
+    keyed = replace(keyed, stage=copy.copy(keyed.stage))
+    vars(keyed.stage)["other"] = None
+
     index_cache = job.cache.folder([keyed.key, "index"], owner=len(job.steps))
-    if _ensure_index(job, keyed, index_cache) == 0:
-        warn(f"{keyed.stage.name} has nothing to look for: its corpus, from {keyed.stage.other.source.name}, is empty.")
+    if _ensure_index(job, keyed, other, index_cache) == 0:
+        warn(f"{keyed.stage.name} has nothing to look for: its corpus, from {other.source.name}, is empty.")
     step = _CompareStep(keyed, index_cache, job.document_cache(keyed.key, "measurements"))
     return job.then(step, keyed, keyed.key, changes_content=False)

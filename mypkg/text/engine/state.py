@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -119,7 +120,7 @@ class PartState:
         self._block = block
         return block
 
-    def collected(
+    def cached_rows(
         self, cache: CacheFolder, collect: Callable[[Block], tuple[NDArray[np.int64], NDArray[Any]]]
     ) -> tuple[Positions, NDArray[Any]]:
         """Rows of values on the living documents, of which there must be some, and the position of each row's document.
@@ -143,7 +144,7 @@ class PartState:
         """One row of `width` numbers for each living document. `measure` sees only those that `cache` lacks."""
         if not len(self.alive):
             return np.empty((0, width))
-        _, values = self.collected(cache, lambda block: (np.arange(len(block)), measure(block)))
+        _, values = self.cached_rows(cache, lambda block: (np.arange(len(block)), measure(block)))
         return values
 
     def rewrite_later(self, rewrite: Rewrite) -> None:
@@ -174,6 +175,10 @@ class PartState:
         """Note a stage's result on the living documents, and drop those that fail one of its rules."""
         self.results.append(result)
         self.alive = self.alive[result.failures < 0]
+
+    def record_edits(self, edits: dict[int, Edit]) -> None:
+        """Note the edits that the stage which was recorded last made after its drops."""
+        self.results[-1] = replace(self.results[-1], edits=edits)
 
     def tally(self) -> Tally:
         """The counts so far. Records that the reader left out count as read and dropped."""

@@ -177,12 +177,12 @@ def run_stages(sample: Sample, stages: Sequence[Stage], before: SampleResults | 
     held_out = {}
     sampled_stages = []
     for label, stage in zip(labels_of(stages), stages, strict=True):
-        if stage.reference is None:
+        if stage.reference_recipe is None:
             sampled_stages.append(stage)
             continue
         if before is None:
             size = SampleSize(_HELD_OUT_PER_DOCUMENT * sample.max_size.documents, sample.max_size.characters)
-            other = run_stages(first_documents(stage.reference.source, size), stage.reference.stages)
+            other = run_stages(first_documents(stage.reference_recipe.source, size), stage.reference_recipe.stages)
         else:
             other = before.held_out[label]
         held_out[label] = other

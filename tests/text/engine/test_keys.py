@@ -1,6 +1,8 @@
 """What keeps cached measurements, what discards them, and how often a model is loaded."""
 
 import os
+import tempfile
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,7 +96,8 @@ def test_a_model_is_loaded_once_in_each_process_and_not_for_cached_scores(execut
     assert weights(12, 1) == {2} and sorted(folder.name for folder in tmp_path.iterdir()) == loads
 
 
-def test_a_model_is_loaded_again_when_its_file_changes(tmp_path):
+@pytest.mark.parametrize("tried_first", [False, True])
+def test_a_model_is_loaded_again_when_its_file_changes(tmp_path, tried_first):
     @dataclass(frozen=True)
     class Listed(Filter):
         file: Path
@@ -109,7 +112,11 @@ def test_a_model_is_loaded_again_when_its_file_changes(tmp_path):
         def rules(self):
             return (Rule("not listed", "listed", 1, "min"),)
 
-    corpus = wb.Corpus.from_texts(list("abc")).filter(Listed(tmp_path / "list"))
+    stage = Listed(tmp_path / "list")
+    if tried_first:  # the caller's own stage then holds a model
+        stage.file.write_text("a b c")
+        assert stage(wb.Document("example", "a"))
+    corpus = wb.Corpus.from_texts(list("abc")).filter(stage)
     for listed in ("a b", "c"):
         (tmp_path / "list").write_text(listed)
         assert corpus.report(**SERIAL).kept == len(listed.split())
@@ -127,3 +134,56 @@ def test_a_model_that_cannot_be_fingerprinted_is_loaded_by_each_job(monkeypatch)
     for factor, kept in (("1", 1), ("2", 2)):
         monkeypatch.setenv("WORKBENCH_TEST_FACTOR", factor)
         assert corpus.report(**SERIAL).kept == kept
+
+
+@dataclass(frozen=True)
+class Labelled(Weighed):
+    """Its model says what it measures, as a classifier's does."""
+
+    def load(self):
+        tempfile.mkdtemp(dir=self.log)
+        return self.factor
+
+    @property
+    def measures(self):
+        return (f"label {self.loaded}",)
+
+
+def test_a_model_that_names_the_measures_is_not_loaded_for_each_part(tmp_path):
+    wb.Corpus(Numbers(12)).map(Labelled(str(tmp_path), 1)).report(executor=wb.Processes(2))
+    assert len(list(tmp_path.iterdir())) <= 4  # two workers, the caller's stage, and the job's copy of it
+
+
+def test_equal_stages_share_a_model_and_jobs_that_take_turns_keep_theirs(tmp_path):
+    first, second = (wb.Corpus(Numbers(6)).map(Weighed(str(tmp_path), factor)) for factor in (1, 2))
+    twice = first.map(lambda doc: doc.text + "!").map(Weighed(str(tmp_path), 1))
+    assert all(2 * a.meta["weight"] > b.meta["weight"] for a, b in zip(twice, second, strict=True))
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_stage_may_have_slots_and_a_field_named_reference():
+    @dataclass(frozen=True, slots=True)
+    class Differs(Filter):
+        reference: str
+        measures = ("same",)
+
+        def measure(self, block):
+            return np.array([[text == self.reference] for text in block.texts])
+
+        def rules(self):
+            return (Rule("the same", "same", 0, "max"),)
+
+    assert [doc.text for doc in wb.Corpus.from_texts(["a", "b"]).filter(Differs("a"))] == ["b"]
+
+
+def test_held_out_text_is_not_sent_to_workers_with_the_tasks():
+    class Locked:
+        def __init__(self):
+            self.lock = threading.Lock()  # which cannot be pickled
+
+        def __call__(self, doc):
+            return True
+
+    held_out = wb.Corpus.from_texts(["3"]).filter(Locked(), version=1)
+    drops = wb.Corpus(Numbers(3)).decontaminate(held_out).drops(executor=wb.Processes(2))
+    assert [drop.id for drop in drops] == [doc.id for doc in wb.Corpus(Numbers(3)) if doc.text == "3"] != []
