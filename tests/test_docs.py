@@ -1,6 +1,8 @@
 """The parts of the docs build that need no Quarto. `make docs` renders the whole site and checks its links."""
 
 import re
+import sys
+import types
 from collections import Counter
 
 import nbformat
@@ -147,3 +149,17 @@ def test_a_look_up_page_shows_what_the_code_says_now(name):
     nb.execute(fresh)
     shown = [[nb.output_text(output) for output in nb.outputs(notebook)] for notebook in (saved, fresh)]
     assert shown[0] and shown[0] == shown[1], f"run: tools/nb.py sync nbs/reference/{name}.ipynb"
+
+
+def test_the_stages_in_the_contributing_guide_work(monkeypatch):
+    guide = (nb.ROOT / "CONTRIBUTING.md").read_text("utf-8").partition("## Adding something")[2]
+    stages = []
+    for code in re.findall(r"```python\n(.*?)```", guide, re.S):
+        module = types.ModuleType("example")
+        monkeypatch.setitem(sys.modules, "example", module)
+        exec(code, vars(module))
+        stages += [value for value in vars(module).values() if getattr(value, "__module__", None) == "example"]
+    shouting, same_length = stages
+    assert all("version" in vars(stage) for stage in stages)
+    corpus = wb.Corpus.from_texts(["BUY NOW", "ebb", "fog", "spring tide"]).filter(shouting()).dedup(same_length())
+    assert [document.text for document in corpus] == ["spring tide"]

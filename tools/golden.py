@@ -6,7 +6,8 @@ Cached results are filed under a stage's `version`, and under `ENGINE_VERSION`. 
 under the same version, users would be served stale results. tests/text/test_golden.py fails when that happens.
 
 A new stage is found by itself, and is run with its defaults. It needs a line in `STAGE_CASES` only if it has required
-arguments, or options that reach other code. A case may be added at any time. Never edit the texts in `TEXTS`.
+arguments, options that reach other code, or a measure that is the same for all texts.
+A case may be added at any time. Never edit the texts in `TEXTS`.
 """
 
 import bz2
@@ -337,6 +338,16 @@ def _changes(name: str, old: Entry, new: Entry) -> Iterator[str]:
                 yield f"{key!r} ({case})"
 
 
+def constant_measures(entry: Entry) -> list[str]:
+    """The measures of a stage that have one value in all cases, so that they could not show a change."""
+    seen: dict[str, set[Any]] = {}
+    for values in entry["cases"].values():
+        for measure in values.keys() - {"kept", "copies", "collected"}:
+            seen.setdefault(measure, set()).update(values[measure])
+    # A stage may leave a column unmeasured, as Meta does when it is given values.
+    return sorted(measure for measure, found in seen.items() if len(found) < 2 and found != {None})
+
+
 def refusal(name: str, old: Entry | None, new: Entry) -> str | None:
     """Why `new` may not take the place of `old` in the file, or None if it may."""
     version = name if name == ENGINE else f"{name}.version"
@@ -344,6 +355,8 @@ def refusal(name: str, old: Entry | None, new: Entry) -> str | None:
         return f"{name} must declare a version of its own: write `version = 1` in its class, then run {COMMAND}"
     if not new["cases"]:
         return f"{name} cannot be made with its defaults: add a case to STAGE_CASES, then run {COMMAND}"
+    if name != ENGINE and constant_measures(new):
+        return f"{constant_measures(new)} never vary: give {name} a case in STAGE_CASES in which they do"
     if old is None or new["version"] > old["version"]:
         return None
     if new["version"] < old["version"]:

@@ -1,6 +1,7 @@
 """No stage or reader gives other results under the same version. See tools/golden.py."""
 
 import dataclasses
+import shutil
 
 import pytest
 
@@ -30,18 +31,15 @@ def test_the_readers_give_the_golden_values_of_the_engines_version():
     check(golden.ENGINE, golden.engine_entry())
 
 
-def test_the_golden_values_could_show_a_change():
+def test_the_golden_values_could_show_a_change(monkeypatch, tmp_path):
     entries = golden.pinned()
     for name, values in entries.pop(golden.ENGINE)["cases"].items():
         assert "large" not in name or len(values["documents"]) > 1, f"{name} is not cut into parts"
     for name, entry in entries.items():
-        seen = {}
-        for values in entry["cases"].values():
-            for measure in values.keys() - {"kept", "copies", "collected"}:
-                seen.setdefault(measure, set()).update(values[measure])
-        # A stage may leave a column unmeasured, as Meta does when it is given values.
-        constant = [measure for measure, found in seen.items() if len(found) < 2 and found != {None}]
-        assert not constant, f"{constant} never vary: give {name} a case in which they do, in tools/golden.py"
+        assert not golden.constant_measures(entry), name
+    monkeypatch.setattr(golden, "FILE", shutil.copy(golden.FILE, tmp_path / "golden.json"))
+    with pytest.raises(SystemExit, match="never vary"):
+        golden.write({"Novel": {"version": 1, "cases": {"defaults": {"words": [3, 3]}}}})
 
 
 def test_another_cut_into_parts_is_noticed(monkeypatch, tmp_path):

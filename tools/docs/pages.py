@@ -107,7 +107,8 @@ class Writer:
         source = "" if "echo: false" in directives else DIRECTIVE.sub("", cell["source"]).strip()
         shown = blocks.code(source, kind="exported" if "export" in directives else "example") if source else ""
         if self.addresses[path][1] and IMPORTS.fullmatch(source):
-            shown = f'<details class="doc-imports"><summary>Imports</summary>{shown}</details>'
+            summary = "Imports" if "export" in directives else "Imports for the examples"
+            shown = f'<details class="doc-imports"><summary>{summary}</summary>{shown}</details>'
         return self.held.hold(shown + "".join(map(blocks.output, cell["outputs"])))
 
     def byline(self, path: Path, cells: list[dict[str, Any]]) -> str:

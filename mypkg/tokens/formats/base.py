@@ -265,7 +265,14 @@ def checked_offsets(index: Path, offsets: Ints, n_tokens: int) -> Ints:
 
 
 class IndexedShard(FileShard):
-    """A file whose `offsets()` checks its index. An index that fails is one of its `faults()`."""
+    """A file with an index of `n_documents`, which a subclass reads and checks in `offsets()`.
+
+    An index that fails that check is one of its `faults()`.
+    """
+
+    def __init__(self, name: str, extent: Extent, n_documents: int) -> None:
+        super().__init__(name, extent)
+        self.n_documents = n_documents
 
     def faults(self) -> Iterator[tuple[str, str]]:
         try:

@@ -93,9 +93,8 @@ class DatatroveShard(IndexedShard):
     """A .ds with the `ends` of its documents."""
 
     def __init__(self, name: str, extent: Extent, ends: Extent) -> None:
-        super().__init__(name, extent)
+        super().__init__(name, extent, ends.count)
         self.ends = ends
-        self.n_documents = ends.count
 
     def offsets(self) -> Ints:
         return _cached_offsets(self.ends, self.n_tokens)

@@ -126,8 +126,7 @@ class MegatronShard(IndexedShard):
         n_tokens = 0
         if n_sequences:
             n_tokens = int(self.starts.map()[-1]) // dtype.itemsize + int(self.lengths.map()[-1])
-        super().__init__(name, exact_extent(path, dtype, n_tokens, 0, self.index.name))
-        self.n_documents = n_bounds - 1
+        super().__init__(name, exact_extent(path, dtype, n_tokens, 0, self.index.name), n_bounds - 1)
 
     def offsets(self) -> Ints:
         return _cached_offsets(self)

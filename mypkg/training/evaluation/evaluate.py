@@ -9,7 +9,7 @@ import itertools
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -21,6 +21,7 @@ from ...core.markup import card, notice, table
 from ...core.progress import progress_bar
 from ...feed.objectives.base import Causal, Objective
 from ...feed.objectives.mlm import MLM
+from ...runs.comparing import METRICS
 from ...runs.metrics.base import Totals
 from ...runs.metrics.held_out import read_held_out
 from ...runs.metrics.rows import EvalSettings, window_rows
@@ -168,12 +169,9 @@ class Evaluation:
     totals: dict[str, Totals]
     basis: dict[str, Any]
 
-    loss = _score_attribute("loss")
-    bits_per_byte = _score_attribute("bits_per_byte")
-    continuation_bits_per_byte = _score_attribute("continuation_bits_per_byte")
-    infill_bits_per_byte = _score_attribute("infill_bits_per_byte")
-    masked_loss = _score_attribute("masked_loss")
-    masked_accuracy = _score_attribute("masked_accuracy")
+    if TYPE_CHECKING:  # each metric of the table is an attribute, set below
+
+        def __getattr__(self, metric: str) -> Any: ...
 
     @property
     def scores(self) -> dict[str, float]:
@@ -199,6 +197,10 @@ class Evaluation:
         caution = notice("The tokenizer loses part of this text: do not compare with another tokenizer.")
         title = f"Evaluation: {self.basis['objective_name']}, rows of {self.basis['seq_len']:,}"
         return card(title, table(["metric", "value", "targets", "bytes"], rows), caution if self.lossy else "")
+
+
+for _name in METRICS:
+    setattr(Evaluation, _name, _score_attribute(_name))
 
 
 def evaluate(

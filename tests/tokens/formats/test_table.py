@@ -38,9 +38,9 @@ TEXTS = ["Low tide.", "Fog.", "High tide at noon."]
 class ToyShard(IndexedShard):
     def __init__(self, path, name):
         count = int.from_bytes(read_head(path, HEADER_BYTES).removeprefix(MAGIC), "little")
-        super().__init__(name, exact_extent(path, DTYPE, count, HEADER_BYTES, "its header"))
         self.index = OFFSETS.beside(path)
-        self.n_documents = len(self.index.read_text().split()) - 1
+        n_documents = len(self.index.read_text().split()) - 1
+        super().__init__(name, exact_extent(path, DTYPE, count, HEADER_BYTES, "its header"), n_documents)
 
     def offsets(self):
         return checked_offsets(self.index, np.loadtxt(self.index, np.int64), self.n_tokens)
