@@ -104,7 +104,7 @@ def find_originals(
         for chunk in range(buckets.n_chunks):
             table = buckets.table(chunk)
             shared = table.read(0, len(table))
-            members = shared[shared[:, 0] != shared[:, 1]]
+            members = shared.compress(shared[:, 0] != shared[:, 1], axis=0)
             slots = buckets.items(chunk)
             found = _originals_in_order(
                 members, bands, slots.start // bands, len(slots) // bands, dropped, later_owners

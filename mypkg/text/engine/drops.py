@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..documents import Skipped
-from ..stages import Stage, first_failures
+from ..stages import Rule, Stage, first_failures
 
 # %% auto #0
 __all__ = ['READER', 'Tally', 'Edit', 'Decision', 'StageResult']
@@ -115,16 +115,19 @@ class StageResult:
     edits: Mapping[int, Edit] = field(default_factory=dict)
 
     @cached_property
+    def _rules(self) -> tuple[Rule, ...]:
+        return tuple(self.stage.rules())
+
+    @cached_property
     def failures(self) -> NDArray[np.int64]:
         """For each row, the index of the first rule that it fails, or -1."""
-        return first_failures(self.stage.rules(), self.stage.measures, self.values)
+        return first_failures(self._rules, self.stage.measures, self.values)
 
     def drops(self) -> dict[str, NDArray[np.int64]]:
         """The rows dropped under each "stage: reason" that occurs."""
-        rules = self.stage.rules()
         drops = {}
-        for reason in dict.fromkeys(rule.reason for rule in rules):
-            indices = [index for index, rule in enumerate(rules) if rule.reason == reason]
+        for reason in dict.fromkeys(rule.reason for rule in self._rules):
+            indices = [index for index, rule in enumerate(self._rules) if rule.reason == reason]
             rows = np.flatnonzero(np.isin(self.failures, indices))
             if len(rows):
                 drops[f"{self.label}: {reason}"] = rows
@@ -132,6 +135,8 @@ class StageResult:
 
     def edited(self) -> NDArray[np.int64]:
         """The rows that passed with another text."""
+        if not self.edits:
+            return np.empty(0, np.int64)
         return np.flatnonzero(np.isin(self.positions, list(self.edits)) & (self.failures < 0))
 
     def duplicate_of(self, row: int) -> str | None:
@@ -143,7 +148,7 @@ class StageResult:
         if self.failures[row] < 0:
             edit = self.edits.get(int(self.positions[row]))
             return Decision(document_id, self.label, None, self.stage.explain(values, None), values, edit=edit)
-        rule = self.stage.rules()[self.failures[row]]
+        rule = self._rules[self.failures[row]]
         detail = self.stage.explain(values, rule)
         original = self.duplicate_of(row)
         if original is not None:

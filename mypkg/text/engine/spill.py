@@ -142,10 +142,8 @@ def _shared_keys(pairs: NDArray[np.int64]) -> NDArray[np.int64]:
     starts = np.flatnonzero(starts_group)
     firsts = np.minimum.reduceat(items, starts)
     sizes = np.diff(starts, append=len(keys))
-    group_of = np.cumsum(starts_group) - 1
-    is_shared = sizes[group_of] > 1
-    groups = group_of[is_shared]
-    return np.stack([items[is_shared], firsts[groups], sizes[groups]], axis=1)
+    rows = np.stack([items, firsts.repeat(sizes), sizes.repeat(sizes)], axis=1)
+    return rows.compress(rows[:, 2] > 1, axis=0)
 
 # %% ../../../nbs/text/engine/07_spill.ipynb #00cf73b4
 _SMALLEST_CHUNK = 1 << 18  # items, which take 4 MB
@@ -220,7 +218,11 @@ class _Shuffle:
 
     def sort(self, chunk: int) -> None:
         rows = _read_partition(chunk, self._paths("groups"), columns=3)
-        self.groups.table(chunk).write(rows.take(np.argsort(rows[:, 0]), axis=0))
+        # An item has at most one row, so each can be put in its place, which is faster than a sort.
+        items = self.groups.items(chunk)
+        row_of_item = np.full(len(items), -1)
+        row_of_item[rows[:, 0] - items.start] = np.arange(len(rows))
+        self.groups.table(chunk).write(rows.take(row_of_item[row_of_item >= 0], axis=0))
 
 
 def group_by_key(
