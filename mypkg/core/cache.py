@@ -9,7 +9,6 @@ import math
 import os
 import re
 import secrets
-import shutil
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +23,7 @@ from numpy.typing import NDArray
 
 from .batch import Ints
 from .errors import WorkbenchError
-from .files import atomic_path, cache_folder, checksum, target_name, writing
+from .files import atomic_path, cache_folder, checksum, remove_folder, target_name, writing
 from .results import Busy, locked
 
 # %% auto #0
@@ -119,7 +118,7 @@ def remove_unused(path: Path) -> bool:
                     lease = path.with_name(lock_file.stem.removeprefix("."))
                     with locked(lease):  # raises Busy if its job runs, and removes it if that was killed
                         pass
-                shutil.rmtree(path)
+                remove_folder(path)
         except Busy:
             return False
     return True
@@ -147,7 +146,7 @@ def scratch_folder() -> Iterator[Path]:
                 with suppress(WorkbenchError):  # in a shared cache, it may be another user's
                     remove_unused(abandoned)
             held.enter_context(using(folder))
-        held.callback(shutil.rmtree, folder, ignore_errors=True)
+        held.callback(remove_folder, folder, ignore_errors=True)
         yield folder
 
 # %% ../../nbs/core/09_cache.ipynb #07df824a

@@ -5,10 +5,12 @@
 # %% ../../nbs/core/01_files.ipynb #859e49ca
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +23,7 @@ import xxhash
 from .errors import WorkbenchError
 
 # %% auto #0
-__all__ = ['StrPath', 'PARTIAL', 'as_path', 'writing', 'atomic_path', 'target_name', 'write_json', 'read_json',
+__all__ = ['StrPath', 'PARTIAL', 'as_path', 'writing', 'atomic_path', 'target_name', 'write_json', 'read_json', 'remove_folder',
            'remove_leftovers', 'remove_leftovers_below', 'checksum', 'Stamp', 'natural_key', 'cache_folder']
 
 # %% ../../nbs/core/01_files.ipynb #6b3b9ae9
@@ -119,6 +121,17 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise WorkbenchError(f"{path} is damaged (it holds no JSON object). Restore it, or build the result again.")
     return value
+
+# %% ../../nbs/core/01_files.ipynb #5419fb18
+def remove_folder(path: Path, *, ignore_errors: bool = False) -> None:
+    """`shutil.rmtree`, except that Ctrl-C is never reported as a fault of the disk."""
+    try:
+        shutil.rmtree(path, ignore_errors=ignore_errors)
+    except OSError as error:
+        # If Ctrl-C lands just as rmtree has closed a folder, Python 3.11 closes it again, and that error hides it.
+        if error.errno == errno.EBADF and isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
 
 # %% ../../nbs/core/01_files.ipynb #29cd5803
 def remove_leftovers(path: Path) -> None:

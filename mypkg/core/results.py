@@ -10,7 +10,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import IO, Any
 import filelock
 
 from .errors import WorkbenchError
-from .files import PARTIAL, read_json, remove_leftovers_below, write_json, writing
+from .files import PARTIAL, read_json, remove_folder, remove_leftovers_below, write_json, writing
 from .fingerprint import differences, unknowns
 
 # %% auto #0
@@ -105,7 +104,7 @@ def remove_old(path: Path) -> None:
     if old.is_file():
         old.unlink()
     else:
-        shutil.rmtree(old, ignore_errors=True)
+        remove_folder(old, ignore_errors=True)
 
 
 def _kept_by_number(path: Path) -> dict[int, Path]:
@@ -215,7 +214,7 @@ def _prepare(
             has_marker = (folder / MARKER).exists()
             can_resume = has_marker and not _why_not_reusable(read_recipe(folder, kind, version), recipe)
             if folder.exists() and not can_resume:
-                shutil.rmtree(folder)
+                remove_folder(folder)
         else:
             reason = _why_not_reusable(saved, recipe)
             if reason:
@@ -256,7 +255,7 @@ def claim(
         except BaseException:
             has_work = any(file.is_file() and file.name != MARKER for file in folder.rglob("*"))
             if not has_work:  # nothing to resume, so a corrected call starts afresh
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_folder(folder, ignore_errors=True)
                 if existed:
                     path.mkdir(exist_ok=True)
             raise

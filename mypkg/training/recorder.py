@@ -5,7 +5,6 @@
 # %% ../../nbs/training/09_recorder.ipynb #c3471b77
 from __future__ import annotations
 
-import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,7 +14,7 @@ from typing import Any
 import torch
 
 from ..core.errors import WorkbenchError, warn
-from ..core.files import write_json
+from ..core.files import remove_folder, write_json
 from ..core.fingerprint import fingerprint
 from ..core.results import MARKER, claim, kept_results, locked, read_recipe
 from ..feed.batches import Batches
@@ -78,7 +77,7 @@ def _remove_replaced_if_finished(folder: Path) -> None:
     state, _ = saved_status(folder)
     if state == "finished":
         for old in replaced:
-            shutil.rmtree(old, ignore_errors=True)
+            remove_folder(old, ignore_errors=True)
     elif replaced:
         names = ", ".join(old.name for old in replaced)
         warn(

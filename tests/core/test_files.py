@@ -4,7 +4,7 @@ import types
 import pytest
 
 import mypkg as wb
-from mypkg.core import files
+from mypkg.core import files, results
 
 
 @pytest.mark.parametrize("refusals", [2, 99])
@@ -27,3 +27,16 @@ def test_a_file_that_windows_holds_open_is_waited_for_and_then_named(refusals, m
         with pytest.raises(wb.WorkbenchError, match="Close what has it open"):
             files.write_json(path, {"step": 2})
     assert files.read_json(path) == {"step": 2 if refusals == 2 else 1} and os.listdir(tmp_path) == [path.name]
+
+
+def test_ctrl_c_while_a_replaced_folder_is_removed_stays_a_ctrl_c(monkeypatch, tmp_path):
+    def close(descriptor, really=os.close):
+        monkeypatch.undo()
+        really(descriptor)
+        raise KeyboardInterrupt
+
+    path = tmp_path / "store"
+    results.sibling(path, "old").mkdir()
+    monkeypatch.setattr(os, "close", close)
+    with pytest.raises(KeyboardInterrupt), files.writing(path):
+        results.remove_old(path)

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import secrets
-import shutil
 import unicodedata
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from numpy.typing import NDArray
 
 from ...core.cache import Arrays, load_arrays, save_arrays, scratch_folder, using
 from ...core.errors import WorkbenchError
-from ...core.files import cache_folder
+from ...core.files import cache_folder, remove_folder
 from ...core.fingerprint import fingerprint, unknowns
 
 # %% auto #0
@@ -85,7 +84,7 @@ class Cache(ExitStack):
 
     def forget(self) -> None:
         """Remove all that any job has kept about this input."""
-        shutil.rmtree(self._kept, ignore_errors=True)
+        remove_folder(self._kept, ignore_errors=True)
 
 # %% ../../../nbs/text/engine/00_cache.ipynb #951dcaaa
 Positions = NDArray[np.int64]

@@ -9,7 +9,6 @@ import hashlib
 import os
 import posixpath
 import re
-import shutil
 import urllib.parse
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from ...core.errors import WorkbenchError, check_int, warn
-from ...core.files import PARTIAL, StrPath, as_path, read_json, remove_leftovers, write_json, writing
+from ...core.files import PARTIAL, StrPath, as_path, read_json, remove_folder, remove_leftovers, write_json, writing
 from ...core.fingerprint import fingerprint
 from ...core.progress import progress_bar
 from ...core.results import locked, remove_old, sibling, swap_in
@@ -334,7 +333,7 @@ def _extract_folder(archive: Path, folder: Path, url: str, sha256: str | None, p
     """Extract the finished download `archive` to a hidden folder, and put that at `folder`."""
     sha256 = sha256 or read_json(_receipt_path(archive))["sha256"]
     scratch = folder.with_name(f".{folder.name}.files{PARTIAL}")
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_folder(scratch, ignore_errors=True)
     try:
         scratch.mkdir()
         _extract(archive, posixpath.basename(without_secrets(url)), scratch, progress)
@@ -342,7 +341,7 @@ def _extract_folder(archive: Path, folder: Path, url: str, sha256: str | None, p
     except WorkbenchError as error:
         raise WorkbenchError(f"{error} The download is kept as {archive}; overwrite=True fetches it again.") from error
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_folder(scratch, ignore_errors=True)
 
 
 def download(

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...core.errors import WorkbenchError
-from ...core.files import checksum, read_json, remove_leftovers, target_name, write_json, writing
+from ...core.files import checksum, read_json, remove_folder, remove_leftovers, target_name, write_json, writing
 from ...core.fingerprint import fingerprint, unknowns
 from ...core.results import locked, refuse_newer
 from .base import file_size, reading
@@ -169,7 +168,7 @@ class StagingArea:
     def _write(self, name: str, write: Callable[[Path], None]) -> list[str]:
         """The names of the files that `write` made. It works in an empty folder, so no writer has to list them."""
         scratch = self.folder / _SCRATCH
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_folder(scratch, ignore_errors=True)
         scratch.mkdir()
         write(scratch / name)
         files = sorted(scratch.iterdir())
@@ -189,14 +188,14 @@ def staging(folder: Path, key: str, recipe: dict[str, Any]) -> Iterator[StagingA
         with suppress(FileNotFoundError):
             # The recipe goes first, so that what a kill leaves here is never resumed.
             (staged / _STAGED_RECIPE).unlink(missing_ok=True)
-            shutil.rmtree(staged)
+            remove_folder(staged)
         write_json(staged / _STAGED_RECIPE, recipe)
     try:
         with ThreadPoolExecutor(_SYNC_THREADS) as threads:
             yield StagingArea(staged, threads)
     except WorkbenchError as error:
         if not isinstance(error.__cause__, OSError):  # the same call would only fail again, so nothing is kept for it
-            shutil.rmtree(staged, ignore_errors=True)
+            remove_folder(staged, ignore_errors=True)
         raise
 
 # %% ../../../nbs/tokens/formats/06_receipts.ipynb #7afead4a
@@ -252,10 +251,10 @@ def publish(
 def _tidy_staging_folder(folder: Path, key: str) -> None:
     """Remove the staging area, unless it holds finished shards that a later call can use."""
     staged = _staging_folder(folder, key)
-    shutil.rmtree(staged / _SCRATCH, ignore_errors=True)
+    remove_folder(staged / _SCRATCH, ignore_errors=True)
     if all(file.suffix == ".json" or target_name(file) for file in staged.glob("*")):
         _finish_swap(folder, key)  # if only its last step is missing
-        shutil.rmtree(staged, ignore_errors=True)
+        remove_folder(staged, ignore_errors=True)
 
 
 @contextmanager
