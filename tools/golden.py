@@ -40,7 +40,7 @@ from mypkg.text.dedup.contamination import Decontamination
 from mypkg.text.documents import Block
 from mypkg.text.engine import cache
 from mypkg.text.engine.corpus_stages import CorpusStage
-from mypkg.text.engine.functions import FilterFunction, MapFunction, Split
+from mypkg.text.engine.functions import FilterFunction, MapFunction, Split, SplitById
 from mypkg.text.engine.reference_stages import ReferenceStage
 from mypkg.text.io.formats import FORMATS
 from mypkg.text.stages import DocumentStage, Stage
@@ -81,6 +81,7 @@ STAGE_CASES: dict[str, dict[str, Callable[[], Stage]]] = {
         "loose": lambda: wb.MinHash(ngram=2, bands=20, rows=2, seed=1),
     },
     "Split": {"rest": lambda: Split(0.3, False), "second": lambda: Split(0.3, True, seed=1, depth=1)},
+    "SplitById": {"rest": lambda: SplitById(0.3, False), "second": lambda: SplitById(0.3, True, seed=1, depth=1)},
     "Decontamination": {
         "13-grams": lambda: Decontamination(held_out().recipe, 13, 0.1),
         "3-grams": lambda: Decontamination(held_out().recipe, 3, 0.1),

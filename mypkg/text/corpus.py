@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..core.errors import WorkbenchError, check_int, warn
 from ..core.executors import Executor
@@ -68,9 +68,13 @@ class Corpus(HasSpec):
         """The first `n` documents. Reading stops there."""
         return self._then(Take(check_int("n", n)))
 
-    def split(self, fraction: float, seed: int = 0) -> tuple[Corpus, Corpus]:
-        """(rest, held_out), with about `fraction` held out. The text alone decides, so equal texts stay together."""
-        rest, held_out = split_stages(self.stages, fraction, seed)
+    def split(self, fraction: float, seed: int = 0, *, by: Literal["text", "id"] = "text") -> tuple[Corpus, Corpus]:
+        """(rest, held_out), with about `fraction` held out.
+
+        With `by="text"` equal texts stay together, but a document may change sides when a cleaner rewrites it. With
+        `by="id"` it keeps its side through any cleaning, but copies of a text may fall on both, so `dedup` first.
+        """
+        rest, held_out = split_stages(self.stages, fraction, seed, by)
         return self._then(rest), self._then(held_out)
 
     def dedup(self, method: CorpusStage) -> Corpus:

@@ -23,7 +23,7 @@ from ..documents import Block, Document
 from ..stages import Cleaner, Filter, Rule, Stage, show_number
 
 # %% auto #0
-__all__ = ['FilterFunction', 'MapFunction', 'as_stage', 'Split', 'split_stages', 'Take']
+__all__ = ['FilterFunction', 'MapFunction', 'as_stage', 'Split', 'SplitById', 'split_stages', 'Take']
 
 # %% ../../../nbs/text/engine/10_functions.ipynb #afd3e002
 _Value = TypeVar("_Value")
@@ -157,8 +157,12 @@ class Split(Filter):
 
     def measure(self, block: Block) -> NDArray[np.float64]:
         key = xxhash.xxh3_64_intdigest(f"split {self.seed} {self.depth}".encode())
-        bits = [xxhash.xxh3_64_intdigest(text.encode(), key) >> (64 - _FLOAT_BITS) for text in block.texts]
+        bits = [xxhash.xxh3_64_intdigest(hashed, key) >> (64 - _FLOAT_BITS) for hashed in self._hashed(block)]
         return np.array(bits, np.float64)[:, None] / 2.0**_FLOAT_BITS
+
+    def _hashed(self, block: Block) -> Iterator[bytes]:
+        """What decides each document's side."""
+        return (text.encode() for text in block.texts)
 
     def rules(self) -> tuple[Rule, ...]:
         if self.held_out:  # rules are strict, and a draw equal to the fraction must fall on one side only
@@ -184,13 +188,30 @@ class Split(Filter):
             )
         return None
 
+# %% ../../../nbs/text/engine/10_functions.ipynb #d179394e
+@dataclass(frozen=True)
+class SplitById(Split):
+    """Keeps one side of a split that the documents' ids decide."""
 
-def split_stages(before: Sequence[Stage], fraction: float, seed: int) -> tuple[Split, Split]:
+    version = 1
+
+    def _hashed(self, block: Block) -> Iterator[bytes]:
+        # A file's name need not be valid Unicode.
+        return (document_id.encode(errors="surrogatepass") for document_id in block.ids)
+
+
+_SPLITS = {"text": Split, "id": SplitById}
+
+
+def split_stages(before: Sequence[Stage], fraction: float, seed: int, by: str = "text") -> tuple[Split, Split]:
     """The stages that keep the rest and the held-out side, after the stages `before`."""
     fraction = check_number("fraction", fraction, 0, 1)
     seed = check_int("seed", seed, None)
+    if not isinstance(by, str) or by not in _SPLITS:
+        raise WorkbenchError(f'by must be "text" or "id", not {by!r:.80}.')
     depth = sum(isinstance(stage, Split) for stage in before)
-    return Split(fraction, False, seed, depth), Split(fraction, True, seed, depth)
+    split = _SPLITS[by]
+    return split(fraction, False, seed, depth), split(fraction, True, seed, depth)
 
 # %% ../../../nbs/text/engine/10_functions.ipynb #cb4e64b1
 @dataclass(frozen=True)
