@@ -24,7 +24,7 @@ from .errors import WorkbenchError
 
 # %% auto #0
 __all__ = ['StrPath', 'PARTIAL', 'as_path', 'writing', 'atomic_path', 'target_name', 'write_json', 'read_json', 'remove_folder',
-           'remove_leftovers', 'remove_leftovers_below', 'checksum', 'Stamp', 'natural_key', 'cache_folder']
+           'remove_leftovers', 'checksum', 'Stamp', 'natural_key', 'cache_folder']
 
 # %% ../../nbs/core/01_files.ipynb #6b3b9ae9
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -138,13 +138,6 @@ def remove_leftovers(path: Path) -> None:
     """Remove the temporary files that killed writers of `path` left. Only the holder of its lock may call this."""
     for file in path.parent.glob(f".*{PARTIAL}"):
         if target_name(file) == path.name:
-            file.unlink(missing_ok=True)
-
-
-def remove_leftovers_below(folder: Path) -> None:
-    """Remove all temporary files of `atomic_path` below `folder`. Only the holder of its lock may call this."""
-    for file in list(folder.rglob(f".*{PARTIAL}")):
-        if target_name(file) is not None:
             file.unlink(missing_ok=True)
 
 # %% ../../nbs/core/01_files.ipynb #cf68148b

@@ -5,27 +5,39 @@
 # %% ../../nbs/core/03_results.ipynb #77db30db
 from __future__ import annotations
 
-import fnmatch
 import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import filelock
 
 from .errors import WorkbenchError
-from .files import PARTIAL, read_json, remove_folder, remove_leftovers_below, write_json, writing
+from .files import PARTIAL, read_json, remove_folder, target_name, write_json, writing
 from .fingerprint import differences, unknowns
+from mypkg.core.ownership import (
+    Layout,
+    below,
+    contents_of,
+    discard,
+    is_real_folder,
+    next_numbered,
+    numbered,
+    remove_empty,
+)
 
 # %% auto #0
-__all__ = ['MARKER', 'refuse_newer', 'read_recipe', 'Busy', 'locked', 'sibling', 'remove_old', 'kept_results', 'swap_in', 'claim']
+__all__ = ['MARKER', 'MARKER_LAYOUT', 'refuse_newer', 'read_recipe', 'Busy', 'locked', 'sibling', 'remove_old', 'kept_results',
+           'swap_in', 'check_recipe', 'nested_layout', 'is_read_only', 'claim']
 
 # %% ../../nbs/core/03_results.ipynb #8590c2f6
 MARKER = "workbench.json"
+MARKER_LAYOUT = (r"workbench\.json", r"\.workbench\.json\.lock")
+_SWAP_FILE = ".workbench-swap.json"  # is in a folder while its files are being exchanged for new ones
 
 
 def refuse_newer(path: Path, kind: str, found: object, known: int) -> None:
@@ -39,6 +51,10 @@ def refuse_newer(path: Path, kind: str, found: object, known: int) -> None:
 
 def read_recipe(path: Path, kind: str, version: int) -> dict[str, Any]:
     """The recipe of the `kind` of result at `path`, whose format must be no newer than `version`."""
+    if (path / _SWAP_FILE).exists():  # the folder holds only a part of either result, so the swap is finished first
+        folder = path.resolve()
+        with locked(folder), writing(folder):
+            _finish_swap_in_place(folder)
     if not (path / MARKER).is_file():
         reason = f"it has no {MARKER}" if path.exists() else "it does not exist"
         raise WorkbenchError(f"{path} is not a {kind}: {reason}.")
@@ -107,39 +123,100 @@ def remove_old(path: Path) -> None:
         remove_folder(old, ignore_errors=True)
 
 
-def _kept_by_number(path: Path) -> dict[int, Path]:
-    pattern = re.compile(re.escape(f".{path.name}.replaced-") + "([0-9]+)")
-    kept = {}
-    for neighbour in path.parent.iterdir():
-        match = pattern.fullmatch(neighbour.name)
-        if match:
-            kept[int(match[1])] = neighbour
-    return kept
-
-
 def kept_results(path: Path) -> list[Path]:
     """The former results at `path` that `swap_in` was asked to keep, oldest first. The caller removes them."""
-    return [kept for _, kept in sorted(_kept_by_number(path).items())]
+    return [kept for _, kept in sorted(numbered(path, "replaced").items())]
 
 
 def swap_in(path: Path, *, keep_old: bool = False) -> None:
     """Put the complete file or folder `sibling(path, "new")` in the place of whatever is at `path`.
 
     The caller holds the lock. If it is killed before the new result has its name, calling again finishes the swap.
-    With `keep_old`, what is at `path` stays beside it as `.<name>.replaced-<number>`.
+    What was at `path` may be left as `sibling(path, "old")`, for the caller to remove. With `keep_old`, it stays as
+    `.<name>.replaced-<number>`.
     """
     new = sibling(path, "new")
     if path.exists():
         if keep_old:  # at the same depth, so that the relative paths in it stay right
-            number = max(_kept_by_number(path), default=0) + 1
-            path.rename(path.with_name(f".{path.name}.replaced-{number}"))
+            path.rename(next_numbered(path, "replaced"))
         elif path.is_dir() or new.is_dir():  # only a file can replace a file in one step
             path.rename(sibling(path, "old"))
     new.replace(path)
-    remove_old(path)
+
+# %% ../../nbs/core/03_results.ipynb #d8d403fc
+def _markers_first(file: Path) -> tuple[bool, Path]:
+    """A sort key. Files leave in this order and arrive in its reverse, so no run in a study is seen half there."""
+    return file.name != MARKER, file
+
+
+def _check_room(new: Path, path: Path, leaving: set[Path]) -> None:
+    """Raise if something that stays below `path` has the name of something in `new`."""
+    for entry in new.iterdir():
+        target = path / entry.name
+        if is_real_folder(entry) and is_real_folder(target):
+            _check_room(entry, target, leaving)
+        elif os.path.lexists(target) and target not in leaving:
+            raise WorkbenchError(
+                f"{target} is not ours, and the new result needs its name. Move it, and make the same call again."
+            )
+
+
+def _move_out(path: Path, layout: Layout) -> None:
+    """Move our files to `sibling(path, "old")`. The marker is copied, since the folder must not be without one."""
+    old = sibling(path, "old")
+    write_json(old / MARKER, read_json(path / MARKER))
+    found = contents_of(path, layout)
+    for file in sorted(found.files, key=_markers_first):
+        if file != path / MARKER:
+            target = old / file.relative_to(path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.rename(target)
+    remove_empty(found.folders)
+
+
+def _move_in(new: Path, path: Path) -> None:
+    """Move all in `new` to `path`, where some of its folders may exist already."""
+    for entry in sorted(new.iterdir(), key=_markers_first, reverse=True):
+        target = path / entry.name
+        if is_real_folder(entry) and is_real_folder(target):
+            _move_in(entry, target)
+        else:
+            entry.replace(target)
+    new.rmdir()
+
+
+def _finish_swap_in_place(path: Path) -> None:
+    """Carry out the swap that is noted in `path`, if one is. Each step can be repeated. The caller holds the lock."""
+    if not (path / _SWAP_FILE).exists():
+        return
+    note = read_json(path / _SWAP_FILE)
+    new = sibling(path, "new")
+    old = sibling(path, "old")
+    if note["leaving"]:
+        if not (new / MARKER).exists():
+            raise WorkbenchError(f"{path} was cut short as it was replaced, and {new.name} is gone. Put that back.")
+        _move_out(path, note["leaving"])
+        write_json(path / _SWAP_FILE, note | {"leaving": []})  # from here on, files with our names are the new ones
+    if new.exists():
+        _move_in(new, path)
+    if note["keep_old"] and old.exists():
+        old.rename(next_numbered(path, "replaced"))
+    (path / _SWAP_FILE).unlink()
+
+
+def _swap(path: Path, layout: Layout, keep_old: bool) -> None:
+    """`swap_in`, except that files outside `layout` stay in place."""
+    found = contents_of(path, layout)
+    if not found.foreign:
+        swap_in(path, keep_old=keep_old)
+        return
+    _check_room(sibling(path, "new"), path, set(found.files))
+    write_json(path / _SWAP_FILE, {"leaving": list(layout), "keep_old": keep_old})
+    _finish_swap_in_place(path)
 
 # %% ../../nbs/core/03_results.ipynb #7294989b
 _MAX_DIFFERENCES = 6  # lines in an error
+_LayoutChoice: TypeAlias = Layout | Callable[[Path], Layout]
 
 
 def _why_not_reusable(saved: Mapping[str, Any], recipe: Mapping[str, Any]) -> str | None:
@@ -159,6 +236,13 @@ def _why_not_reusable(saved: Mapping[str, Any], recipe: Mapping[str, Any]) -> st
     return None
 
 
+def check_recipe(path: Path, kind: str, version: int, recipe: Mapping[str, Any]) -> None:
+    """Raise, with the difference, unless the result at `path` is known to be from `recipe`. This needs no lock."""
+    reason = _why_not_reusable(read_recipe(path, kind, version), json.loads(json.dumps(recipe)))
+    if reason:
+        raise WorkbenchError(f"The {kind} at {path} {reason}")
+
+
 def _is_occupied(path: Path) -> bool:
     """Whether `path` is a file, or a folder that holds more than temporary files."""
     if not path.is_dir():
@@ -166,63 +250,92 @@ def _is_occupied(path: Path) -> bool:
     return any(not entry.name.endswith(PARTIAL) for entry in path.iterdir())
 
 
-def _recover_swap(path: Path) -> None:
-    """Finish a swap that was killed. "new" may be unfinished work, and is known to be complete only if "old" exists."""
+def nested_layout(name: str, layout: Layout) -> list[str]:
+    """The layout of a result inside another, such as a run in a study. Its folder matches the pattern `name`."""
+    inside = [*MARKER_LAYOUT, re.escape(_SWAP_FILE), *layout]
+    siblings = rf"\.{name}\.(workbench-new|workbench-old|replaced-[0-9]+)"
+    return [*below(name, inside), *below(siblings, inside), rf"\.{name}\.lock"]
+
+
+def _layout_of(folder: Path, layout: _LayoutChoice) -> Layout:
+    """All that is ours in `folder`, given the `layout` of `claim`."""
+    return [*MARKER_LAYOUT, *(layout(folder) if callable(layout) else layout)]
+
+
+def _discard_old(path: Path, layout: _LayoutChoice) -> None:
     old = sibling(path, "old")
-    if not old.exists():
-        return
-    if path.exists():
-        remove_old(path)
-    elif sibling(path, "new").exists():
-        swap_in(path)
-    else:
-        old.rename(path)
+    if old.exists():
+        discard(old, _layout_of(old, layout), path)
 
 
-def _check_subfolders(path: Path, kind: str, patterns: Collection[str]) -> None:
-    """Raise if a folder below `path` matches none of `patterns`, which are those of `claim`."""
-    for folder in sorted(filter(Path.is_dir, path.iterdir())):
-        inner_patterns = []
-        for pattern in (*patterns, ".ipynb_checkpoints"):
-            first, _, rest = pattern.partition("/")
-            if fnmatch.fnmatchcase(folder.name, first):
-                inner_patterns.append(rest)
-        if not inner_patterns:
-            raise WorkbenchError(
-                f"{folder} is no part of the {kind}, and would be lost with it. Move it, or choose another path."
-            )
-        if "**" not in inner_patterns:
-            _check_subfolders(folder, kind, inner_patterns)
+def _recover_swap(path: Path, layout: _LayoutChoice) -> None:
+    """Finish a swap that was killed. "new" may be unfinished work, and is known to be complete only if "old" exists."""
+    _finish_swap_in_place(path)
+    old = sibling(path, "old")
+    if old.exists() and not path.exists():
+        complete = sibling(path, "new") if sibling(path, "new").exists() else old
+        complete.rename(path)
+    _discard_old(path, layout)
+
+
+def _remove_leftovers(folder: Path, layout: _LayoutChoice) -> None:
+    """Remove the temporary files of killed writers. Those in a foreign folder may have a writer that is alive."""
+    for file in contents_of(folder, _layout_of(folder, layout)).files:
+        if target_name(file) is not None:
+            file.unlink(missing_ok=True)
 
 
 def _prepare(
-    path: Path, kind: str, version: int, recipe: dict[str, Any], overwrite: bool, subfolders: Collection[str]
+    path: Path,
+    kind: str,
+    version: int,
+    recipe: dict[str, Any],
+    overwrite: bool,
+    layout: _LayoutChoice,
 ) -> Path:
     """The folder to work in, with its marker written and the leftovers of a killed writer removed."""
-    _recover_swap(path)
+    _recover_swap(path, layout)
     folder = path
     if _is_occupied(path):
         if not (path / MARKER).exists():
             raise WorkbenchError(
                 f"{path} exists and is not a {kind}, so it is left alone. Choose a new or empty folder."
             )
-        saved = read_recipe(path, kind, version)
         if overwrite:
-            _check_subfolders(path, kind, subfolders)
+            read_recipe(path, kind, version)  # refuses another kind of result
             folder = sibling(path, "new")
             # An earlier overwrite may have been interrupted. Its work is resumed if it had this recipe.
             has_marker = (folder / MARKER).exists()
             can_resume = has_marker and not _why_not_reusable(read_recipe(folder, kind, version), recipe)
             if folder.exists() and not can_resume:
-                remove_folder(folder)
+                folder.rename(sibling(path, "old"))  # so that what a kill leaves of it is never resumed
+                _discard_old(path, layout)
         else:
-            reason = _why_not_reusable(saved, recipe)
-            if reason:
-                raise WorkbenchError(f"The {kind} at {path} {reason}")
+            check_recipe(path, kind, version, recipe)
     if not (folder / MARKER).exists():
         write_json(folder / MARKER, {"kind": kind, "version": version, "recipe": recipe})
-    remove_leftovers_below(folder)
+    _remove_leftovers(folder, layout)
     return folder
+
+
+def _remove_if_unused(folder: Path, layout: Layout) -> None:
+    """Remove `folder` if it holds nothing to resume and nothing foreign, so that a corrected call starts afresh."""
+    with suppress(OSError):  # the error that ended the work is the one to report
+        found = contents_of(folder, layout)
+        if not found.foreign and all(file.name == MARKER for file in found.files):
+            for marker in found.files:
+                marker.unlink()
+            remove_empty([*found.folders, folder])
+
+
+def is_read_only(path: Path) -> bool:
+    """Whether `path` is a result that cannot be changed, or beside which nothing can be written."""
+    return (path / MARKER).exists() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+
+
+def _lock_inside(path: Path) -> AbstractContextManager[None]:
+    """A lock for a result in a read-only folder. One that cannot be written to itself needs none."""
+    return locked(path / MARKER) if os.access(path, os.W_OK) else nullcontext()
 
 
 @contextmanager
@@ -233,34 +346,40 @@ def claim(
     recipe: Mapping[str, Any],
     *,
     overwrite: bool = False,
-    subfolders: Collection[str] = (),
+    layout: _LayoutChoice = (),
     keep_old_if: Callable[[Path], bool] | None = None,
 ) -> Iterator[Path]:
     """Lock `path` and yield the folder to build in, which holds whatever earlier calls with this recipe left there.
 
-    With `overwrite`, that is a folder beside `path`, which takes its place when the block succeeds. It is refused if
-    the old result holds a folder that matches none of `subfolders`, the patterns of those that its maker writes:
-    "a/*" allows "a" and the folders directly in it, and "a/**" all below it. The old result is then removed, unless
-    `keep_old_if` is true of it: see `kept_results`.
+    `layout` lists all that the maker writes beside the marker, or is a function that lists it for a given folder.
+    Nothing else is ever removed or replaced. A result that is read-only is yielded too, so a maker that finds it
+    finished must write nothing.
+
+    With `overwrite`, the folder is one beside `path`, and its files take the place of the old ones when the block
+    succeeds. Those are then removed, unless `keep_old_if` is true of the old result: see `kept_results`.
     """
     if path.is_symlink() or path.name in ("", ".."):  # the lock and the siblings go by the folder's real name
         path = path.resolve()
+    if not overwrite and is_read_only(path):
+        check_recipe(path, kind, version, recipe)
+        with _lock_inside(path):
+            yield path
+        return
     as_saved = json.loads(json.dumps(recipe))  # tuples become lists, as in the marker that it is compared with
     with locked(path):
         existed = path.exists()
         with writing(path):
-            folder = _prepare(path, kind, version, as_saved, overwrite, subfolders)
+            folder = _prepare(path, kind, version, as_saved, overwrite, layout)
         try:
             yield folder
         except BaseException:
-            has_work = any(file.is_file() and file.name != MARKER for file in folder.rglob("*"))
-            if not has_work:  # nothing to resume, so a corrected call starts afresh
-                remove_folder(folder, ignore_errors=True)
-                if existed:
-                    path.mkdir(exist_ok=True)
+            _remove_if_unused(folder, _layout_of(folder, layout))
+            if existed:
+                path.mkdir(exist_ok=True)
             raise
         with writing(path):
-            remove_leftovers_below(folder)  # a worker may have been killed, and its task run again
+            _remove_leftovers(folder, layout)  # a worker may have been killed, and its task run again
             if folder != path:
-                _check_subfolders(path, kind, subfolders)  # again, since the work may have taken hours
-                swap_in(path, keep_old=keep_old_if is not None and keep_old_if(path))
+                path.mkdir(exist_ok=True)  # the work may have taken hours, and the old result may be gone
+                _swap(path, _layout_of(path, layout), keep_old=keep_old_if is not None and keep_old_if(path))
+                _discard_old(path, layout)

@@ -147,14 +147,19 @@ class Corpus(HasSpec):
         path: StrPath,
         *,
         tokenizer: Encoder | None = None,
+        keep_ids: bool = False,
         overwrite: bool = False,
         executor: Executor | None = None,
         progress: bool = True,
     ) -> Tally:
-        """Save the kept documents as .jsonl(.zst), .json or .parquet. A tokenizer adds "token_count" to each meta."""
+        """Save the kept documents as .jsonl(.zst), .json or .parquet. A tokenizer adds "token_count" to each meta.
+
+        With `keep_ids`, each id is saved in the meta as "workbench_id", and `read` gives it back to its document.
+        With `overwrite`, a file at `path` that is not our own output stays beside it as `.<name>.saved-1`.
+        """
         from mypkg.text.engine.write import save  # workers import this module, and need no file writers
 
-        return save(self.recipe, path, tokenizer, overwrite, executor, progress)
+        return save(self.recipe, path, tokenizer, overwrite, executor, progress, keep_ids=keep_ids)
 
     def map_blocks(
         self,

@@ -5,6 +5,8 @@
 # %% ../../nbs/training/09_recorder.ipynb #c3471b77
 from __future__ import annotations
 
+import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,15 +16,19 @@ from typing import Any
 import torch
 
 from ..core.errors import WorkbenchError, warn
-from ..core.files import remove_folder, write_json
+from ..core.files import write_json
 from ..core.fingerprint import fingerprint
-from ..core.results import MARKER, claim, kept_results, locked, read_recipe
+from ..core.ownership import Layout, below, contents_of, discard
+from ..core.results import MARKER, MARKER_LAYOUT, claim, kept_results, locked, nested_layout, read_recipe
 from ..feed.batches import Batches
 from ..feed.restore import save_batches
-from ..runs.logs import METRICS, Logs
+from ..runs.logs import LOG_FILES, METRICS, Logs
 from ..runs.run import ABOUT, BATCHES, RUN_KIND, RUN_VERSION, checkpoint_path, checkpoint_steps
 from ..runs.status import Diverged, running, saved_status
+from ..tokens.store.build import STORE_LAYOUT
 from ..tokens.store.store import TokenStore
+from ..tokens.tokenizer.tokenizer import TOKENIZER_LAYOUT
+from .background import LOG
 from mypkg.training.checkpoints import (
     intact_checkpoints,
     milestones,
@@ -35,11 +41,20 @@ from .evaluation.scores import Evaluator
 from .step import StepResult, Trainer
 
 # %% auto #0
-__all__ = ['SUBFOLDERS', 'is_finished', 'check_stores_survive', 'claim_run', 'rewind', 'Recorder']
+__all__ = ['RUN_LAYOUT', 'is_finished', 'check_stores_survive', 'claim_run', 'rewind', 'Recorder']
 
 # %% ../../nbs/training/09_recorder.ipynb #3e8a6c2a
 _PARTS = ("model", "optimizer", "progress")  # of a checkpoint
-SUBFOLDERS = ("checkpoints", "stores/*/tokenizer", "tokenizers/*")  # the patterns of the folders that a run makes
+_FINGERPRINT = "[0-9a-f]{16}"
+_FILES = (ABOUT, BATCHES, LOG, *LOG_FILES, "final_losses.npz", "held_out.json", "status.json", ".running", "STOP")
+# All that a run writes. Whatever else is in its folder outlasts `overwrite`.
+RUN_LAYOUT = (
+    *map(re.escape, _FILES),
+    r"checkpoints/step_[0-9]{8,}\.safetensors",
+    r"checkpoints/\.tmp[A-Za-z0-9]{6}",  # what safetensors leaves if it is killed
+    *below("stores", nested_layout(_FINGERPRINT, STORE_LAYOUT)),
+    *below(f"tokenizers/{_FINGERPRINT}", TOKENIZER_LAYOUT),
+)
 
 
 def _has_begun(folder: Path) -> bool:
@@ -60,8 +75,9 @@ def is_finished(folder: Path, recipe: dict[str, Any], batches: Batches) -> bool:
     """Whether `folder` holds this run, complete and intact. Raises if it holds another, or is being worked on."""
     if not _has_begun(folder):
         return False
-    with claim(folder, RUN_KIND, RUN_VERSION, recipe) as place:
-        write_json(place / BATCHES, save_batches(batches, place))  # the stores may have moved
+    with claim(folder, RUN_KIND, RUN_VERSION, recipe, layout=RUN_LAYOUT) as place:
+        if os.access(place, os.W_OK):
+            write_json(place / BATCHES, save_batches(batches, place))  # the stores may have moved
         state, _ = saved_status(folder)
         if state != "finished" or not (folder / ABOUT).exists():
             return False
@@ -77,7 +93,7 @@ def _remove_replaced_if_finished(folder: Path) -> None:
     state, _ = saved_status(folder)
     if state == "finished":
         for old in replaced:
-            remove_folder(old, ignore_errors=True)
+            discard(old, [*MARKER_LAYOUT, *RUN_LAYOUT], folder)
     elif replaced:
         names = ", ".join(old.name for old in replaced)
         warn(
@@ -86,10 +102,13 @@ def _remove_replaced_if_finished(folder: Path) -> None:
         )
 
 
-def check_stores_survive(folder: Path, stores: Iterable[TokenStore]) -> None:
+def check_stores_survive(folder: Path, layout: Layout, stores: Iterable[TokenStore]) -> None:
     """Raise if replacing the result at `folder` would remove one of `stores`, such as a run's copy of one in memory."""
+    if not (folder / MARKER).exists():
+        return
+    our_folders = contents_of(folder.resolve(), layout).folders
     for store in stores:
-        if store.path and store.path.resolve().is_relative_to(folder.resolve()) and (folder / MARKER).exists():
+        if store.path and store.path.resolve() in our_folders:
             raise WorkbenchError(
                 f"The store {store.path} lies inside {folder}, so replacing that would remove it. Choose another path."
             )
@@ -102,9 +121,9 @@ def claim_run(
     """Hold `folder` as a live run. With `overwrite`, the old run waits beside it until the new one has finished."""
     afresh = overwrite or not _has_begun(folder)
     if afresh:
-        check_stores_survive(folder, batches.stores.values())
+        check_stores_survive(folder, RUN_LAYOUT, batches.stores.values())
     with claim(
-        folder, RUN_KIND, RUN_VERSION, recipe, overwrite=afresh, subfolders=SUBFOLDERS, keep_old_if=_has_begun
+        folder, RUN_KIND, RUN_VERSION, recipe, overwrite=afresh, layout=RUN_LAYOUT, keep_old_if=_has_begun
     ) as place:
         write_json(place / ABOUT, about)
         write_json(place / BATCHES, save_batches(batches, place))

@@ -6,11 +6,11 @@ import pytest
 from mypkg.core.errors import WorkbenchError
 from mypkg.core.files import write_json
 from mypkg.core.fingerprint import unknown
-from mypkg.core.results import MARKER, claim, kept_results, locked, sibling, swap_in
+from mypkg.core.results import MARKER, claim, kept_results, locked, remove_old, sibling, swap_in
 
 
 def build(path, recipe, **options):
-    with claim(path, "store", 1, recipe, **options) as folder:
+    with claim(path, "store", 1, recipe, layout=["result", "shard"], **options) as folder:
         (folder / "result").write_text(str(recipe))
 
 
@@ -49,6 +49,7 @@ def test_a_swap_replaces_files_and_folders_alike(tmp_path, old, new):
         elif kind == "folder":
             write_json(place / text, {})
     swap_in(path)
+    remove_old(path)
     assert os.listdir(tmp_path) == ["result"]
     if new == "file":
         assert path.read_text() == "new"

@@ -5,8 +5,9 @@
 # %% ../../../nbs/feed/export/01_fim_hdf5.ipynb #ba91e5cd
 from __future__ import annotations
 
-import glob
+import filecmp
 import itertools
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -24,6 +25,7 @@ from ...core.executors import Executor, as_executor
 from ...core.files import StrPath, as_path, atomic_path
 from ...core.fingerprint import describe
 from ...core.markup import Html, card, facts
+from ...core.ownership import Layout, below
 from ...core.progress import progress_bar
 from ...core.random import derive_key, draws
 from ...core.results import claim, read_recipe
@@ -44,7 +46,7 @@ from mypkg.tokens.formats.hdf5 import (
     row_writer,
 )
 from ...tokens.tokenizer.load import load_tokenizer
-from ...tokens.tokenizer.tokenizer import Tokenizer
+from ...tokens.tokenizer.tokenizer import TOKENIZER_LAYOUT, Tokenizer
 
 # %% auto #0
 __all__ = ['fim_rows', 'FimFiles', 'fim_hdf5']
@@ -197,7 +199,8 @@ def _copy_data_params(files: Iterable[_EpochFile]) -> None:
     """Copy each data_params.json to the new files, since it says how to read their mask."""
     copies = {DATA_PARAMS.beside(file.target): DATA_PARAMS.beside(file.source.path) for file in files}
     for copy, original in copies.items():
-        if original.is_file():
+        is_copied = original.is_file() and copy.is_file() and filecmp.cmp(original, copy, shallow=False)
+        if original.is_file() and not is_copied:
             with atomic_path(copy) as temporary:
                 shutil.copyfile(original, temporary)
 
@@ -248,13 +251,16 @@ def _source_files(source: Path, target: Path) -> dict[str, RowFile]:
     return files
 
 
-def _subfolders(target: Path) -> list[str]:
-    """The patterns of the folders that an earlier call made in `target`, and which `overwrite` may thus remove."""
-    names = []
-    with suppress(WorkbenchError):  # there was none, or `claim` will say what is wrong
-        names = read_recipe(target, _KIND, _VERSION)["source"]["names"]
-    file_patterns = (Path("epoch_[0-9]*") / glob.escape(name) for name in names)
-    return ["tokenizer", *{pattern.parent.as_posix() for pattern in file_patterns}]
+def _layout(folder: Path) -> Layout:
+    """All that the call which is recorded in `folder` writes there."""
+    layout = below("tokenizer", TOKENIZER_LAYOUT)
+    with suppress(WorkbenchError):  # `claim` says what is wrong
+        recipe = read_recipe(folder, _KIND, _VERSION)
+        files = {Path(name) for name in recipe["source"]["names"]}
+        files |= {DATA_PARAMS.beside(file) for file in files}
+        epochs = "|".join(map(str, range(recipe["epochs"])))
+        layout += below(f"epoch_({epochs})", [re.escape(file.as_posix()) for file in files])
+    return layout
 
 
 def _with_markers(tokenizer: Tokenizer, fim: FIM, seq_len: int, path: Path) -> Tokenizer:
@@ -308,7 +314,7 @@ def fim_hdf5(
         "epochs": epochs,
         "seed": seed,
     }
-    with claim(target, _KIND, _VERSION, recipe, overwrite=overwrite, subfolders=_subfolders(target)) as folder:
+    with claim(target, _KIND, _VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
         files = [
             _EpochFile(rows, folder / f"epoch_{epoch}" / name, derive_key(seed, "fim_hdf5", epoch, name))
             for epoch in range(epochs)

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import bz2
-import filecmp
 import gzip
 import lzma
 import re
@@ -23,7 +22,8 @@ import zstandard
 
 from ...core.errors import WorkbenchError, warn
 from ...core.executors import Executor
-from ...core.files import StrPath, as_path, atomic_path, remove_leftovers
+from ...core.files import StrPath, as_path, remove_leftovers
+from ...core.ownership import result_file
 from ...core.results import locked
 from ..documents import Block
 from .count import Encoder, check_encoder, token_counts
@@ -32,6 +32,7 @@ from .recipe import Recipe
 from .reports import cautions
 from ..io.records import as_json
 from ..io.remote import is_url, without_secrets
+from ..io.source import ID_FIELD
 from ..io.tables import JSON_COLUMN
 
 # %% auto #0
@@ -145,12 +146,10 @@ def write_blocks(blocks: Iterable[Block], path: StrPath, *, overwrite: bool = Fa
         if not count:
             raise WorkbenchError(f"There is no document to write to {path}. corpus.report() says what was dropped.")
 
-    with locked(path), atomic_path(path) as temporary:
+    with locked(path), result_file(path, overwrite=overwrite) as temporary:
         remove_leftovers(path)
         with temporary.open("wb") as raw, compressed(raw) as file:
             write(batches(), file, path.parent)
-        if path.exists() and not overwrite and not filecmp.cmp(path, temporary, shallow=False):
-            raise WorkbenchError(f"{path} exists with other content. Choose another path, or pass overwrite=True.")
     return count
 
 # %% ../../../nbs/text/engine/15_write.ipynb #82924e50
@@ -161,8 +160,19 @@ def _counted(tokenizer: Encoder | None, _: int, block: Block) -> Block:
     return replace(block, metas=[meta | {"token_count": n} for meta, n in zip(block.metas, counts, strict=True)])
 
 
+def _with_ids(block: Block) -> Block:
+    return replace(block, metas=[meta | {ID_FIELD: name} for meta, name in zip(block.metas, block.ids, strict=True)])
+
+
 def save(
-    recipe: Recipe, path: StrPath, tokenizer: Encoder | None, overwrite: bool, executor: Executor | None, progress: bool
+    recipe: Recipe,
+    path: StrPath,
+    tokenizer: Encoder | None,
+    overwrite: bool,
+    executor: Executor | None,
+    progress: bool,
+    *,
+    keep_ids: bool = False,
 ) -> Tally:
     """Write the kept documents to `path`, and return the counts. Warns of counts that look wrong."""
     check_encoder(tokenizer)
@@ -172,7 +182,7 @@ def save(
         nonlocal total
         for tally, block in recipe.map_blocks(partial(_counted, tokenizer), executor, progress, "Writing"):
             total += tally
-            yield block
+            yield _with_ids(block) if keep_ids else block
 
     with closing(blocks()) as stream:
         write_blocks(stream, path, overwrite=overwrite)

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -23,9 +24,26 @@ from .records import NO_TEXT, BadInput, IgnoredInput, RawRecords, ReadOptions
 from .remote import Remote
 
 # %% auto #0
-__all__ = ['SizedRecords', 'RANGE_BYTES', 'RecordsPart', 'group_into_parts', 'require_documents', 'FileSource', 'FileRange']
+__all__ = ['ID_FIELD', 'SizedRecords', 'RANGE_BYTES', 'RecordsPart', 'group_into_parts', 'require_documents', 'FileSource',
+           'FileRange']
 
 # %% ../../../nbs/text/io/09_source.ipynb #fb8cd51e
+ID_FIELD = "workbench_id"  # where `write` keeps a document's id
+_ID = re.compile(r"(?P<file>.*):(?P<record>0|[1-9][0-9]{0,17})", re.DOTALL)
+
+
+def _restore_ids(block: Block) -> None:
+    """Give each document of `block` the id that was written with it, if one was."""
+    for row, meta in enumerate(block.metas):
+        if ID_FIELD not in meta:
+            continue
+        match = _ID.fullmatch(str(meta[ID_FIELD]))
+        if match:  # any other value is an ordinary field
+            del meta[ID_FIELD]
+            block.files[row] = match["file"]
+            block.records[row] = int(match["record"])
+
+
 @dataclass
 class RecordsPart(Part):
     """Consecutive raw records, of one file or of many. `is_first` marks the first part of its source."""
@@ -43,6 +61,7 @@ class RecordsPart(Part):
         block = Block()
         for raw in self.raws:
             block.extend(raw.load(self.options))
+        _restore_ids(block)
         if self.is_first and len(block) == 0:
             for skipped in block.skipped:
                 if skipped.reason == NO_TEXT:

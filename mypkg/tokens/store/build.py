@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from contextlib import closing, suppress
@@ -19,8 +20,9 @@ import numpy as np
 
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor, as_executor
-from ...core.files import StrPath, as_path, writing
+from ...core.files import StrPath, as_path, read_json, writing
 from ...core.fingerprint import differences, fingerprint, unknowns
+from ...core.ownership import Layout, below
 from ...core.results import MARKER, claim, read_recipe
 from ...text.corpus import Corpus
 from ...text.documents import Block, showing_checks
@@ -41,10 +43,10 @@ from mypkg.tokens.store.manifest import (
 from .store import TokenStore, is_native, open_native
 from ..tokenizer.engines import well_formed
 from ..tokenizer.load import load_tokenizer
-from ..tokenizer.tokenizer import AllowSpecial, Tokenizer
+from ..tokenizer.tokenizer import TOKENIZER_LAYOUT, AllowSpecial, Tokenizer
 
 # %% auto #0
-__all__ = ['encode_block', 'BuildJournal', 'tokenize']
+__all__ = ['STORE_LAYOUT', 'encode_block', 'BuildJournal', 'tokenize']
 
 # %% ../../../nbs/tokens/store/08_build.ipynb #68096025
 def encode_block(block: Block, tok: Tokenizer, allow_special: Collection[str] = ()) -> ShardContents:
@@ -91,6 +93,9 @@ class _WriteShard:
         return write_shard(self.folder, name, contents, id_dtype(self.tok.vocab_size))
 
 # %% ../../../nbs/tokens/store/08_build.ipynb #52d2ae54
+_JOURNAL_FILE = "journal.jsonl"
+
+
 class BuildJournal:
     """The parts of a build that are done in `folder`: how many, their shards, and their tally of drops.
 
@@ -99,7 +104,7 @@ class BuildJournal:
 
     def __init__(self, folder: Path, dtype: str) -> None:
         self.folder = folder
-        self.path = folder / "journal.jsonl"
+        self.path = folder / _JOURNAL_FILE
         self.dtype = dtype
         self.n_parts = 0
         self.n_tokens = 0
@@ -192,7 +197,23 @@ def _write_shards(
 
 # %% ../../../nbs/tokens/store/08_build.ipynb #2e00206c
 _FAILED_FILE = "failed"
+_SHARD_FILE = r"[0-9]{6,}\.(tokens|index)"
+_BESIDE_SHARDS = (
+    *map(re.escape, [MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE]),
+    *below(TOKENIZER_FOLDER, TOKENIZER_LAYOUT),
+)
+STORE_LAYOUT = (_SHARD_FILE, *_BESIDE_SHARDS)
 _LISTED_DROP_REASONS = 5
+
+
+def _layout(folder: Path) -> Layout:
+    """What we wrote in `folder`. In a finished store, a shard is ours only if the manifest lists it."""
+    try:
+        names = [shard["name"] for shard in read_json(folder / MANIFEST_FILE)["shards"]]
+    except (WorkbenchError, KeyError, TypeError):  # unfinished, or damaged
+        return STORE_LAYOUT
+    shard_files = [re.escape(f"{name}.{suffix}") for name in names for suffix in ("tokens", "index")]
+    return [*shard_files, *_BESIDE_SHARDS]
 
 
 def _why_empty(tally: Tally, cautions: list[str]) -> str:
@@ -209,7 +230,7 @@ def _why_empty(tally: Tally, cautions: list[str]) -> str:
 def _remove_shards(folder: Path, keep: Collection[str] = ()) -> None:
     with writing(folder):
         for file in list(folder.iterdir()):
-            if file.suffix in (".tokens", ".index") and file.stem not in keep:
+            if re.fullmatch(_SHARD_FILE, file.name) and file.stem not in keep:
                 file.unlink()
 
 
@@ -219,6 +240,13 @@ def _abandon(journal: BuildJournal, reason: str) -> NoReturn:
     (journal.folder / _FAILED_FILE).unlink(missing_ok=True)
     _remove_shards(journal.folder)
     raise WorkbenchError(reason)
+
+
+def _final_tally(journal: BuildJournal) -> Tally:
+    """The journal's tally, in which what a budget cut from the last part counts as dropped."""
+    tally = journal.tally
+    cut = tally.kept - sum(entry.n_documents for entry in journal.entries)
+    return tally + Tally(kept=-cut, dropped={"max_tokens: beyond the budget": cut})  # a count of zero is left out
 
 
 def _finish(journal: BuildJournal, tok: Tokenizer, recipe: dict[str, Any]) -> None:
@@ -235,7 +263,7 @@ def _finish(journal: BuildJournal, tok: Tokenizer, recipe: dict[str, Any]) -> No
         tokenizer=fingerprint(tok.spec()),
         identity={"content": fingerprint(contents)},
         recipe=recipe,
-        tally=journal.tally.to_json(),
+        tally=_final_tally(journal).to_json(),
         shards=journal.entries,
     )
     manifest.write(folder)
@@ -270,17 +298,17 @@ def _build(corpus: Corpus, task: _WriteShard, recipe: dict[str, Any], executor: 
 # %% ../../../nbs/tokens/store/08_build.ipynb #0203738d
 def _has_recipe(path: Path, recipe: dict[str, Any]) -> bool:
     """Whether the store at `path` is known to be from `recipe`. It never is if a part of `recipe` has no spec."""
-    if any(unknowns(recipe)):
-        return False
-    return fingerprint(read_recipe(path, KIND, VERSION)) == fingerprint(recipe)
+    saved = read_recipe(path, KIND, VERSION)
+    return fingerprint(saved) == fingerprint(recipe) and not any(unknowns(recipe))
 
 
 def _failed_with_another_recipe(path: Path, recipe: dict[str, Any]) -> bool:
-    return (path / _FAILED_FILE).is_file() and is_native(path) and not _has_recipe(path, recipe)
+    # The marker is read first, since that finishes a replacement that was cut short.
+    return is_native(path) and not _has_recipe(path, recipe) and (path / _FAILED_FILE).is_file()
 
 
 def _is_finished(path: Path, recipe: dict[str, Any]) -> bool:
-    return (path / MANIFEST_FILE).is_file() and is_native(path) and _has_recipe(path, recipe)
+    return is_native(path) and _has_recipe(path, recipe) and (path / MANIFEST_FILE).is_file()
 
 
 def tokenize(
@@ -298,7 +326,7 @@ def tokenize(
 
     The same call again reuses the store without reading the text, or resumes it if it was interrupted. Another corpus,
     tokenizer or setting at the same path is an error unless `overwrite` is set, or the build there ended in an error.
-    The bytes do not depend on `executor`.
+    Files of yours in the folder stay where they are. The bytes do not depend on `executor`.
 
     `max_tokens` is exact, and counts the separators. The name of a special token in a text is encoded as plain text,
     unless `allow_special` lists it or is "all".
@@ -319,7 +347,7 @@ def tokenize(
     overwrite = overwrite or _failed_with_another_recipe(path, recipe)
     # A finished store is reused without a lock: many ranks may ask at once, and the disk may be read-only.
     if overwrite or not _is_finished(path, recipe):
-        with claim(path, KIND, VERSION, recipe, overwrite=overwrite, subfolders=[TOKENIZER_FOLDER]) as folder:
+        with claim(path, KIND, VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
             if not (folder / MANIFEST_FILE).exists():  # another process may have finished it in the meantime
                 _build(corpus, _WriteShard(folder.absolute(), tok, tuple(allowed)), recipe, executor, progress)
     try:

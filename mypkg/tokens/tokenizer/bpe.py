@@ -35,7 +35,14 @@ from mypkg.tokens.tokenizer.definition import (
 )
 from .load import load_tokenizer, tokenizer_from_config
 from .sample import MIN_SAMPLE_BYTES, Corpora, cut_to, equal_share, named_corpora, sample_text
-from .tokenizer import END_OF_TEXT, RESERVED, TOKENIZER_FILE, Tokenizer, check_token_names
+from mypkg.tokens.tokenizer.tokenizer import (
+    END_OF_TEXT,
+    RESERVED,
+    TOKENIZER_FILE,
+    TOKENIZER_LAYOUT,
+    Tokenizer,
+    check_token_names,
+)
 
 # %% auto #0
 __all__ = ['learn_merges', 'train_tokenizer']
@@ -361,7 +368,9 @@ def train_tokenizer(
     else:
         with showing_checks(progress):
             recipe = {"corpora": [corpus.spec() for corpus in named.values()], **asdict(settings)}
-        with claim(target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, subfolders=[]) as folder:
+        with claim(
+            target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, layout=TOKENIZER_LAYOUT
+        ) as folder:
             if (folder / TOKENIZER_FILE).exists():
                 tok = load_tokenizer(folder)
             else:

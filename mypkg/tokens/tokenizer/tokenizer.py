@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -22,12 +23,13 @@ from ...core.errors import WorkbenchError, check_int, warn
 from ...core.files import StrPath, as_path, atomic_path, checksum, read_json, write_json, writing
 from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, shorten
+from ...core.ownership import result_file, save_aside
 from .definition import TokenizerDefinition, character_spans, special_entry, vocabulary_of
 from .engines import Encoded, engine_of, utf8, well_formed
 
 # %% auto #0
 __all__ = ['END_OF_TEXT', 'USUAL_NAMES', 'RESERVED', 'AllowSpecial', 'SAVED_KIND', 'SAVED_VERSION', 'TOKENIZER_FILE',
-           'SETTINGS_FILE', 'usual_roles', 'check_token_names', 'Tokenizer']
+           'SETTINGS_FILE', 'TOKENIZER_LAYOUT', 'usual_roles', 'check_token_names', 'Tokenizer']
 
 # %% ../../../nbs/tokens/tokenizer/02_tokenizer.ipynb #dd543832
 END_OF_TEXT = "<|endoftext|>"
@@ -72,7 +74,23 @@ SAVED_KIND = "tokenizer"
 SAVED_VERSION = 1
 TOKENIZER_FILE = "tokenizer.json"
 SETTINGS_FILE = "tokenizer_config.json"
+TOKENIZER_LAYOUT = (re.escape(TOKENIZER_FILE), re.escape(SETTINGS_FILE))
 _ROLES_IN_SPEC = ("eos", "pad", "mask", "cls", "sep")
+
+
+def _saved_settings(file: Path) -> dict[str, Any]:
+    with suppress(WorkbenchError):  # not there, or no JSON object
+        return read_json(file)
+    return {}
+
+
+def _save_foreign_aside(file: Path, settings_file: Path) -> None:
+    """Keep a saved tokenizer's files, unless its settings show that we wrote them."""
+    settings = _saved_settings(settings_file)
+    if settings_file.is_file() and "workbench_version" not in settings:
+        save_aside(settings_file)
+    if file.is_file() and settings.get("workbench_checksum") != checksum(file):
+        save_aside(file)
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:
@@ -359,7 +377,10 @@ class Tokenizer(HasSpec):
     # Saving
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
-        """Write a folder that `load_tokenizer` and transformers read. A path in ".json" gets tokenizer.json alone."""
+        """Write a folder that `load_tokenizer` and transformers read. A path in ".json" gets tokenizer.json alone.
+
+        With `overwrite`, a file that is in the way and is not our own output stays as `.<name>.saved-1`.
+        """
         path = as_path("path", path)
         json_only = path.suffix.lower() == ".json"
         file = path if json_only else path / TOKENIZER_FILE
@@ -377,15 +398,22 @@ class Tokenizer(HasSpec):
         with writing(file):
             if not overwrite and self._would_replace_another(file, data, settings_file, settings):
                 raise WorkbenchError(f"{path} holds something else. Choose another path, or pass overwrite=True.")
+            is_saved = file.is_file() and file.read_bytes() == data
+        if is_saved and (json_only or _saved_settings(settings_file) == settings):
+            return  # so the folder may be read-only
+
+        if json_only:
+            with result_file(file, overwrite=overwrite) as new_file:
+                new_file.write_bytes(data)
+            return
 
         # Both files are written in full before either is replaced, and tokenizer.json appears last.
-        with atomic_path(file) as new_file:
+        with atomic_path(file) as new_file, atomic_path(settings_file) as new_settings:
             new_file.write_bytes(data)
-            if not json_only:
-                with atomic_path(settings_file) as new_settings:
-                    write_json(new_settings, settings)
-                    if overwrite:  # or a crash could leave the old vocabulary beside the new settings
-                        file.unlink(missing_ok=True)
+            write_json(new_settings, settings)
+            if overwrite:
+                _save_foreign_aside(file, settings_file)
+                file.unlink(missing_ok=True)  # or a crash could leave the old vocabulary beside the new settings
 
     def _would_replace_another(self, file: Path, data: bytes, settings_file: Path, settings: dict[str, Any]) -> bool:
         """Whether either file exists with other contents. Only the tokenizer's name may differ."""

@@ -5,11 +5,11 @@
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #c58923e2
 from __future__ import annotations
 
-import glob
 import inspect
 import itertools
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -24,8 +24,9 @@ from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor, Serial, as_executor
 from ...core.files import StrPath, as_path, read_json, write_json
 from ...core.fingerprint import differences, unknowns
+from ...core.ownership import Layout, below
 from ...core.progress import progress_bar
-from ...core.results import MARKER, Busy, claim, locked
+from ...core.results import MARKER, Busy, claim, is_read_only, locked, nested_layout
 from ...feed.batches import Batches
 from ...runs.comparing import Basis, common_metric
 from ...runs.metrics.rows import default_piece_bytes
@@ -36,7 +37,7 @@ from ...tokens.store.store import TokenStore
 from ..evaluation.scores import VAL_BYTES, Evaluator, Val, named_sources, recorded_basis
 from ..loop import train
 from ..plan import TrainingPlan
-from ..recorder import SUBFOLDERS, check_stores_survive
+from ..recorder import RUN_LAYOUT, check_stores_survive
 
 # %% auto #0
 __all__ = ['Variant', 'ablate']
@@ -161,7 +162,7 @@ def _train_in_worker(run: _StudyRun) -> None:
         raise WorkbenchError(f"A worker does not see {run.study}. Choose a path that every node has mounted.")
     # Wait until the first try's lock is free. If it never is, `train` says so.
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and not is_read_only(run.folder):
         try:
             with locked(run.folder):
                 break
@@ -185,6 +186,9 @@ def _listing_runs(file: Path, listing: Mapping[str, Any], runs: Sequence[_StudyR
     """Write `listing`, so that the study can be read as it trains. A call that fails and adds no run takes it back."""
     previous = read_json(file) if file.exists() else None
     new_runs = [run for run in runs if not run.has_started()]
+    if listing == previous:  # so a finished study may be read-only
+        yield
+        return
     write_json(file, listing)
     try:
         yield
@@ -225,16 +229,21 @@ def _variant_folder(study: Path, variant: str) -> Path:
     return run_folder(study, variant, seed=0).parent
 
 
-def _subfolders(study: Path, names: list[str]) -> list[str]:
-    """The patterns of the folders that we make in `study`: for `names`, and for the variants of earlier calls."""
+def _variants_so_far(study: Path) -> list[str]:
+    """The variants of all earlier calls. Those that have left the list stay on disk."""
     with suppress(WorkbenchError):  # a new study, or a damaged one
-        names = [*names, *read_json(study / PLAN).get("variants", [])]
-    variants = {_variant_folder(study, name).name for name in names}
-    for marker in study.glob(f"*/seed-[0-9]*/{MARKER}"):  # variants that have left the list but stay on disk
-        variants.add(glob.escape(marker.parents[1].name))
-    in_each = [f"seed-[0-9]*/{pattern}" for pattern in SUBFOLDERS]
-    in_each.append(".seed-[0-9]*/**")  # runs that are being replaced
-    return [f"{variant}/{pattern}" for variant in variants for pattern in in_each]
+        listing = read_json(study / PLAN)
+        return [*listing.get("variants", []), *listing.get("earlier_variants", [])]
+    return []
+
+
+def _layout(names: Iterable[str], study: Path) -> Layout:
+    """All that we write in `study`, for the variants `names` and those of earlier calls. A copy of one is not ours."""
+    in_each = nested_layout("seed-[0-9]+", RUN_LAYOUT)
+    layout = [re.escape(PLAN)]
+    for name in {*names, *_variants_so_far(study)}:
+        layout += below(re.escape(_variant_folder(study, name).name), in_each)
+    return layout
 
 
 def _piece_bytes(study: Path, all_batches: Iterable[Batches]) -> int:
@@ -287,12 +296,12 @@ def ablate(
     target = as_path("path", path)
     baseline = all_batches[0]
     positions = check_int("steps", steps, 1) * baseline.batch_size * baseline.seq_len
+    layout = partial(_layout, list(by_variant))
     if overwrite:
-        check_stores_survive(target, _stores(all_batches, val))
+        check_stores_survive(target, layout(target), _stores(all_batches, val))
 
     recipe = {"positions": positions}
-    subfolders = _subfolders(target, list(by_variant))
-    with claim(target, STUDY_KIND, STUDY_VERSION, recipe, overwrite=overwrite, subfolders=subfolders) as folder:
+    with claim(target, STUDY_KIND, STUDY_VERSION, recipe, overwrite=overwrite, layout=layout) as folder:
         piece_bytes = _piece_bytes(folder, all_batches)
         for name, arguments in by_variant.items():
             batches = arguments["batches"]
@@ -315,6 +324,9 @@ def ablate(
         _warn_of_confounds(by_variant, shared)
 
         listing = {"variants": list(by_variant), "seeds": seeds, "piece_bytes": piece_bytes}
+        earlier_variants = sorted(set(_variants_so_far(folder)) - by_variant.keys())
+        if earlier_variants:
+            listing["earlier_variants"] = earlier_variants
         with _listing_runs(folder / PLAN, listing, runs):
             _train_all(runs, pool, progress)
     return open_study(target)

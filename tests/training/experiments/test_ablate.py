@@ -136,31 +136,29 @@ def test_an_overwrite_that_was_cut_short_keeps_what_fits_and_replaces_what_chang
 def test_overwriting_never_removes_a_store_that_the_study_reads(tmp_path):
     ablate({"a": batches_of()}, tmp_path / "study", seeds=1)
     inside = wb.tokenize(VAL, BYTES, tmp_path / "study" / "val")
-    with pytest.raises(wb.WorkbenchError, match="lies inside"):
-        ablate({"a": batches_of()}, tmp_path / "study", seeds=1, val=inside, overwrite=True)
+    study = ablate({"a": batches_of()}, tmp_path / "study", seeds=1, val=inside, overwrite=True)
+    assert wb.open_tokens(inside.path).n_tokens == inside.n_tokens
+    with pytest.raises(wb.WorkbenchError, match="lies inside"):  # the run holds the only copy of a store in memory
+        ablate({"a": study.runs["a"][0].batches}, tmp_path / "study", seeds=1, overwrite=True)
 
 
 def test_overwriting_spares_folders_that_the_user_made_at_any_depth_and_at_any_time(tmp_path):
     study = tmp_path / "study"
     ablate({"Dropped since": batches_of()}, study, seeds=1)
     ablate({"a": batches_of()}, study, seeds=1)
-    for name in ("plots", "a/plots", "a/seed-0/plots", "a/seed-0/checkpoints/best"):
+    mine = ["plots", "a/plots", "a/seed-0/plots", "a/seed-0/checkpoints/best"]
+    for name in mine:
         (study / name).mkdir()
-        with pytest.raises(wb.WorkbenchError, match=f"{name} is no part of the study"):
-            ablate({"b": batches_of()}, study, seeds=1, overwrite=True)
-        (study / name).rmdir()
-    with pytest.raises(wb.WorkbenchError, match="late is no part of the study"):
-        ablate(
-            {"b": batches_of()},
-            study,
-            seeds=1,
-            overwrite=True,
-            callback=lambda _: os.makedirs(study / "late", exist_ok=True),
-        )
-    (study / "late").rmdir()
-    steps = []
-    assert ablate({"b": batches_of()}, study, seeds=1, overwrite=True, callback=steps.append).variants == ("b",)
-    assert not steps and not (study / "a").exists()
+    shutil.copytree(study / "a", study / "a-copy")
+
+    def add_late(_):
+        os.makedirs(study / "late", exist_ok=True)
+
+    assert ablate({"b": batches_of()}, study, seeds=1, overwrite=True, callback=add_late).variants == ("b",)
+    assert all((study / name).is_dir() for name in [*mine, "late"])
+    assert wb.open_run(study / "a-copy/seed-0").status == "finished"
+    assert {entry.name for entry in study.iterdir() if entry.is_dir()} == {"a", "a-copy", "b", "late", "plots"}
+    assert not any(file.is_file() for file in (study / "a").rglob("*"))
 
 
 def test_a_shared_schedule_that_cannot_fit_and_a_fixed_module_warn(tmp_path):
