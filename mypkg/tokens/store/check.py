@@ -8,26 +8,27 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...core.batch import Ids
 from ...core.errors import WorkbenchError
+from ...core.executors import Executor, as_executor
 from ...core.markup import MUTED, card, table, tag
 from ...core.progress import progress_bar
-from .documents import Boundaries, find_boundaries
 from .manifest import checksum_message
-from .overlap import document_hashes, shared_documents
 from .scan import ShardCounts, scan_shard
-from .shards import Shard, TokenStream
+from .shards import Shard
 
 if TYPE_CHECKING:
+    from mypkg.tokens.store.leaks import Leak
+    from mypkg.tokens.store.store import TokenStore
     from mypkg.tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['Fault', 'Findings', 'wrong_dtype', 'ids_outside', 'wrapped_ids', 'zero_fill', 'index_faults', 'apparent_separator',
-           'CheckableStore', 'check_store']
+           'check_store']
 
 # %% ../../../nbs/tokens/store/06_check.ipynb #da592e97
 _SHOWN_PER_KIND = 3  # a bug in the writer shows in every one of 5,000 shards
@@ -50,6 +51,7 @@ class Findings:
     """What `store.check()` found. True if it is `ok`, so that `assert store.check()` does what it says.
 
     `shared` pairs the ids of up to 1,000 documents here with their copies in the other store, of `n_shared` in all.
+    `leak` says how they were found, and what share of the smaller store they are.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Findings:
     notes: tuple[str, ...] = ()
     shared: tuple[tuple[str, str], ...] = ()
     n_shared: int = 0
+    leak: Leak | None = None
 
     @property
     def ok(self) -> bool:
@@ -263,22 +266,7 @@ def apparent_separator(shard: Shard) -> int | None:
     return None
 
 # %% ../../../nbs/tokens/store/06_check.ipynb #21b43517
-class CheckableStore(Protocol):
-    """What a check reads from a `TokenStore`."""
-
-    name: str
-    n_tokens: int
-    notes: tuple[str, ...]
-    separator: int | None
-    separator_first: bool
-    stream: TokenStream
-    boundaries: Boundaries
-
-    @property
-    def tokenizer(self) -> Tokenizer | None: ...
-
-
-def _shards_in_use(store: CheckableStore) -> tuple[Shard, ...]:
+def _shards_in_use(store: TokenStore) -> tuple[Shard, ...]:
     """The shards that `store` reads from. After `take`, those are not all of its stream's."""
     stream = store.stream
     if store.n_tokens < stream.n_tokens:
@@ -316,7 +304,7 @@ _ADD_END_TOKEN = (
 )
 
 
-def _separator_faults_without_index(store: CheckableStore, scans: _Scans) -> Iterator[Fault]:
+def _separator_faults_without_index(store: TokenStore, scans: _Scans) -> Iterator[Fault]:
     effect = "so a model reads its documents as one text"
     if store.separator is None:
         remedy = "If it has one, pass tokenizer= or separator= when opening it."
@@ -333,7 +321,7 @@ def _separator_faults_without_index(store: CheckableStore, scans: _Scans) -> Ite
         yield Fault("missing separators", f"Id {store.separator:,} never occurs in {name}, {effect}. {remedy}")
 
 
-def _separator_faults_with_index(store: CheckableStore, scans: _Scans, tokenizer: Tokenizer | None) -> Iterator[Fault]:
+def _separator_faults_with_index(store: TokenStore, scans: _Scans, tokenizer: Tokenizer | None) -> Iterator[Fault]:
     if store.separator is None:
         large_enough = [shard for shard in scans if (shard.n_documents or 0) >= _MIN_DOCUMENTS]
         if large_enough and apparent_separator(large_enough[0]) is None:
@@ -364,7 +352,7 @@ def _separator_faults_with_index(store: CheckableStore, scans: _Scans, tokenizer
             yield fault(shard.name, n_missing, n_missing)
 
 
-def _ends_inside_document(store: CheckableStore, scans: _Scans) -> bool:
+def _ends_inside_document(store: TokenStore, scans: _Scans) -> bool:
     """Whether the last shard marks its documents only by separators after them, and does not end with one."""
     if not store.stream.shards or store.separator_first:
         return False
@@ -374,7 +362,7 @@ def _ends_inside_document(store: CheckableStore, scans: _Scans) -> bool:
     return last.id_at(last.n_tokens - 1) != store.separator
 
 
-def _notes(store: CheckableStore, scans: _Scans, tokenizer: Tokenizer | None) -> Iterator[str]:
+def _notes(store: TokenStore, scans: _Scans, tokenizer: Tokenizer | None) -> Iterator[str]:
     yield from store.notes
 
     n_without = sum(counts.n_without_separator for shard, counts in scans.items() if shard.checksum is None)
@@ -384,7 +372,10 @@ def _notes(store: CheckableStore, scans: _Scans, tokenizer: Tokenizer | None) ->
 
     if tokenizer is None and scans:
         highest = max(counts.highest_id for counts in scans.values())
-        yield f"Without a tokenizer, ids were not compared with a vocabulary. The highest is {highest:,}."
+        yield (
+            "Without a tokenizer, ids were not compared with a vocabulary, and wrapped ids cannot be seen. "
+            f"The highest is {highest:,}."
+        )
 
     n_inside = 0
     for counts in scans.values():
@@ -397,7 +388,7 @@ def _notes(store: CheckableStore, scans: _Scans, tokenizer: Tokenizer | None) ->
         yield f"{store.stream.shards[-1].name} ends inside a document. Unless a token budget did that, it is cut off."
 
 
-def _check_alone(store: CheckableStore, advance: Callable[[int], object]) -> Findings:
+def _check_alone(store: TokenStore, advance: Callable[[int], object]) -> Findings:
     """The faults and the notes of one store. A file that cannot be read is a fault too, and not an error."""
     faults: list[Fault] = []
     try:
@@ -438,67 +429,57 @@ def _check_alone(store: CheckableStore, advance: Callable[[int], object]) -> Fin
     return Findings(store.name, store.n_tokens, tuple(faults), tuple(notes))
 
 # %% ../../../nbs/tokens/store/06_check.ipynb #8d83c195
-_MAX_SHARED_PAIRS = 1000
+def _leak_notes(leak: Leak, held_out: str, trained: str, other: str) -> Iterator[str]:
+    if leak.trivial:
+        yield f"{leak.describe(held_out, trained)} They are tiny, or parts of longer documents."
+    elif not leak.found:
+        how = "by content or by origin" if leak.origins_compared else "by content; origins are not recorded in both"
+        yield f"It shares no document with {other}, {how}. decontaminate finds near copies."
+    yield f"{other} has a check of its own, for its other faults."
 
 
-def _comparable_boundaries(store: CheckableStore, peer: CheckableStore) -> Boundaries:
-    """The documents of `store`. If it knows no separator it borrows that of `peer`, which has the same tokenizer."""
-    if store.separator is not None:
-        return store.boundaries
-    if peer.separator is None and not all(shard.has_index for shard in store.stream.shards):
-        raise WorkbenchError(f"{store.name} has no index and no known separator. Pass tokenizer= or separator=.")
-    return find_boundaries(store.stream, peer.separator, store.separator_first)
-
-
-def _with_shared_documents(
-    findings: Findings, store: CheckableStore, other: CheckableStore, advance: Callable[[int], object]
+def _with_leak(
+    findings: Findings, store: TokenStore, other: TokenStore, executor: Executor, progress: bool
 ) -> Findings:
-    ours = _comparable_boundaries(store, other)
-    theirs = _comparable_boundaries(other, store)
-    our_hashes = document_hashes(ours, store.n_tokens, advance)
-    their_hashes = document_hashes(theirs, other.n_tokens, advance)
-    if other.n_tokens <= store.n_tokens:  # the smaller store's hashes are held in memory
-        smaller, larger = other, store
-        their_starts, our_starts = shared_documents(their_hashes, our_hashes)
+    from mypkg.tokens.store.leaks import compare_stores  # it loads numba, which opening a store does without
+
+    if other.n_tokens <= store.n_tokens:
+        held_out, trained = other, store
     else:
-        smaller, larger = store, other
-        our_starts, their_starts = shared_documents(our_hashes, their_hashes)
+        held_out, trained = store, other
+    try:
+        leak, pairs = compare_stores(held_out, trained, executor, progress)
+    except WorkbenchError as error:
+        fault = Fault("unreadable", f"{store.name} could not be compared with {other.name}: {error}")
+        return replace(findings, faults=(*findings.faults, fault))
 
-    n_shared = len(our_starts)
-    if not n_shared:
-        note = f"It shares no document with {other.name}. Only exact copies count: decontaminate finds near ones."
-        return replace(findings, notes=(*findings.notes, note))
-
-    pairs = zip(our_starts[:_MAX_SHARED_PAIRS].tolist(), their_starts[:_MAX_SHARED_PAIRS].tolist(), strict=True)
-    shared = tuple((ours.around(here).label.id, theirs.around(there).label.id) for here, there in pairs)
-    our_example, their_example = shared[0]
-    fault = Fault(
-        "shared documents",
-        f"{larger.name} also holds {n_shared:,} of the documents of {smaller.name}, such as {our_example} in "
-        f"{store.name}, which is {their_example} in {other.name}. Divide the text with corpus.split, or clean the "
-        "training side with corpus.decontaminate.",
+    faults = list(findings.faults)
+    if leak.matters:
+        example, copy = pairs[0]
+        one = f"One is {example} in {held_out.name}, which is {copy} in {trained.name}."
+        faults.append(Fault("shared documents", f"{leak.describe(held_out.name, trained.name)} {one} {leak.remedy}"))
+    if leak.unchecked:
+        faults.append(
+            Fault("unreadable", f"{store.name} could not be compared with {other.name} in full. {leak.unchecked}")
+        )
+    return replace(
+        findings,
+        faults=tuple(faults),
+        notes=(*findings.notes, *_leak_notes(leak, held_out.name, trained.name, other.name)),
+        shared=tuple(pairs if held_out is store else [(copy, example) for example, copy in pairs]),
+        n_shared=leak.found,
+        leak=leak,
     )
-    return replace(findings, faults=(*findings.faults, fault), shared=shared, n_shared=n_shared)
 
 
-def check_store(store: CheckableStore, other: CheckableStore | None = None, *, progress: bool = True) -> Findings:
+def check_store(
+    store: TokenStore, other: TokenStore | None = None, *, executor: Executor | None = None, progress: bool = True
+) -> Findings:
     """The faults of `store`, and the documents that it shares with `other`. See `TokenStore.check`."""
+    executor = as_executor(executor)
     n_to_read = sum(shard.n_tokens for shard in _shards_in_use(store))
-    if other is not None:
-        encodings = {side.tokenizer.spec()["encoding"] for side in (store, other) if side.tokenizer is not None}
-        if len(encodings) > 1:
-            raise WorkbenchError(
-                f"{store.name} and {other.name} were made with different tokenizers, so equal texts have different "
-                "ids. Tokenize both with one, or compare the texts with corpus.decontaminate."
-            )
-        n_to_read += store.n_tokens + other.n_tokens
-
     with progress_bar(f"Checking {store.name}", total=n_to_read, unit="token", show=progress) as bar:
         findings = _check_alone(store, bar.update)
-        if other is None:
-            return findings
-        try:
-            return _with_shared_documents(findings, store, other, bar.update)
-        except WorkbenchError as error:
-            fault = Fault("unreadable", f"{store.name} could not be compared with {other.name}: {error}")
-            return replace(findings, faults=(*findings.faults, fault))
+    if other is None:
+        return findings
+    return _with_leak(findings, store, other, executor, progress)

@@ -222,15 +222,17 @@ def test_a_store_without_a_known_separator_is_not_cleared_unseen():
     flat = store_of(IDS, tokenizer=None)
     indexed = store_of(IDS, OFFSETS, tokenizer=None)
     assert [HEALTHY["flat"].check(other).n_shared for other in (flat, indexed)] == [len(TEXTS)] * 2
-    assert "could not be compared" in indexed.check(flat).faults[0].message
+    assert flat.check(indexed).n_shared == len(TEXTS)
+    short = wb.TokenStore.from_ids([IDS[:9]])
+    assert any("could not be compared" in fault.message for fault in short.check(flat).faults)
 
 
 def test_a_store_checked_against_itself_shares_everything():
     assert HEALTHY["flat"].check(HEALTHY["flat"]).n_shared == len(TEXTS)
 
 
-def test_stores_of_different_tokenizers_cannot_be_compared(shared_data):
+def test_stores_of_different_tokenizers_are_compared_by_their_texts(shared_data):
     llama = wb.load_tokenizer(shared_data / "llama-tokenizer.json")
-    with pytest.raises(wb.WorkbenchError, match="different tokenizers"):
-        store_of(IDS).check(store_of(IDS, tokenizer=llama))
+    ids = [i for text in (*TEXTS[:3], "Something else.") for i in (*llama.encode(text), llama.eos_id)]
+    assert store_of(IDS).check(store_of(np.array(ids), tokenizer=llama)).n_shared == 3
     assert store_of(IDS).check(store_of(IDS, tokenizer=BYTES.with_special_tokens(["[MASK]"]))).n_shared
