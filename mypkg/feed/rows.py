@@ -75,11 +75,10 @@ def _read_windows(placement: Placement, width: int) -> tuple[NDArray[Any], Ints]
     store, ranges = placement.sampler.store, placement.ranges
     if ranges.one_per_window:
         return store.gather(ranges.starts, width), ranges.lengths
+    lengths = np.add.reduceat(ranges.lengths, ranges.bounds[:-1])
     raw = np.zeros((len(placement.rows), width), store.dtype)
-    for window, row in enumerate(raw):
-        ids = np.concatenate([store.tokens(start, stop) for start, stop in ranges.of(window)])
-        row[: len(ids)] = ids
-    return raw, np.add.reduceat(ranges.lengths, ranges.bounds[:-1])
+    raw[np.arange(width) < lengths[:, None]] = store.stream.gather_ranges(ranges.starts, ranges.lengths)
+    return raw, lengths
 
 
 def _find_breaks(placements: Sequence[Placement], raw: NDArray[Any], eos_id: int | None) -> NDArray[np.bool_]:

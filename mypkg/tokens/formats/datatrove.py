@@ -102,7 +102,7 @@ class DatatroveShard(IndexedShard):
 
 @lru_cache(maxsize=4)  # only the files last used keep their offsets in memory
 def _cached_offsets(ends: Extent, n_tokens: int) -> Ints:
-    return checked_offsets(ends.path, np.append(0, ends.map()), n_tokens)
+    return checked_offsets(ends.path, np.append(0, ends.read(0, ends.count)), n_tokens)
 
 
 def _document_ends(index: Path) -> Extent:
@@ -123,7 +123,7 @@ def read_datatrove(path: Path, name: str) -> FileShard:
         if not index.exists():
             return FileShard(name, extent)
     ends = _document_ends(index)
-    n_tokens = int(ends.map()[-1]) if ends.count else 0
+    n_tokens = int(ends.read(ends.count - 1, ends.count)[0]) if ends.count else 0
     if not metadata:  # whichever of 2 and 4 bytes is nearer, so that the error for a damaged file makes sense
         dtype = np.dtype("<u4" if file_size(path) > 3 * n_tokens else "<u2")
     return DatatroveShard(name, exact_extent(path, dtype, n_tokens, 0, index.name), ends)

@@ -62,8 +62,8 @@ def _id_width(n_bytes: int, n_tokens: int) -> int:
 
 @lru_cache(maxsize=2)  # only the files last traced keep their origins in memory
 def _cached_labels(table: Extent) -> list[DocumentLabel]:
-    table.map()  # fails if the file has changed since it was opened
-    return [label for _, label in _documents(table.path)]
+    with table.unchanged():
+        return [label for _, label in _documents(table.path)]
 
 
 class DolmaShard(FileShard):
@@ -78,7 +78,8 @@ class DolmaShard(FileShard):
         self.n_documents = len(offsets) - 1
 
     def offsets(self) -> Ints:
-        return cached_scan(self.table.path, "dolma", partial(_read_offsets, self.table.path))
+        with self.table.unchanged():
+            return cached_scan(self.table.path, "dolma", partial(_read_offsets, self.table.path))
 
     def label(self, index: int) -> DocumentLabel:
         return _cached_labels(self.table)[index]

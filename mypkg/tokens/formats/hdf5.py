@@ -313,7 +313,10 @@ class Hdf5Shard(Shard):
         return self.rows.n_rows * self.rows.seq_len - self.n_inputs
 
     def read(self, start: int, stop: int) -> Ids:
-        self.file.map()  # fails if the file has changed since it was opened
+        with self.file.unchanged():
+            return self._read(start, stop)
+
+    def _read(self, start: int, stop: int) -> Ids:
         starts = _row_index(self).starts
         first_row = int(starts.searchsorted(start, side="right")) - 1
         stop_row = int(starts.searchsorted(min(stop, self.n_inputs)))

@@ -125,7 +125,9 @@ class MegatronShard(IndexedShard):
         self.bounds = Extent(self.index, _POINTER, n_bounds, self.starts.end)
         n_tokens = 0
         if n_sequences:
-            n_tokens = int(self.starts.map()[-1]) // dtype.itemsize + int(self.lengths.map()[-1])
+            (last_start,) = self.starts.read(n_sequences - 1, n_sequences).tolist()
+            (last_length,) = self.lengths.read(n_sequences - 1, n_sequences).tolist()
+            n_tokens = last_start // dtype.itemsize + last_length
         super().__init__(name, exact_extent(path, dtype, n_tokens, 0, self.index.name), n_bounds - 1)
 
     def offsets(self) -> Ints:
@@ -154,7 +156,9 @@ class MegatronShard(IndexedShard):
             if bounds.min() < 0 or bounds.max() > n_sequences:
                 raise damaged(self.index, "a document starts at a sequence that does not exist")
             inner = np.flatnonzero(bounds < n_sequences)
-            offsets[first + inner] = self.starts.map()[bounds[inner]] // self.dtype.itemsize
+            lowest = int(bounds.min())
+            starts = self.starts.read(lowest, int(bounds.max()) + 1)
+            offsets[first + inner] = starts[bounds[inner] - lowest] // self.dtype.itemsize
         return checked_offsets(self.index, offsets, self.n_tokens)
 
 

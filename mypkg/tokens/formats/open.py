@@ -23,7 +23,7 @@ from .base import TokenFiles, content_fingerprint, token_formats
 from .detect import find_files, interpret, read_files, select_split, token_suffixes
 from .receipts import Receipt, receipts_in
 from ..store.check import Fault, Findings
-from ..store.shards import TokenStream
+from ..store.shards import Extent, TokenStream
 from ..store.store import TokenStore, is_native, open_native
 from ..tokenizer.load import load_tokenizer
 from ..tokenizer.tokenizer import Tokenizer
@@ -36,12 +36,15 @@ __all__ = ['MAX_NOTES_SHOWN', 'ForeignStore', 'open_tokens', 'reopen']
 class _StoreFiles:
     """The files behind a store, side files included, and the receipts of those that we exported."""
 
-    paths: tuple[Path, ...]
+    extents: tuple[Extent, ...]  # they map nothing, and only notice a change
     receipts: Mapping[Path, Receipt]
 
     @cached_property
     def content(self) -> str:
-        return content_fingerprint(self.paths)
+        content = content_fingerprint([extent.path for extent in self.extents])
+        for extent in self.extents:  # or the store would go by the content of files that it never opened
+            extent.check_unchanged()
+        return content
 
 
 class ForeignStore(TokenStore):
@@ -135,7 +138,7 @@ def _store_files(found: TokenFiles) -> _StoreFiles:
     # Token files may share a side file, which then counts once.
     unique = dict.fromkeys(file for path in found.paths for file in found.format.fingerprinted_files(path))
     paths = tuple(file.absolute() for file in unique)
-    return _StoreFiles(paths, _receipts_of(paths, need_all_files=False))
+    return _StoreFiles(tuple(Extent(path, np.uint8, 0) for path in paths), _receipts_of(paths, need_all_files=False))
 
 
 def _open_foreign(

@@ -130,9 +130,11 @@ def checksum_message(file_name: str) -> str:
     return f"{file_name} fails its checksum. Restore it, or build the store again."
 
 
-@lru_cache(maxsize=64)  # bounds the number of indexes that stay mapped
+@lru_cache(maxsize=32)  # bounds the number of indexes that stay in memory
 def _load_index(extent: Extent, expected_checksum: str) -> _ShardIndex:
-    data = extent.map().data
+    values = extent.read(0, extent.count)  # a copy, since a map would follow a later write to the file
+    values.flags.writeable = False
+    data = values.data
     if checksum(data) != expected_checksum:
         raise WorkbenchError(checksum_message(extent.path.name))
     return _ShardIndex(data)

@@ -8,8 +8,9 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from io import BufferedReader
@@ -51,12 +52,53 @@ def _map_file(file: BinaryIO, size: int) -> memoryview:
     return memoryview(memory).toreadonly()
 
 # %% ../../../nbs/tokens/store/00_shards.ipynb #6427150c
+_MAX_PIECES = 1024  # in one system call
+
+
+class _Piece(ctypes.Structure):
+    """C's `struct iovec`, which is laid out like a row of two int64."""
+
+    _fields_ = (("address", ctypes.c_int64), ("n_bytes", ctypes.c_int64))
+
+
+@cache
+def _system_copy() -> Any:
+    """Linux's `process_vm_writev`, or None where there is none or a sandbox forbids it."""
+    if sys.platform != "linux":
+        return None
+    copy = _libc().process_vm_writev
+    copy.restype = ctypes.c_ssize_t
+    pieces = [ctypes.POINTER(_Piece), ctypes.c_ulong]
+    copy.argtypes = [ctypes.c_int, *pieces, *pieces, ctypes.c_ulong]
+    byte = ctypes.c_char()
+    piece = _Piece(ctypes.addressof(byte), 1)
+    return copy if copy(os.getpid(), piece, 1, piece, 1, 0) == 1 else None
+
+
+def _copy_pieces(pieces: Ints, out: Ids) -> bool:
+    """Fill `out` from `pieces`, which are rows of (address, bytes). False if some of that memory is gone."""
+    copy = _system_copy()
+    start = ctypes.addressof(ctypes.c_char.from_buffer(out.data))  # quicker than `out.ctypes`
+    n_copied = 0
+    if copy is None:
+        for address, n_bytes in pieces.tolist():
+            ctypes.memmove(start + n_copied, address, n_bytes)
+            n_copied += n_bytes
+        return True
+    for first in range(0, len(pieces), _MAX_PIECES):
+        group = pieces[first : first + _MAX_PIECES]
+        rest = _Piece(start + n_copied, out.nbytes - n_copied)
+        n_copied += max(copy(os.getpid(), _Piece.from_buffer(group.data), len(group), rest, 1, 0), 0)
+    return n_copied == out.nbytes
+
+# %% ../../../nbs/tokens/store/00_shards.ipynb #7e693348
 class Extent:
     """`count` values of `dtype`, from byte `offset` of the file at `path`, which must be long enough."""
 
     def __init__(self, path: Path, dtype: DTypeLike, count: int, offset: int = 0) -> None:
         self.path = path.absolute()  # the working directory may change before the file is read
         self._path_as_given = path  # for messages
+        self._path_bytes = os.fsencode(self.path)  # quicker to look up, which each batch does
         self.dtype = np.dtype(dtype)
         self.count = int(count)
         self.offset = int(offset)
@@ -75,8 +117,27 @@ class Extent:
         """Whether the file was written to or replaced since this extent was made."""
         return self._differs(self._stat())
 
+    def check_unchanged(self, *, missing_ok: bool = False) -> None:
+        """Raise if the file was written to or replaced since this extent was made."""
+        try:
+            status = os.stat(self._path_bytes)
+        except OSError as error:
+            if missing_ok and isinstance(error, FileNotFoundError):
+                return
+            raise self._unreadable(error) from error
+        self._refuse_change(status)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Check the file before and after a block that reads it in some other way."""
+        self.check_unchanged()
+        try:
+            yield
+        finally:  # also after an error, which a change may have caused
+            self.check_unchanged()
+
     def map(self) -> NDArray[Any]:
-        """The values as a read-only array, without reading them."""
+        """The values as a read-only array, without reading them. It follows later writes: `read` does not."""
         with self._open() as file:
             if not self.count:  # an empty file cannot be mapped
                 return np.frombuffer(b"", self.dtype)
@@ -94,18 +155,19 @@ class Extent:
 
     @contextmanager
     def _open(self) -> Iterator[BufferedReader]:
-        """The open file, if it is still the one that this extent was made for."""
+        """The open file. It must be the one that this extent was made for, both before and after its use."""
         try:
             with self.path.open("rb") as file:
-                status = os.fstat(file.fileno())
-                if self._differs(status):
-                    change = "been cut off" if status.st_size < self.end else "changed"
-                    raise WorkbenchError(
-                        f"{self._path_as_given} has {change} since it was opened. Open the store again."
-                    )
+                self._refuse_change(os.fstat(file.fileno()))
                 yield file
+                self._refuse_change(os.fstat(file.fileno()))
         except OSError as error:
             raise self._unreadable(error) from error
+
+    def _refuse_change(self, status: os.stat_result) -> None:
+        if self._differs(status):
+            cut = "has been cut off. It " if status.st_size < self.end else ""
+            raise WorkbenchError(f"{self._path_as_given} {cut}has changed since it was opened. Open the store again.")
 
     def _stat(self) -> os.stat_result:
         try:
@@ -157,6 +219,9 @@ class Shard:
             raise NotImplementedError(f"{type(self).__name__} must define map() or read().")
         return ids[start:stop]
 
+    def check_map(self) -> None:
+        """Raise if the array from `map` may hold other ids than it did when the shard was made."""
+
     def id_at(self, position: int) -> int:
         """The one id at `position` within this shard."""
         return int(self.read(position, position + 1)[0])
@@ -192,6 +257,9 @@ class FileShard(Shard):
 
     def read(self, start: int, stop: int) -> Ids:
         return self.extent.read(start, stop)
+
+    def check_map(self) -> None:
+        self.extent.check_unchanged(missing_ok=True)  # a map outlives the deletion of its file
 
     def faults(self) -> Iterator[tuple[str, str]]:
         extra = self.extent.file_size - self.extent.end
@@ -233,10 +301,42 @@ class _MappedShards:
     def __init__(self, n_shards: int) -> None:
         self.arrays: dict[int, Ids] = {}
         self.addresses: Ints = np.zeros(n_shards, np.int64)
+        self._checks: dict[int, Callable[[], None]] = {}
 
-    def add(self, number: int, ids: Ids) -> None:
+    def add(self, number: int, ids: Ids, check: Callable[[], None] | None = None) -> None:
+        """Enter the `ids` of shard `number`. Unless they are a copy, `check` raises once they may have changed."""
+        if check is not None:
+            self._checks[number] = check
         kept = self.arrays.setdefault(number, ids)  # another thread may have added the shard first
         self.addresses[number] = kept.ctypes.data
+
+    def read(self, number: int, start: int, stop: int) -> Ids | None:
+        """A copy of the ids from `start` to before `stop` in one shard, or None if no map holds them."""
+        mapped = self.arrays.get(number)
+        if mapped is None or stop > len(mapped):
+            return None
+        ids = mapped[start:stop]
+        out = np.empty_like(ids)
+        pieces = np.array([[ids.ctypes.data, ids.nbytes]], np.int64)
+        return out if self._copy(pieces, [number], out) else None
+
+    def fill(self, out: Ids, bounds: Ints, limit: int, starts: Ints, lengths: Ints) -> bool:
+        """Fill `out` with the ranges, as `list_pieces` describes. False if the maps do not hold them all."""
+        from mypkg.tokens.store.gather import list_pieces  # imports numba, which only batches need
+
+        pieces, numbers = list_pieces(self.addresses, bounds, limit, starts, lengths, out)
+        return len(pieces) > 0 and self._copy(pieces, set(numbers.tolist()), out)
+
+    def _copy(self, pieces: Ints, numbers: Collection[int], out: Ids) -> bool:
+        """Like `_copy_pieces`, but raise if one of the shards `numbers`, which hold the pieces, has changed."""
+        checks = [self._checks[number] for number in numbers if number in self._checks]
+        if _system_copy() is None:  # a plain copy does not survive a file that was cut off
+            for check in checks:
+                check()
+        is_complete = _copy_pieces(pieces, out)
+        for check in checks:
+            check()
+        return is_complete
 
 
 def _map_as(shard: Shard, dtype: np.dtype[Any]) -> Ids | None:
@@ -274,17 +374,15 @@ class TokenStream:
     def chunks(self, start: int = 0, stop: int | None = None, size: int = 1 << 20) -> Iterator[tuple[int, Ids]]:
         """The position and the ids of each chunk of at most `size` tokens, for a scan in constant memory.
 
-        No chunk crosses a shard's end. A chunk may be read-only.
+        No chunk crosses a shard's end. A chunk may be read-only. A file that has changed is an error.
         """
         stop = self.n_tokens if stop is None else min(stop, self.n_tokens)
         while start < stop:
             number = self.shard_at(start)
             shard_start = int(self.bounds[number])
             end = min(stop, start + size, int(self.bounds[number + 1]))
-            mapped = self._mapped.arrays.get(number)
-            if mapped is not None and end - shard_start <= len(mapped):
-                ids = mapped[start - shard_start : end - shard_start]
-            else:
+            ids = self._mapped.read(number, start - shard_start, end - shard_start)
+            if ids is None:
                 ids = self.shards[number].read(start - shard_start, end - shard_start)
             yield start, ids.astype(self.dtype, copy=False)
             start = end
@@ -302,21 +400,27 @@ class TokenStream:
 
     def gather(self, starts: Ints, length: int, limit: int) -> Ids:
         """A fresh row of `length` ids for each start. Positions from `limit` on read as 0."""
-        from mypkg.tokens.store.gather import DONE, copy_windows  # imports numba, which only batches need
+        lengths = np.empty_like(starts)
+        lengths.fill(length)
+        return self._gather(starts, lengths, len(starts) * length, limit).reshape(len(starts), length)
 
+    def gather_ranges(self, starts: Ints, lengths: Ints) -> Ids:
+        """Ranges of any lengths, one after another in a fresh array."""
+        return self._gather(starts, lengths, int(lengths.sum()), self.n_tokens)
+
+    def _gather(self, starts: Ints, lengths: Ints, total: int, limit: int) -> Ids:
         limit = min(limit, self._gather_limit)
-        out = np.empty((len(starts), length), self.dtype)
-        mapped = self._mapped  # keeps the addresses valid, even if another thread replaces it while the kernel runs
-        if copy_windows(mapped.addresses, self.bounds, limit, starts, out) == DONE:
+        out = np.empty(total, self.dtype)
+        if not total or self._mapped.fill(out, self.bounds, limit, starts, lengths):
             return out
 
         if starts.min() < 0:
             raise WorkbenchError(f"A window cannot start at {starts.min():,}: positions count from 0.")
-        # A shard is not mapped. Reading row by row also maps those that can be, for the next call.
-        for row, start in zip(out, starts.tolist(), strict=True):
-            ids = self.read(start, min(start + length, limit))
-            row[: len(ids)] = ids
-            row[len(ids) :] = 0
+        # A shard is not mapped. Reading range by range also maps those that can be, for the next call.
+        for part, start in zip(np.split(out, lengths.cumsum()[:-1]), starts.tolist(), strict=True):
+            ids = self.read(start, min(start + len(part), limit))
+            part[: len(ids)] = ids
+            part[len(ids) :] = 0
         return out
 
     def in_memory(self, stop: int) -> TokenStream:
@@ -340,4 +444,4 @@ class TokenStream:
             return
         if len(self._mapped.arrays) >= _MAX_MAPPED_SHARDS:
             self._mapped = _MappedShards(len(self.shards))
-        self._mapped.add(number, ids)
+        self._mapped.add(number, ids, self.shards[number].check_map)
