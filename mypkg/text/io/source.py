@@ -8,14 +8,18 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from ...core.errors import WorkbenchError
-from ...core.files import Stamp
+from ...core.files import Stamp, read_json
 from ...core.fingerprint import fingerprint
+from ...core.results import MARKER
 from ..documents import PART_BYTES, Block, Part, PartRange, Source
 from .compression import ExpansionLimit, chunks_of
 from .files import FileEntry, FileListing, identity, open_file, stamp_of
@@ -25,7 +29,7 @@ from .remote import Remote
 
 # %% auto #0
 __all__ = ['ID_FIELD', 'SizedRecords', 'RANGE_BYTES', 'RecordsPart', 'group_into_parts', 'require_documents', 'FileSource',
-           'FileRange']
+           'FileRange', 'recipe_for']
 
 # %% ../../../nbs/text/io/09_source.ipynb #fb8cd51e
 ID_FIELD = "workbench_id"  # where `write` keeps a document's id
@@ -135,6 +139,26 @@ _BYTES_PER_FILE = 1024  # opening a file costs something too
 _READER_VERSION = 1  # raise it when the same files and options would give other documents or other parts
 
 
+# Release 0.1 counted empty files as input. This is true during a call that carries on with one of its results.
+_counts_empty_files = ContextVar("counts_empty_files", default=False)
+
+
+def _is_empty(entry: FileEntry) -> bool:
+    if entry.size != 0 or entry.is_named:
+        return False
+    stamp = stamp_of(entry)  # a local file may have grown since it was listed
+    return stamp is None or stamp.size == 0
+
+
+def _without_empty_files(listing: FileListing) -> FileListing:
+    """`listing` with its empty files left out, so that adding a flag such as _SUCCESS changes no result."""
+    if _counts_empty_files.get():
+        return listing
+    empty = {entry.name: "empty file" for entry in listing.entries if _is_empty(entry)}
+    entries = tuple(entry for entry in listing.entries if entry.name not in empty)
+    return FileListing(entries, (*listing.left_out, *empty.items()), listing.name)
+
+
 def _range_starts(entries: Sequence[FileEntry], stamps: Sequence[Stamp | None]) -> list[int]:
     """The index of the first file of each range."""
     starts = [0]
@@ -167,7 +191,7 @@ class FileSource(Source):
 
     def spec(self) -> dict[str, Any]:
         # What the listing left out is no part of this: a store that is built inside the folder must not change it.
-        entries = self.listing.entries
+        entries = _without_empty_files(self.listing).entries
         defaults = asdict(ReadOptions())
         options = {name: value for name, value in asdict(self.options).items() if value != defaults[name]}
         if "include" in options:
@@ -186,12 +210,13 @@ class FileSource(Source):
         return require_documents((part for file_range in self.ranges() for part in file_range), self.name)
 
     def ranges(self) -> list[FileRange]:
-        entries = self.listing.entries
+        listing = _without_empty_files(self.listing)
+        entries = listing.entries
         stamps = [stamp_of(entry) for entry in entries]
         ranges = []
         for start, stop in itertools.pairwise([*_range_starts(entries, stamps), len(entries)]):
             is_first = start == 0
-            left_out = self.listing.left_out if is_first else ()
+            left_out = listing.left_out if is_first else ()
             files = replace(self, listing=FileListing(entries[start:stop], left_out, self.name))
             ranges.append(FileRange(files, stamps[start:stop], is_first, files.size or 0))
         return ranges
@@ -231,3 +256,21 @@ class FileRange(PartRange):
                     yield raw, position - counted
                     counted = position
             yield None, (entry.size or counted) - counted
+
+# %% ../../../nbs/text/io/09_source.ipynb #7bc2a90b
+@contextmanager
+def recipe_for(path: Path, describe: Callable[[], dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The recipe that `describe` gives. If the result at `path` counted empty files, so do it and jobs in the block."""
+    recipe = describe()
+    saved = recipe
+    with suppress(WorkbenchError):  # nothing is there, or `claim` will say what is wrong
+        saved = read_json(path / MARKER).get("recipe", recipe)
+    if fingerprint(saved) != fingerprint(recipe):
+        token = _counts_empty_files.set(True)
+        try:
+            if fingerprint(saved) == fingerprint(describe()):
+                yield saved
+                return
+        finally:
+            _counts_empty_files.reset(token)
+    yield recipe

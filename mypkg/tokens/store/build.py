@@ -27,6 +27,7 @@ from ...core.results import MARKER, claim, read_recipe
 from ...text.corpus import Corpus
 from ...text.documents import Block, showing_checks
 from ...text.engine.drops import Tally
+from ...text.io.source import recipe_for
 from mypkg.tokens.store.manifest import (
     KIND,
     MANIFEST_FILE,
@@ -340,16 +341,18 @@ def tokenize(
     executor = as_executor(executor)
     budget = None if max_tokens is None else check_int("max_tokens", max_tokens, 1)
     allowed = sorted(tok.allowed_special_names(allow_special))
-    with showing_checks(progress):
-        corpus_spec = corpus.spec()
-    recipe = {"corpus": corpus_spec, "tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
 
-    overwrite = overwrite or _failed_with_another_recipe(path, recipe)
-    # A finished store is reused without a lock: many ranks may ask at once, and the disk may be read-only.
-    if overwrite or not _is_finished(path, recipe):
-        with claim(path, KIND, VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
-            if not (folder / MANIFEST_FILE).exists():  # another process may have finished it in the meantime
-                _build(corpus, _WriteShard(folder.absolute(), tok, tuple(allowed)), recipe, executor, progress)
+    def describe() -> dict[str, Any]:
+        with showing_checks(progress):
+            return {"corpus": corpus.spec(), "tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
+
+    with recipe_for(path, describe) as recipe:
+        overwrite = overwrite or _failed_with_another_recipe(path, recipe)
+        # A finished store is reused without a lock: many ranks may ask at once, and the disk may be read-only.
+        if overwrite or not _is_finished(path, recipe):
+            with claim(path, KIND, VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
+                if not (folder / MANIFEST_FILE).exists():  # another process may have finished it in the meantime
+                    _build(corpus, _WriteShard(folder.absolute(), tok, tuple(allowed)), recipe, executor, progress)
     try:
         store = open_native(path, likely_tokenizer=tok)
     except WorkbenchError as error:

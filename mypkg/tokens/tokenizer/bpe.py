@@ -12,6 +12,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import orjson
@@ -25,6 +26,7 @@ from ...core.progress import progress_bar
 from ...core.results import claim
 from ...text.corpus import Corpus
 from ...text.documents import showing_checks
+from ...text.io.source import recipe_for
 from mypkg.tokens.tokenizer.definition import (
     BYTE_TOKENS,
     byte_level_config,
@@ -366,11 +368,17 @@ def train_tokenizer(
         tok = _train(target.stem, named, settings, executor, progress)
         tok.save(target, overwrite=overwrite)
     else:
-        with showing_checks(progress):
-            recipe = {"corpora": [corpus.spec() for corpus in named.values()], **asdict(settings)}
-        with claim(
-            target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, layout=TOKENIZER_LAYOUT
-        ) as folder:
+
+        def describe() -> dict[str, Any]:
+            with showing_checks(progress):
+                return {"corpora": [corpus.spec() for corpus in named.values()], **asdict(settings)}
+
+        with (
+            recipe_for(target, describe) as recipe,
+            claim(
+                target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, layout=TOKENIZER_LAYOUT
+            ) as folder,
+        ):
             if (folder / TOKENIZER_FILE).exists():
                 tok = load_tokenizer(folder)
             else:
