@@ -18,7 +18,7 @@ from ...core.executors import Executor, as_executor
 from ...core.markup import MUTED, card, table, tag
 from ...core.progress import progress_bar
 from .manifest import checksum_message
-from .scan import ShardCounts, scan_shard
+from .scan import ShardCounts, ZeroRuns, scan_shard
 from .shards import Shard
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from mypkg.tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['Fault', 'Findings', 'wrong_dtype', 'ids_outside', 'wrapped_ids', 'zero_fill', 'index_faults', 'apparent_separator',
-           'check_store']
+__all__ = ['Fault', 'Findings', 'wrong_dtype', 'ids_outside', 'wrapped_ids', 'zero_tail', 'zero_holes', 'index_faults',
+           'apparent_separator', 'check_store']
 
 # %% ../../../nbs/tokens/store/06_check.ipynb #da592e97
 _SHOWN_PER_KIND = 3  # a bug in the writer shows in every one of 5,000 shards
@@ -185,17 +185,40 @@ _SUSPECT_ZEROS = 16
 _SUSPECT_ZEROS_AFTER_SEPARATOR = 4
 
 
-def zero_fill(shard: Shard, counts: ShardCounts, separator: int | None) -> Iterator[Fault]:
-    """A fault for 16 zeros at the end, or 4 after the last separator, or a whole block of them further up."""
-    end = counts.nonzero_end
-    n_zeros = shard.n_tokens - end
+def zero_tail(shard: Shard, counts: ShardCounts, separator: int | None) -> Iterator[Fault]:
+    """A fault for 16 zeros at the end, or 4 after the last separator."""
+    end = counts.zeros.tail.start
+    n_zeros = len(counts.zeros.tail)
     follow_separator = n_zeros >= _SUSPECT_ZEROS_AFTER_SEPARATOR and end > 0 and shard.id_at(end - 1) == separator
     if n_zeros >= _SUSPECT_ZEROS or follow_separator:
         remedy = f"Its writer stopped early: keep only the first {end:,} tokens, or write it again."
         yield Fault("zero-filled tail", f"{shard.name} ends in {n_zeros:,} zeros. {remedy}")
-    if counts.first_hole is not None and counts.first_hole < end:
-        found = f"{shard.name} has a block of zeros at position {counts.first_hole:,}."
-        yield Fault("zero-filled hole", f"{found} Write it again.")
+
+# %% ../../../nbs/tokens/store/06_check.ipynb #799a9199
+_PAGE_BYTES = 4096
+_MIN_PADDED_ROWS = 8  # so many long runs are a pattern
+_LONGEST_ROW = 1 << 16
+_TRIED_REPEATS = 64
+
+
+def _is_hole(shard: Shard, zeros: ZeroRuns, tokenizer: Tokenizer | None) -> bool:
+    if 2 * zeros.n_aligned > zeros.count:
+        return True
+    fills_page = len(zeros.longest) * shard.dtype.itemsize >= _PAGE_BYTES
+    if tokenizer is None or tokenizer.is_special[0]:
+        return fills_page if zeros.count < _MIN_PADDED_ROWS else len(zeros.longest) >= _LONGEST_ROW
+    encoded = tokenizer.encode(tokenizer.decode([0] * _TRIED_REPEATS))
+    repeats_in_text = np.count_nonzero(encoded == 0) > _TRIED_REPEATS // 2
+    return fills_page or not repeats_in_text
+
+
+def zero_holes(shard: Shard, counts: ShardCounts, tokenizer: Tokenizer | None) -> Iterator[Fault]:
+    """A fault for runs of zeros before the end that neither text nor padding explains."""
+    zeros = counts.zeros
+    if zeros.count and _is_hole(shard, zeros, tokenizer):
+        found = f"{shard.name} has {len(zeros.longest):,} zeros in a row from position {zeros.longest.start:,}"
+        others = f", the longest of {zeros.count:,} such runs" if zeros.count > 1 else ""
+        yield Fault("zero-filled hole", f"{found}{others}. Copy it again, or write it again.")
 
 # %% ../../../nbs/tokens/store/06_check.ipynb #cbeec80a
 _MIN_CHUNK_TOKENS = 8  # cuts at multiples of a smaller length could be chance
@@ -291,7 +314,8 @@ def _shard_faults(
     yield from ids_outside(shard, counts, vocab_size)
     if tokenizer is not None:
         yield from wrapped_ids(shard, counts, tokenizer)
-    yield from zero_fill(shard, counts, separator)
+    yield from zero_tail(shard, counts, separator)
+    yield from zero_holes(shard, counts, tokenizer)
     yield from index_faults(shard, counts, tokenizer)
 
 # %% ../../../nbs/tokens/store/06_check.ipynb #6bade611
@@ -435,7 +459,7 @@ def _leak_notes(leak: Leak, held_out: str, trained: str, other: str) -> Iterator
     elif not leak.found:
         how = "by content or by origin" if leak.origins_compared else "by content; origins are not recorded in both"
         yield f"It shares no document with {other}, {how}. decontaminate finds near copies."
-    yield f"{other} has a check of its own, for its other faults."
+    yield f"{other} was only compared. Its own check looks for its faults."
 
 
 def _with_leak(

@@ -7,22 +7,62 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import xxhash
 
 from ...core.batch import Ids, Ints
 from .documents import offsets_cover_shard
-from .shards import Shard
+from .shards import FileShard, Shard
 
 # %% auto #0
-__all__ = ['ShardCounts', 'scan_shard']
+__all__ = ['ZeroRuns', 'ShardCounts', 'scan_shard']
 
 # %% ../../../nbs/tokens/store/04_scan.ipynb #60d0fc73
+_SECTOR_BYTES = 512
+_EDGE_TOKENS = 2  # so many zeros of the text itself may lie next to lost sectors
+
+
+@dataclass
+class ZeroRuns:
+    """The runs of zeros in a shard that are as long as a sector. Each is a range of positions."""
+
+    count: int = 0
+    n_aligned: int = 0  # those that start and end where sectors of the file do
+    longest: range = range(0)
+    tail: range = range(0)  # the zeros at the end of what was read, however few; they are not counted above
+
+    def add(self, shard: Shard, ids: Ids, position: int) -> None:
+        """Take the next chunk of `shard`, which starts at `position`."""
+        is_zero = np.concatenate([[len(self.tail) > 0], ids == 0, [False]])
+        edges = np.flatnonzero(is_zero[1:] != is_zero[:-1]) + position
+        if self.tail:
+            edges = np.append(self.tail.start, edges)
+        runs = edges.reshape(-1, 2)
+
+        end = position + len(ids)
+        self.tail = range(end, end)
+        if ids[-1] == 0:  # the next chunk may carry this run on
+            self.tail = range(int(runs[-1, 0]), end)
+            runs = runs[:-1]
+        is_long = (runs[:, 1] - runs[:, 0]) * shard.dtype.itemsize >= _SECTOR_BYTES
+        for start, stop in runs[is_long].tolist():
+            self.count += 1
+            self.n_aligned += _is_aligned(shard, start, stop)
+            self.longest = max(self.longest, range(start, stop), key=len)
+
+
+def _is_aligned(shard: Shard, start: int, stop: int) -> bool:
+    header_bytes = shard.extent.offset if isinstance(shard, FileShard) else 0
+    width = shard.dtype.itemsize
+    before_first_sector = -(header_bytes + start * width) % _SECTOR_BYTES
+    after_last_sector = (header_bytes + stop * width) % _SECTOR_BYTES
+    return max(before_first_sector, after_last_sector) <= _EDGE_TOKENS * width
+
+# %% ../../../nbs/tokens/store/04_scan.ipynb #dfbc82c5
 _CHUNK_BYTES = 1 << 19
 _OFFSETS_PER_CHUNK = 1 << 16
-_HOLE_TOKENS = 4096  # an aligned block of this many zeros counts as never written
 
 
 @dataclass
@@ -36,8 +76,7 @@ class ShardCounts:
     n_too_large: int = 0  # ids beyond the vocabulary
     first_outside: tuple[int, int] | None = None  # the position and the value of the first id of either sort
 
-    nonzero_end: int = 0  # the position after the last id that is not 0
-    first_hole: int | None = None  # where the first block of zeros starts
+    zeros: ZeroRuns = field(default_factory=ZeroRuns)
 
     n_separators: int = 0
     index_ok: bool = True  # its offsets rise from 0 to the shard's end
@@ -48,10 +87,8 @@ class ShardCounts:
 
 
 def _count_ids(counts: ShardCounts, ids: Ids, position: int, vocab_size: int | None) -> None:
-    """Add the range and the zeros of `ids`, a chunk that starts at `position`, to `counts`."""
-    # One pass gives both the highest id and the blocks that are all zero.
-    block_maxima = np.maximum.reduceat(ids, np.arange(0, len(ids), _HOLE_TOKENS))
-    highest = int(block_maxima.max())
+    """Add the range of `ids`, a chunk that starts at `position`, to `counts`."""
+    highest = int(ids.max())
     lowest = int(ids.min()) if ids.dtype.kind == "i" else 0
     counts.highest_id = max(counts.highest_id, highest)
 
@@ -64,18 +101,6 @@ def _count_ids(counts: ShardCounts, ids: Ids, position: int, vocab_size: int | N
         if counts.first_outside is None:
             first = int((negative | too_large).argmax())
             counts.first_outside = position + first, int(ids[first])
-
-    if counts.first_hole is None:
-        n_whole_blocks = len(ids) // _HOLE_TOKENS
-        holes = np.flatnonzero(block_maxima[:n_whole_blocks] == 0)
-        if len(holes):
-            counts.first_hole = position + int(holes[0]) * _HOLE_TOKENS
-
-    if lowest != 0 or highest != 0:
-        n_trailing_zeros = 0
-        if ids[-1] == 0:
-            n_trailing_zeros = int((ids[::-1] != 0).argmax())
-        counts.nonzero_end = position + len(ids) - n_trailing_zeros
 
 
 def _compare_with_index(
@@ -127,6 +152,7 @@ def scan_shard(
         if shard.checksum is not None:
             hasher.update(np.ascontiguousarray(ids).view(np.uint8).data)
         _count_ids(counts, ids, position, vocab_size)
+        counts.zeros.add(shard, ids, position)
         if separator is not None:
             counts.n_separators += int(np.count_nonzero(ids == separator))
             if offsets is not None and counts.index_ok:

@@ -1,6 +1,7 @@
 """check() finds each silent fault, calls it by its name, and raises no false alarm."""
 
 import copy
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -146,6 +147,42 @@ def test_ids_out_of_range_are_counted_and_the_first_is_named(chunk_size, values,
 
 def test_a_hole_of_zeros_is_found():
     assert store_of(np.concatenate([IDS, np.zeros(8192, np.uint16), IDS])).check().kinds == {"zero-filled hole"}
+
+
+def zero_bytes(path, offset, n_bytes):
+    with path.open("rb+") as file:
+        file.seek(offset)
+        file.write(bytes(n_bytes))
+
+
+@pytest.mark.parametrize(("offset", "n_bytes"), [(8192, 4096), (8192, 512), (5001, 4100)])
+@pytest.mark.parametrize("format", ["megatron", "nanogpt", "npy", "llmc", "datatrove"])
+def test_lost_sectors_are_found_and_their_file_named(tmp_path, format, offset, n_bytes):
+    wb.export(wb.TokenStore.from_ids(DOCUMENTS * 10, BYTES), tmp_path / "ours", format=format)
+    shutil.copytree(tmp_path / "ours", tmp_path / "theirs", ignore=shutil.ignore_patterns("*.json"))  # no receipt
+    file = max((tmp_path / "theirs").iterdir(), key=lambda path: path.stat().st_size)
+    assert wb.open_tokens(file, tokenizer=BYTES).check().ok
+    zero_bytes(file, offset, n_bytes)
+    (fault,) = wb.open_tokens(file, tokenizer=BYTES).check().faults
+    assert fault.kind == "zero-filled hole" and file.name in fault.message
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.int64])
+def test_a_lost_page_is_found_where_zero_is_the_separator(chunk_size, dtype):
+    ids = np.tile(np.where(IDS == END, 0, IDS), 10).astype(dtype)
+    assert store_of(ids, tokenizer=None, separator=0).check().ok
+    ids.view(np.uint8)[8192 : 8192 + 4096] = 0
+    assert store_of(ids, tokenizer=None, separator=0).check().kinds == {"zero-filled hole"}
+
+
+def test_zeros_that_text_or_padding_explains_are_no_hole(gpt2):
+    assert store_of(changed(np.tile(IDS, 3), slice(100, 700), 0)).check().ok  # NUL characters
+    rows = [np.pad(document, (0, 8192 - len(document))) for document in DOCUMENTS]
+    assert store_of(np.concatenate([*rows, IDS]), tokenizer=None, separator=END).check().ok
+
+    ids = np.append(gpt2.encode(" ".join(TEXTS * 3) + "!" * 5000 + " Yes."), gpt2.eos_id).astype(np.uint16)
+    assert store_of(ids, tokenizer=gpt2).check().ok
+    assert store_of(changed(ids, slice(100, 400), 0), tokenizer=gpt2).check().kinds == {"zero-filled hole"}
 
 
 def test_wrapped_ids_are_found_even_after_widening(hub):
