@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -197,12 +197,10 @@ class _EncodedShard(ArrayShard):
     def __init__(self, contents: ShardContents) -> None:
         super().__init__("corpus", contents.ids, contents.offsets)
         self.contents = contents
+        labels = ascii([list(contents.files), list(contents.records), contents.texts]).encode()
         self.digest = fingerprint(
-            [checksum(contents.ids.tobytes() + contents.offsets.tobytes()), checksum(ascii(self._labels()).encode())]
+            [checksum(data) for data in (contents.ids.tobytes(), contents.offsets.tobytes(), labels)]
         )
-
-    def _labels(self) -> list[Any]:
-        return [list(self.contents.files), list(self.contents.records), self.contents.texts]
 
     def label(self, index: int) -> DocumentLabel:
         file = self.contents.files[index]
@@ -239,7 +237,7 @@ def _encode(corpus: Corpus, tokenizer: Tokenizer, executor: Executor, progress: 
     return TokenStore(shards, name=corpus.name, identity=identity, tokenizer=tokenizer), is_whole
 
 # %% ../../../nbs/tokens/store/11_leaks.ipynb #aabf66db
-_VERSION = 1  # raise it when the same two stores would give another finding
+_VERSION = 2  # raise it when the same two stores would give another finding
 
 
 def _cache_file(held_out: TokenStore, trained: TokenStore) -> Path | None:
@@ -297,4 +295,4 @@ def find_leak(
         f"Only the first {held_out.n_tokens:,} tokens of the held-out corpus were looked for. Tokenize it, and pass "
         "the store."
     )
-    return Leak(**asdict(leak) | {"unchecked": f"{reason} {leak.unchecked or ''}".strip()})
+    return replace(leak, unchecked=f"{reason} {leak.unchecked}" if leak.unchecked else reason)

@@ -5,9 +5,10 @@
 # %% ../../../nbs/tokens/store/05_overlap.ipynb #645de589
 from __future__ import annotations
 
+import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -199,6 +200,7 @@ def _id_hashes(section: Section) -> tuple[Ints, Hashes]:
 PIECE_TOKENS = 1024
 _HELD_OUT_SECTION_TOKENS = 1 << 23
 _PROBES = 4  # for each document
+_TRIMMED_TOKENS = 2  # at most, from each end of a body
 _EDGE_TOKENS = 16  # so many at each end of a piece may be encoded differently amid the text around it
 
 
@@ -210,12 +212,42 @@ class Sought(NamedTuple):
     lengths: Ints  # of the bodies
     body_hashes: Hashes
     id_hashes: Hashes  # 0 if origins are not compared
-    probes: Hashes  # [documents, _PROBES], and 0 for a body that is shorter than a window
+    core_lengths: Ints
+    core_hashes: Hashes
+    probes: Hashes  # [documents, _PROBES], and 0 for a core that is shorter than a window
 
 
 def _probe_offsets(lengths: Ints) -> Ints:
-    """Where in bodies of these `lengths` the probes start: at both ends, and evenly between."""
+    """Where in cores of these `lengths` the probes start: at both ends, and evenly between."""
     return (lengths[:, None] - WINDOW) * np.arange(_PROBES) // (_PROBES - 1)
+
+
+@lru_cache(maxsize=2)
+def _wordless_ids(tokenizer: Tokenizer) -> Ints:
+    """The ids that stand for nothing but ASCII's spaces and punctuation."""
+    data, offsets = tokenizer.token_bytes
+    is_word_byte = ~np.isin(data, list((string.whitespace + string.punctuation).encode()))
+    n_word_bytes = np.diff(np.append(0, is_word_byte.cumsum())[offsets])
+    return np.flatnonzero(n_word_bytes == 0)
+
+
+def _cores(bodies: Ids, offsets: Ints, tokenizer: Tokenizer | None) -> tuple[Ints, Ints]:
+    """Where the core of each body between `offsets` starts and stops. Trimming leaves a window at least."""
+    starts = offsets[:-1].copy()
+    stops = offsets[1:].copy()
+    if tokenizer is not None:
+        for _ in range(_TRIMMED_TOKENS):
+            long = np.flatnonzero(stops - starts > WINDOW)
+            stops[long] -= np.isin(bodies[stops[long] - 1], _wordless_ids(tokenizer))
+            long = np.flatnonzero(stops - starts > WINDOW)
+            starts[long] += np.isin(bodies[starts[long]], _wordless_ids(tokenizer))
+    return starts, stops
+
+
+def _hash_ranges(ids: Ids, starts: Ints, stops: Ints) -> Hashes:
+    data = ids.astype("<u4", copy=False).data
+    ranges = zip(starts.tolist(), stops.tolist(), strict=True)
+    return np.array([xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in ranges], np.uint64)
 
 
 def _encoded_bodies(side: Side, edges: Ints, tokenizer: Tokenizer) -> tuple[Ids, Ints]:
@@ -243,19 +275,27 @@ def _sought_in(side: Side, tokenizer: Tokenizer | None, by_origin: bool, section
         offsets = edges - section.start - marker_positions.searchsorted(edges - section.start)
     else:
         bodies, offsets = _encoded_bodies(side, edges, tokenizer)
-    data = bodies.astype("<u4", copy=False).data
-    body_hashes = [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(offsets.tolist())]
 
-    lengths = np.diff(offsets)
-    is_long = lengths >= WINDOW
-    probes = np.zeros((len(lengths), _PROBES), np.uint64)
-    probes[is_long] = window_hashes(bodies, offsets[:-1][is_long, None] + _probe_offsets(lengths[is_long]))
-    id_hashes = np.zeros(len(lengths), np.uint64)
+    core_starts, core_stops = _cores(bodies, offsets, tokenizer or side.tokenizer)
+    core_lengths = core_stops - core_starts
+    is_long = core_lengths >= WINDOW
+    probes = np.zeros((len(core_lengths), _PROBES), np.uint64)
+    probes[is_long] = window_hashes(bodies, core_starts[is_long, None] + _probe_offsets(core_lengths[is_long]))
+    id_hashes = np.zeros(len(core_lengths), np.uint64)
     if by_origin:
         _, id_hashes = _id_hashes(section)
 
-    columns = (edges[:-1], np.diff(edges), lengths, np.array(body_hashes, np.uint64), id_hashes, probes)
-    return Sought(*(column[lengths > 0] for column in columns))
+    sought = Sought(
+        starts=edges[:-1],
+        n_tokens=np.diff(edges),
+        lengths=np.diff(offsets),
+        body_hashes=_hash_ranges(bodies, offsets[:-1], offsets[1:]),
+        id_hashes=id_hashes,
+        core_lengths=core_lengths,
+        core_hashes=_hash_ranges(bodies, core_starts, core_stops),
+        probes=probes,
+    )
+    return Sought(*(column[sought.lengths > 0] for column in sought))
 
 
 def sought_documents(held_out: Side, trained: Side, executor: Executor) -> Sought:
@@ -333,7 +373,7 @@ class Overlap:
     """What the training store holds of each sought document. A position there is `NOT_FOUND` if it holds nothing."""
 
     equal: Ints  # where the first document with the same body starts
-    inside: Ints  # for the other documents: where the body lies within other text
+    inside: Ints  # for the other documents: where the core lies within other text
     namesakes: Ints  # [pairs, 2]: a sought document without an equal, and the start of a document with the same id
 
 
@@ -352,12 +392,12 @@ def _keep_first(positions: Ints, slots: Ints, new_positions: Ints) -> None:
     positions[slots[is_new]] = new_positions[first[is_new]]
 
 
-def _position_inside(trained: Side, candidates: Ints, length: int, body_hash: int) -> int:
-    """The first of `candidates` at which `trained` holds the body of this `length` and hash."""
+def _position_inside(trained: Side, candidates: Ints, length: int, core_hash: int) -> int:
+    """The first of `candidates` at which `trained` holds the core of this `length` and hash."""
     for start in np.unique(candidates).tolist():
         if 0 <= start <= trained.n_tokens - length:
             ids = np.concatenate([ids for _, ids in trained.boundaries.stream.chunks(start, start + length)])
-            if xxhash.xxh3_64_intdigest(ids.astype("<u4").data) == body_hash:
+            if xxhash.xxh3_64_intdigest(ids.astype("<u4").data) == core_hash:
                 return int(start)
     return NOT_FOUND
 
@@ -385,18 +425,19 @@ def find_overlap(
         slots, matched = _matching_pairs(bodies, hashes)
         _keep_first(body_positions, slots, starts[matched])
         _keep_first(probe_positions, *seen.probes)
-        starts, hashes = seen.ids
-        slots, matched = _matching_pairs(sorted_ids, hashes)
-        pairs.append(np.column_stack([id_order[slots], starts[matched]]))
+        id_starts, id_hashes = seen.ids
+        slots, matched = _matching_pairs(sorted_ids, id_hashes)
+        has_text = np.isin(id_starts[matched], starts)  # a document that a cleaner emptied leaks nothing
+        pairs.append(np.column_stack([id_order[slots], id_starts[matched]])[has_text])
         advance(seen.n_tokens)
 
     equal = body_positions[body_slots]
     inside = np.full(len(equal), NOT_FOUND, np.int64)
     met_at = probe_positions[probes.searchsorted(sought.probes[long])]
     may_be_inside = (met_at != NOT_FOUND).all(axis=1) & (equal[long] == NOT_FOUND)
-    candidates = met_at - _probe_offsets(sought.lengths[long])
+    candidates = met_at - _probe_offsets(sought.core_lengths[long])
     for document, starts in zip(long[may_be_inside].tolist(), candidates[may_be_inside], strict=True):
-        length = int(sought.lengths[document])
-        inside[document] = _position_inside(trained, starts, length, int(sought.body_hashes[document]))
+        length = int(sought.core_lengths[document])
+        inside[document] = _position_inside(trained, starts, length, int(sought.core_hashes[document]))
     namesakes = np.concatenate(pairs)
     return Overlap(equal, inside, namesakes[equal[namesakes[:, 0]] == NOT_FOUND])

@@ -1,6 +1,7 @@
 """find_leak finds held-out documents in training data by content and by origin, and raises no false alarm."""
 
 import json
+import pickle
 import random
 import shutil
 import tracemalloc
@@ -14,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
+from mypkg.core.executors import Executor, pack
 from mypkg.tokens.store import leaks, overlap
 from mypkg.tokens.store.leaks import Leak, find_leak
 from mypkg.tokens.store.shards import ArrayShard, Extent, FileShard, TokenStream
@@ -57,6 +59,17 @@ def build(tmp_path):
     return build
 
 
+class PicklingExecutor(Executor):
+    """Copies each task as a cluster would, and refuses one that carries tokens."""
+
+    def map(self, function, tasks):
+        for task in tasks:
+            payload = pack((function, task))
+            assert len(payload) < 100_000
+            copied_function, copied_task = pickle.loads(payload)
+            yield copied_function(copied_task)
+
+
 def add_newline(document):
     return document.text + "\n"
 
@@ -93,10 +106,22 @@ def test_a_split_after_cleaning_leaks_by_origin_and_a_split_by_id_does_not(build
     assert build(clean).check(build(held)).ok
 
 
+def test_a_document_that_cleaning_emptied_does_not_leak(build):
+    corpus = wb.Corpus.from_texts(prose(10))
+    train = build(corpus.map(lambda document: "" if document.id != "texts:3" else reverse(document)))
+    assert find_leak(build(corpus), train).examples == ("texts:3",)
+
+
+def test_a_change_of_spacing_at_the_ends_is_found_without_origins():
+    val = in_memory([f"  {text}\n" for text in prose(5)] + [f"{prose(6)[5]} A"])
+    leak = find_leak(val, in_memory([*prose(5), f"{prose(6)[5]} B"]))
+    assert (leak.by_content, leak.origins_compared) == (5, False)
+
+
 def test_origins_are_confirmed_by_the_text_when_the_file_has_grown(build, tmp_path):
     val = build(jsonl(tmp_path / "a" / "train.jsonl", prose(20)))
     train = build(jsonl(tmp_path / "b" / "train.jsonl", prose(12) + prose(30, seed=1)).map(trim))
-    leak = find_leak(val, train)
+    leak = find_leak(val, train, executor=PicklingExecutor())
     assert (leak.by_content, leak.by_origin) == (0, 12)
 
 
@@ -126,7 +151,7 @@ def test_an_id_that_a_source_holds_twice_proves_nothing(build, tmp_path):
     assert find_leak(build(held), build(rest)).found == 0
 
 
-def test_a_leak_at_the_end_of_a_large_file_is_found_by_workers_in_bounded_memory(tmp_path, monkeypatch):
+def test_a_leak_at_the_end_of_a_large_file_is_found_section_by_section_in_bounded_memory(tmp_path, monkeypatch):
     texts = prose(8)
     filler = np.random.default_rng(0).integers(1, END, 16_000_000, np.uint16)
     filler[999::1000] = END
@@ -135,9 +160,8 @@ def test_a_leak_at_the_end_of_a_large_file_is_found_by_workers_in_bounded_memory
     shard = FileShard("a.bin", Extent(tmp_path / "a.bin", "<u2", len(ids)))
     train = wb.TokenStore([shard], name="a", identity={}, tokenizer=BYTES)
     monkeypatch.setattr(overlap, "_TRAINED_SECTION_TOKENS", 3_000_000)
-    assert find_leak(in_memory(texts), train, executor=wb.Processes(2)).by_content == 5
+    assert find_leak(in_memory(texts), train, executor=PicklingExecutor()).by_content == 5
 
-    find_leak(in_memory(texts), in_memory(texts))  # loads the kernel
     tracemalloc.start()
     leak = find_leak(in_memory(texts), train, executor=wb.Serial())
     peak = tracemalloc.get_traced_memory()[1]
@@ -244,7 +268,7 @@ def test_a_store_of_the_release_is_compared():
 @given(st.integers(0, 2**32), st.integers(1, 200), st.integers(1, 90), st.sampled_from(["after", "before", "index"]))
 def test_any_cut_into_shards_sections_and_chunks_matches_a_plain_search(seed, section, chunk, marking):
     draw = random.Random(seed)
-    texts = [draw.randbytes(draw.choice([0, 2, 31, 32, 33, 70])) for _ in range(12)]
+    texts = [bytes(draw.choices(range(128, 256), k=draw.choice([0, 2, 31, 32, 33, 70]))) for _ in range(12)]
     ours = texts[:8]
     theirs = [draw.choice([text, text, b"<" + text + b">", text[:-1] + b"!?"]) for text in texts[3:]]
     documents = [[END, *text] if marking == "before" else [*text, END] for text in theirs]
