@@ -22,7 +22,7 @@ from .fingerprint import fingerprint
 
 # %% auto #0
 __all__ = ['Layout', 'below', 'is_real_folder', 'Contents', 'contents_of', 'numbered', 'next_numbered', 'remove_empty', 'discard',
-           'save_aside', 'result_file']
+           'duplicate', 'save_aside', 'result_file']
 
 # %% ../../nbs/core/12_ownership.ipynb #c5195870
 Layout: TypeAlias = Collection[str]
@@ -125,14 +125,22 @@ def _note_of(file: Path) -> Path:
     return cache_folder() / "checksums" / f"{fingerprint(['written', checksum(file)])}.json"
 
 
+def duplicate(file: Path, target: Path) -> None:
+    """Give what `file` holds the second name `target`. A link stays a link."""
+    if file.is_symlink():
+        target.symlink_to(file.readlink())
+        return
+    try:
+        os.link(file, target)
+    except OSError:  # some file systems have no hard links
+        with atomic_path(target) as temporary:
+            shutil.copyfile(file, temporary)
+
+
 def save_aside(file: Path) -> None:
     """Keep what `file` holds as `.<name>.saved-<number>`, and warn. `file` itself stays until it is replaced."""
     saved = next_numbered(file, "saved")
-    try:
-        os.link(file.resolve(), saved)
-    except OSError:  # some file systems have no hard links
-        with atomic_path(saved) as temporary:
-            shutil.copyfile(file, temporary)
+    duplicate(file, saved)
     warn(
         f"{file} is replaced. It is not known to be our own output, so it is kept as {saved.name} until you delete it."
     )
@@ -146,10 +154,10 @@ def result_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """
     with atomic_path(path) as temporary:
         yield temporary
-        if path.is_file() and not filecmp.cmp(path, temporary, shallow=False):
-            if not overwrite:
-                raise WorkbenchError(f"{path} exists with other content. Choose another path, or pass overwrite=True.")
-            if not _note_of(path).exists():
-                save_aside(path)
+        differs = path.is_file() and not filecmp.cmp(path, temporary, shallow=False)
+        if differs and not overwrite:
+            raise WorkbenchError(f"{path} exists with other content. Choose another path, or pass overwrite=True.")
+        if path.is_symlink() or (differs and not _note_of(path).exists()):
+            save_aside(path)
         with suppress(WorkbenchError):  # a cache that cannot be written only costs a kept file
             write_json(_note_of(temporary), {})

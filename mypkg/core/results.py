@@ -20,6 +20,7 @@ from .errors import WorkbenchError
 from .files import PARTIAL, read_json, remove_folder, target_name, write_json, writing
 from .fingerprint import differences, unknowns
 from mypkg.core.ownership import (
+    Contents,
     Layout,
     below,
     contents_of,
@@ -285,6 +286,10 @@ def _remove_leftovers(folder: Path, layout: _LayoutChoice) -> None:
             file.unlink(missing_ok=True)
 
 
+def _has_no_work(found: Contents) -> bool:
+    return all(file.name == MARKER for file in found.files)
+
+
 def _prepare(
     path: Path,
     kind: str,
@@ -301,8 +306,9 @@ def _prepare(
             raise WorkbenchError(
                 f"{path} exists and is not a {kind}, so it is left alone. Choose a new or empty folder."
             )
-        if overwrite:
-            read_recipe(path, kind, version)  # refuses another kind of result
+        saved = read_recipe(path, kind, version)
+        # A call that failed before any work leaves its marker among foreign files. That must not block another.
+        if overwrite or (saved != recipe and _has_no_work(contents_of(path, _layout_of(path, layout)))):
             folder = sibling(path, "new")
             # An earlier overwrite may have been interrupted. Its work is resumed if it had this recipe.
             has_marker = (folder / MARKER).exists()
@@ -322,7 +328,7 @@ def _remove_if_unused(folder: Path, layout: Layout) -> None:
     """Remove `folder` if it holds nothing to resume and nothing foreign, so that a corrected call starts afresh."""
     with suppress(OSError):  # the error that ended the work is the one to report
         found = contents_of(folder, layout)
-        if not found.foreign and all(file.name == MARKER for file in found.files):
+        if not found.foreign and _has_no_work(found):
             for marker in found.files:
                 marker.unlink()
             remove_empty([*found.folders, folder])

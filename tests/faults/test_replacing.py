@@ -56,13 +56,9 @@ def test_overwrite_spares_a_folder_that_the_user_made_in_or_beside_a_result(soak
     for folder in (f"{result}/plots", f".{result}.old", f".{result}.new"):
         (call.out / folder).mkdir()
         (call.out / folder / "mine.txt").write_text("mine")
-    before = contents(call.out)
     with settings_for(call):
-        with pytest.raises(wb.WorkbenchError, match="plots.* is no part of the"):
-            JOBS[name].run(call)
-        assert contents(call.out) == before
-        shutil.rmtree(call.out / result / "plots")
         JOBS[name].run(call)
+    assert (call.out / result / "plots/mine.txt").read_text() == "mine"
     assert len(list(call.out.glob(".*/mine.txt"))) == 2
 
 

@@ -351,7 +351,8 @@ def export(
     shard_tokens: the most tokens in a file. The files are then numbered, as in "val_000000.bin".
     seq_len: in a format of rows such as "hdf5", the length of those made from a store or a mix; 2,048 by default.
     steps: how many steps of `Batches` to write as finished rows; one epoch by default.
-    overwrite: replace an earlier export of other data. Files that no export made are never replaced.
+    overwrite: replace an earlier export of other data. Files that no export made are never replaced, and one
+        that has changed since it was exported is kept as `.<name>.saved-1`.
 
     The same call again writes nothing, or goes on after the last finished shard if it was interrupted. Another
     `shard_tokens` replaces the earlier shards.

@@ -18,6 +18,7 @@ from typing import IO, Any, cast
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.files import PARTIAL, StrPath, as_path, read_json, remove_folder, remove_leftovers, write_json, writing
 from ...core.fingerprint import fingerprint
+from ...core.ownership import duplicate, is_real_folder, next_numbered, save_aside
 from ...core.progress import progress_bar
 from ...core.results import locked, remove_old, sibling, swap_in
 from mypkg.text.io.compression import (
@@ -252,21 +253,47 @@ def _is_reusable(path: Path, url: str, sha256: str | None) -> bool:
     return False
 
 
-def _check_no_files_added(folder: Path) -> None:
-    """Refuse to replace an extracted folder to which someone has added a file."""
-    extracted = read_json(_receipt_path(folder)).get("sizes", {})
-    for file in _files_of(folder):
-        if file.relative_to(folder).as_posix() not in extracted and ".ipynb_checkpoints" not in file.parts:
-            raise WorkbenchError(
-                f"{file} is no part of the download, and would be lost with it. Move it, or choose another path."
-            )
+def _is_as_downloaded(file: Path, path: Path, receipt: Mapping[str, Any]) -> bool:
+    """Whether `file`, which is `path` or lies below it, is one that the download with `receipt` wrote."""
+    size = receipt.get("sizes", {}).get(file.relative_to(path).as_posix())
+    if file.is_symlink() or not _has_size(file, size):
+        return False
+    if file != path:
+        return True
+    return bool(receipt.get("modified") == file.stat().st_mtime_ns or receipt.get("sha256") == _sha256(file))
 
 # %% ../../../nbs/text/io/10_download.ipynb #fd198ef5
+def _keep_foreign_files(path: Path) -> None:
+    """Give each file at `path` that no download wrote a second name, which outlasts the swap."""
+    receipt = _read_json_or_empty(_receipt_path(path))
+    if not is_real_folder(path):
+        if os.path.lexists(path) and not _is_as_downloaded(path, path, receipt):
+            save_aside(path)
+        return
+    new = sibling(path, "new")
+    new_names = read_json(sibling(path, "receipt"))["sizes"]
+    for file in sorted(path.rglob("*")):
+        if is_real_folder(file) or _is_as_downloaded(file, path, receipt):
+            continue
+        name = file.relative_to(path).as_posix()
+        target = new / name
+        if is_real_folder(target) or any(parent.is_file() for parent in target.parents):
+            raise WorkbenchError(f"{file} is not ours, and the new download has no place for it. Move it.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if name in new_names:
+            target = next_numbered(target, "saved")
+            warn(f"{file} is replaced. It is not as it was downloaded, so it is kept as {target.name}.")
+        else:
+            target.unlink(missing_ok=True)  # from an attempt that was cut short
+        duplicate(file, target)
+
+
 def _finish_swap(path: Path) -> None:
     """Put a finished download and its receipt in their place, if one is waiting beside `path`."""
     if sibling(path, "new").exists():
         new_receipt = sibling(path, "receipt")
         if new_receipt.exists():
+            _keep_foreign_files(path)
             new_receipt.replace(_receipt_path(path))
         swap_in(path)
     remove_old(path)
@@ -361,6 +388,8 @@ def download(
     and reuses one that finished. With `extract`, the result is a folder: for the path "x.tar" it is "x", and the
     archive is kept; any other path is itself the folder. `storage_options` go to fsspec; HTTP takes {"headers": ...},
     which are sent to the server of `url` only, and not to one that it redirects to.
+
+    With `overwrite`, files that you added to the folder stay, and one in the way is kept as `.<name>.saved-1`.
     """
     if not is_url(url):
         raise WorkbenchError(f"url must start with a protocol such as https:// or s3://, not {url!r:.80}.")
@@ -376,12 +405,12 @@ def download(
             raise WorkbenchError(
                 f"{target} is a folder that no download made, so it is left alone. Choose another path."
             )
+    if not overwrite and not os.access(result.parent, os.W_OK) and _holds_download(result, url, sha256):
+        return result  # a read-only folder has no room for a lock
 
     with locked(result), locked(file) if folder else nullcontext(), writing(result):
         _finish_swap(file)
         _finish_swap(result)
-        if overwrite and result.is_dir():
-            _check_no_files_added(result)
         if overwrite or not _is_reusable(result, url, sha256):
             if overwrite:
                 has_file = False

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.errors import WorkbenchError
 from ...core.files import checksum, read_json, remove_folder, remove_leftovers, target_name, write_json, writing
 from ...core.fingerprint import fingerprint, unknowns
+from ...core.ownership import below, discard, save_aside
 from ...core.results import locked, refuse_newer
 from .base import file_size, reading
 
@@ -125,6 +127,16 @@ def _staging_folder(folder: Path, key: str) -> Path:
     return receipt_path(folder, key).with_suffix(".new")
 
 
+def _remove_staging_folder(folder: Path, key: str) -> None:
+    """Remove what we staged. The name of each shard, side file and record begins as `key` does."""
+    staged = _staging_folder(folder, key)
+    if staged.exists():
+        stem = re.escape(key.partition(".")[0])
+        files = [rf"{stem}(_[0-9]+)?\..+"]
+        layout = [re.escape(_STAGED_RECIPE), re.escape(_STAGED_RECEIPT), *files, *below(_SCRATCH, files)]
+        discard(staged, layout, staged)
+
+
 def _read_json_if_sound(path: Path) -> dict[str, Any] | None:
     with suppress(WorkbenchError):  # not there, or cut off by a crash
         return read_json(path)
@@ -185,17 +197,16 @@ def staging(folder: Path, key: str, recipe: dict[str, Any]) -> Iterator[StagingA
     """The staging area of the export `key`, with what earlier calls with `recipe` finished. Hold its lock first."""
     staged = _staging_folder(folder, key)
     if _read_json_if_sound(staged / _STAGED_RECIPE) != recipe or any(unknowns(recipe)):
-        with suppress(FileNotFoundError):
-            # The recipe goes first, so that what a kill leaves here is never resumed.
-            (staged / _STAGED_RECIPE).unlink(missing_ok=True)
-            remove_folder(staged)
+        # The recipe goes first, so that what a kill leaves here is never resumed.
+        (staged / _STAGED_RECIPE).unlink(missing_ok=True)
+        _remove_staging_folder(folder, key)
         write_json(staged / _STAGED_RECIPE, recipe)
     try:
         with ThreadPoolExecutor(_SYNC_THREADS) as threads:
             yield StagingArea(staged, threads)
     except WorkbenchError as error:
         if not isinstance(error.__cause__, OSError):  # the same call would only fail again, so nothing is kept for it
-            remove_folder(staged, ignore_errors=True)
+            _remove_staging_folder(folder, key)
         raise
 
 # %% ../../../nbs/tokens/formats/06_receipts.ipynb #7afead4a
@@ -227,7 +238,10 @@ def in_the_way(file: Path) -> WorkbenchError:
 def publish(
     staged: StagingArea, folder: Path, key: str, old: Receipt | None, new: Receipt, tokenizer: Tokenizer | None = None
 ) -> Receipt:
-    """Put the `staged` files in place of those that `old` lists. Returns `new` with these files and `tokenizer`."""
+    """Put the `staged` files in place of those that `old` lists. Returns `new` with these files and `tokenizer`.
+
+    A listed file that is no longer as we wrote it may be someone's own, and is kept by `save_aside`.
+    """
     new = replace(new, files=staged.files)
     old_files = old.files if old else {}
     for name in new.files:
@@ -237,6 +251,10 @@ def publish(
         digest = fingerprint(tokenizer.spec())
         new = replace(new, tokenizer=digest)
         tokenizer.save(tokenizer_folder(folder, digest))
+    for name, recorded in old_files.items():
+        file = folder / name
+        if file.is_symlink() or (file.is_file() and not _is_intact(file, recorded)):
+            save_aside(file)
     staged.wait_for_disk()
     _write_receipt(staged.folder / _STAGED_RECEIPT, new)
     try:
@@ -254,13 +272,20 @@ def _tidy_staging_folder(folder: Path, key: str) -> None:
     remove_folder(staged / _SCRATCH, ignore_errors=True)
     if all(file.suffix == ".json" or target_name(file) for file in staged.glob("*")):
         _finish_swap(folder, key)  # if only its last step is missing
-        remove_folder(staged, ignore_errors=True)
+        _remove_staging_folder(folder, key)
 
 
 @contextmanager
 def locked_export(folder: Path, key: str) -> Iterator[tuple[Receipt | None, bool]]:
-    """Lock the export `key`. Yields its receipt if any, and whether a swap that was cut short has just been ended."""
+    """Lock the export `key`. Yields its receipt if any, and whether a swap that was cut short has just been ended.
+
+    In a read-only folder there is no lock to take, and a caller that finds the export finished must write nothing.
+    """
     path = receipt_path(folder, key)
+    if path.exists() and not os.access(path.parent, os.W_OK):
+        with writing(folder):
+            yield read_receipt(path), False
+        return
     new_folders = [each for each in (path.parent, folder) if not each.exists()]
     with locked(path), writing(folder):
         remove_leftovers(path)

@@ -1,0 +1,40 @@
+"""A finished result on a disk that is really read-only is reused."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mypkg as wb
+from tests.conftest import missing
+from tests.faults.results import KINDS
+
+
+def reuse_all(disk):
+    """This needs mounts of its own."""
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", disk], check=True)
+    for kind, call in KINDS.items():
+        call(disk / kind, 1)
+    subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
+    for kind, call in KINDS.items():
+        call(disk / kind, 1)
+    for kind in ("store", "run", "study", "export"):
+        with pytest.raises(wb.WorkbenchError, match="other (inputs|data)|Read-only file system"):
+            KINDS[kind](disk / kind, 2)
+        with pytest.raises(wb.WorkbenchError, match="Read-only file system"):
+            KINDS[kind](disk / kind, 1, overwrite=True)
+
+
+def test_each_kind_of_result_is_reused(tmp_path):
+    try:
+        subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "tmpfs", tmp_path], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        missing("this system does not let unshare -rm mount a tmpfs")
+    command = ["unshare", "-rm", sys.executable, "-m", "tests.faults.test_read_only", tmp_path]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+if __name__ == "__main__":
+    reuse_all(Path(sys.argv[1]))
