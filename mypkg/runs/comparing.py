@@ -14,7 +14,7 @@ from ..core.errors import WorkbenchError, check_choice
 from .metrics.base import Metric
 
 # %% auto #0
-__all__ = ['METRICS', 'Basis', 'split_metric', 'obstacle', 'common_metric', 'most_shared_metric']
+__all__ = ['METRICS', 'Basis', 'split_metric', 'final_basis', 'set_records', 'obstacle', 'common_metric', 'most_shared_metric']
 
 # %% ../../nbs/runs/05_comparing.ipynb #f35d80ef
 # Each name with its "module:class" in `runs.metrics`. The most widely comparable come first, as they do in menus.
@@ -49,7 +49,12 @@ _DISAGREEMENTS = {
 }
 
 
-def _sets(basis: Basis, set_name: str) -> list[Basis]:
+def final_basis(basis: Basis) -> Basis:
+    """What a run's final scores are measured on. In a study, that can be more text than its curves have."""
+    return {**basis, "sets": basis.get("final", basis["sets"])}
+
+
+def set_records(basis: Basis, set_name: str) -> list[Basis]:
     """The records of the held-out set `set_name`, or of all sets if it is empty."""
     if set_name:
         return [basis["sets"][set_name]]
@@ -59,7 +64,7 @@ def _sets(basis: Basis, set_name: str) -> list[Basis]:
 def _recorded(basis: Basis, set_name: str, key: str) -> object:
     """What `basis` says of one of `_DISAGREEMENTS`. Text and ids are recorded for each set, whose names don't count."""
     if key in ("text", "ids"):
-        return sorted(each[key] for each in _sets(basis, set_name))
+        return sorted(each[key] for each in set_records(basis, set_name))
     return basis[key]
 
 
@@ -81,7 +86,7 @@ def obstacle(name: str, bases: Mapping[str, Basis | None]) -> str | None:
                 return f"{a!r} and {b!r} {_DISAGREEMENTS[key]}"
         if _recorded(scored[a], set_name, "ids") != _recorded(scored[b], set_name, "ids"):
             for run in (a, b):
-                if any(each["lossy"] for each in _sets(scored[run], set_name)):
+                if any(each["lossy"] for each in set_records(scored[run], set_name)):
                     return f"the tokenizer of {run!r} loses part of the text, which leaves it less to predict"
     return None
 

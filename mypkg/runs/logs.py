@@ -118,7 +118,10 @@ class Logs:
 
     def whole_lengths(self) -> dict[str, int]:
         """How many bytes at the start of each log are readable."""
-        lengths = self.sync()
+        lengths = {}
+        for name in (ROWS, GRADIENTS):
+            path = self.folder / name
+            lengths[name] = path.stat().st_size if path.exists() else 0
         for name in (METRICS, SCORES):
             lengths[name] = max((end for _, end in read_lines(self.folder / name)), default=0)
         return lengths

@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.errors import WorkbenchError, check_int, check_number
+from ..core.errors import WorkbenchError, check_choice, check_int, check_number
 from ..core.files import StrPath, as_path, read_json
 from ..core.fingerprint import differences
 from ..core.markup import card, facts, notice
 from ..core.results import read_recipe
+from .cautions import held_out_cautions, read_findings
+from .comparing import common_metric, split_metric
+from .document_losses import read_document_losses
 from .logs import GRADIENTS, METRICS, ROWS, SCORES, Floats, last_record, read_array, read_metrics
 from .spikes import find_spikes
 from .status import Diverged, read_status, request_stop
@@ -173,6 +176,27 @@ class Run:
         losses, norms = metrics[["loss", "grad_norm"]].to_numpy(float)[: len(rows)].T
         return find_spikes(losses, norms, rows, threshold)
 
+    def document_losses(self, metric: str | None = None) -> pd.DataFrame:
+        """The final `metric` of each held-out document, with its weight in the whole: bytes, or else targets."""
+        losses = read_document_losses(self._folder)
+        if losses is None or self.status != "finished":
+            raise WorkbenchError(
+                f"The run {self.name} has no losses by document. A run with val= keeps them as it finishes, unless it "
+                "is from release 0.1."
+            )
+        name, set_name = split_metric(metric or common_metric({self.name: self.recipe["val"]}))
+        if set_name:
+            check_choice("A held-out set", set_name, self.recipe["val"]["sets"])
+        return losses.of_set(set_name).frame(check_choice("metric", name, losses.sums))
+
+    @property
+    def cautions(self) -> list[str]:
+        """Reasons to distrust the held-out scores, such as held-out documents in the training data."""
+        basis = self.recipe.get("val")
+        if not basis:
+            return []
+        return [caution.sentence for caution in held_out_cautions(read_findings(self.path), basis)]
+
     def stop(self) -> None:
         """Ask the run to save a checkpoint and stop after its current step. `wait()` returns once it has."""
         if self.status == "running":
@@ -202,13 +226,14 @@ class Run:
         summary: dict[str, object] = {"status": self.status, "steps": f"{self.steps_done:,} of {self.steps:,}"}
         latest = last_record(self.path / METRICS) | last_record(self.path / SCORES)
         for name, value in latest.items():
-            if name == "loss" or (name.startswith("val_") and "/" not in name):
+            if name == "loss" or (name.startswith(("val_", "final_")) and "/" not in name):
                 summary[name] = f"{value:.3f}"
         return summary
 
     def __repr__(self) -> str:
         summary = ", ".join(f"{name}: {value}" for name, value in self._summary().items())
-        return f"Run({self.name!r}, {summary})"
+        lines = [f"Run({self.name!r}, {summary})", *(f"Warning: {caution}" for caution in self.cautions)]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         setup = {name: self.about[name] for name in ("objective", "model", "parameters", "optimizer", "device")}
@@ -216,7 +241,8 @@ class Run:
         state, message = read_status(self.path)
         if state in ("stopped", "interrupted"):
             message = message or "The same call of wb.train carries on from the last checkpoint."
-        return card(f"Run {self.name}", facts(self._summary()), facts(setup), notice(message) if message else "")
+        notices = [notice(text) for text in (message, *self.cautions) if text]
+        return card(f"Run {self.name}", facts(self._summary()), facts(setup), *notices)
 
 
 def open_run(path: StrPath, *, objective: Objective | None = None) -> Run:

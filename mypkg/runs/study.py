@@ -7,21 +7,23 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import WorkbenchError, check_choice
 from ..core.files import StrPath, as_path, checksum, read_json
 from ..core.fingerprint import differences
-from ..core.markup import MUTED, card, facts, notice, table, tag
+from ..core.markup import card, facts, notice, table
 from ..core.results import MARKER, read_recipe
-from .comparing import METRICS, Basis, common_metric, obstacle, split_metric
+from .cautions import held_out_cautions, read_findings
+from .comparing import METRICS, Basis, common_metric, final_basis, obstacle, split_metric
+from .document_losses import read_document_losses
 from .logs import SCORES, read_lines
 from .run import Run, open_run
 from .statistics import check_confidence
-from .verdicts import Scores, Verdict, metric_label
+from .verdicts import Scores, VariantRecord, Verdict, metric_label, remarks_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,14 +56,14 @@ def _final_score(run: Run, metric: str) -> float | None:
     if not final:
         return None
     name, part = split_metric(metric)
-    column = f"val_{name}"
+    column = f"final_{name}" if "final" in run.recipe["val"] else f"val_{name}"
     if part and list(run.recipe["val"]["sets"]) != ["val"]:  # a single set without a name has no column of its own
         column += f"/{part}"
     return float(final[-1][column])
 
 
 def _basis(variant: str, runs: Sequence[Run]) -> Basis | None:
-    """What the runs of one variant were scored on. They must differ in nothing but their seeds."""
+    """What the final scores of one variant are measured on. They must differ in nothing but their seeds."""
     for run in runs[1:]:
         for line in differences(runs[0].recipe, run.recipe):
             if not line.startswith(("seed:", "batches.seed:")):
@@ -69,8 +71,22 @@ def _basis(variant: str, runs: Sequence[Run]) -> Basis | None:
                     f"The runs of {variant!r} differ in more than their seed ({line}). Delete {run.path.parent}, "
                     "and run ablate again."
                 )
-    basis: Basis | None = runs[0].recipe["val"]
-    return basis
+    basis = runs[0].recipe["val"]
+    return final_basis(basis) if basis else None
+
+
+def _record(runs: Mapping[int, Run], metric: str) -> VariantRecord:
+    """What the runs of one variant have kept about `metric`. They share their data, and so their findings."""
+    _, set_name = split_metric(metric)
+    losses = {}
+    for seed, run in runs.items():
+        kept = read_document_losses(run.path)
+        if kept:
+            losses[seed] = kept.of_set(set_name)
+    recipe = next(iter(runs.values())).recipe
+    findings = next(filter(None, (read_findings(run.path) for run in runs.values())), None)
+    cautions = held_out_cautions(findings, recipe["val"], set_name)
+    return VariantRecord(recipe, losses, cautions, has_findings=findings is not None)
 
 
 def _number_text(value: float, format: str = ".4f") -> str:
@@ -81,13 +97,15 @@ def _number_text(value: float, format: str = ".4f") -> str:
 class Study:
     """A run for each variant and seed. The first variant is the baseline.
 
-    `positions` is the budget of each run: its steps times the batch size times the row length.
+    `positions` is the budget of each run: its steps times the batch size times the row length. `notes` is what
+    `ablate` warned of.
     """
 
     path: Path
     variants: tuple[str, ...]
     seeds: tuple[int, ...]
     positions: int
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def name(self) -> str:
@@ -128,14 +146,19 @@ class Study:
                     values[name][seed] = score
         sets = max(len(basis["sets"]) for basis in bases.values() if basis)
         comparisons_per_pair = 1 if sets == 1 else sets + 1  # each set, and all together
-        return Scores(metric, values, check_confidence(confidence), comparisons_per_pair)
+        records = {name: _record(runs[name], metric) for name in bases}
+        notes = list(self.notes)
+        if any(len(values[name]) < len(self.seeds) for name in wanted):
+            notes.append("Some runs have not finished, so this can still change.")
+        return Scores(metric, values, check_confidence(confidence), comparisons_per_pair, records, notes)
 
     def table(
         self, metric: str | None = None, *, baseline: str | None = None, confidence: float = 0.95
     ) -> pd.DataFrame:
         """Each variant's mean and spread (standard deviation), and its difference from the baseline with its interval.
 
-        The intervals hold all at once with `confidence`; `attrs["method"]` says what they are corrected for.
+        The intervals hold all at once with `confidence`; `attrs["method"]` says what they rest on. If there is a
+        reason to distrust a score, a last column, "caution", names it, and `attrs["cautions"]` spells it out.
         """
         if baseline is None:
             baseline = self.variants[0]
@@ -153,8 +176,14 @@ class Study:
             scores = self.scores()
         except WorkbenchError as error:
             return f"Study({self.name!r}): {error}"
-        rows = scores.table(self.variants[0]).drop(columns="metric").to_string(float_format="{:.4f}".format, na_rep="")
-        return f"Study({self.name!r}), in {metric_label(scores.metric)}\n{rows}\n{scores.method}"
+        frame = scores.table(self.variants[0])
+        lines = [
+            f"Study({self.name!r}), in {metric_label(scores.metric)}",
+            frame.drop(columns="metric").to_string(float_format="{:.4f}".format, na_rep=""),
+            *(f"Warning: {caution}" for caution in frame.attrs["cautions"]),
+            frame.attrs["method"],
+        ]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         title = f"Study {self.name}"
@@ -173,7 +202,8 @@ class Study:
         metric, _ = split_metric(scores.metric)
         better = "higher" if METRICS[metric].higher_is_better else "lower"
         about = {"metric": f"{metric_label(scores.metric)} ({better} is better)", "row positions a run": self.positions}
-        return card(title, facts(about), table(header, rows), tag("div", scores.method, style=MUTED))
+        remarks = remarks_html(scores.cautions(), scores.table_notes(self.variants[0]))
+        return card(title, facts(about), table(header, rows), remarks)
 
 
 def open_study(path: StrPath) -> Study:
@@ -187,4 +217,6 @@ def open_study(path: StrPath) -> Study:
         raise WorkbenchError(
             f"{folder / PLAN} is damaged: it lists no variants or seeds. Delete it, and run ablate again."
         )
-    return Study(folder.resolve(), tuple(map(str, variants)), tuple(seeds), recipe["positions"])
+    return Study(
+        folder.resolve(), tuple(map(str, variants)), tuple(seeds), recipe["positions"], tuple(plan.get("notes", ()))
+    )

@@ -6,22 +6,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core.errors import WorkbenchError, check_choice
-from ..core.markup import MUTED, card, tag
-from .comparing import METRICS, split_metric
-from .statistics import MAX_SEEDS, Difference, paired_difference
+from ..core.markup import MUTED, Html, card, join, notice, tag
+from .cautions import Caution, confounds, merge_by_variant
+from .comparing import METRICS, final_basis, set_records, split_metric
+from .document_losses import DocumentLosses
+from .statistics import MAX_SEEDS, Difference, DocumentNoise, document_noise, paired_difference
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['metric_label', 'Verdict', 'Scores']
+__all__ = ['metric_label', 'Verdict', 'remarks_html', 'VariantRecord', 'Scores']
 
 # %% ../../nbs/runs/06_verdicts.ipynb #d8a172a8
 def metric_label(name: str) -> str:
@@ -33,13 +35,20 @@ def metric_label(name: str) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """How variant `b` differs from variant `a` in `metric`. `method` says how the interval was made."""
+    """How variant `b` differs from variant `a` in `metric`.
+
+    interval_method: how the interval was made.
+    notes: how much text it rests on, which noise is the larger, and what else to keep in mind.
+    cautions: reasons to distrust it, such as held-out documents in the training data.
+    """
 
     a: str
     b: str
     metric: str
     statistics: Difference
-    method: str
+    interval_method: str
+    notes: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
 
     @property
     def difference(self) -> float:
@@ -50,6 +59,16 @@ class Verdict:
     def interval(self) -> tuple[float, float]:
         """The confidence interval of `difference`."""
         return self.statistics.interval
+
+    @property
+    def seed_noise(self) -> float:
+        """The standard error of `difference` that comes from the seeds."""
+        return self.statistics.seed_error
+
+    @property
+    def document_noise(self) -> float | None:
+        """The standard error that comes from which held-out documents were drawn, or None if it is unknown."""
+        return None if self.statistics.documents is None else self.statistics.documents.error
 
     @property
     def winner(self) -> str | None:
@@ -74,11 +93,13 @@ class Verdict:
             return "no detectable difference (one seed has no spread: use 3 or more)"
         if self.interval == (0, 0):
             return "no detectable difference (equal on every seed)"
+        if self.seeds_needed is None and self.document_noise:
+            return "no detectable difference (more held-out text needed)"
         needed = f"about {self.seeds_needed:,}" if self.seeds_needed else f"over {MAX_SEEDS:,}"
         return f"no detectable difference ({needed} seeds needed)"
 
     @property
-    def sentence(self) -> str:
+    def finding(self) -> str:
         """The outcome, the difference and its interval."""
         low, high = self.interval
         size = f"{self.difference:+.4f} {metric_label(self.metric)}, interval {low:+.4f} to {high:+.4f}"
@@ -86,13 +107,90 @@ class Verdict:
             return f"{self.b} against {self.a}: {self.outcome}. Measured: {size}."
         return f"{self.b} is {self.outcome} than {self.a}: {size}."
 
+    @property
+    def sentence(self) -> str:
+        """`finding` with any cautions, so that it is not quoted without them."""
+        return " ".join([self.finding, *(f"Warning: {caution}" for caution in self.cautions)])
+
+    @property
+    def evidence(self) -> str:
+        """The notes, and the size of each noise."""
+        if self.document_noise is None:
+            return " ".join(self.notes)
+        errors = f"Standard errors: {self.seed_noise:.4f} from seeds, {self.document_noise:.4f} from documents."
+        return " ".join([errors, *self.notes])
+
+    @property
+    def method(self) -> str:
+        """What the interval rests on, and how it was made."""
+        return f"{self.evidence} {self.interval_method}".strip()
+
     def __repr__(self) -> str:
-        return f"{self.sentence}\n{self.method}"
+        return "\n".join(line for line in (self.sentence, self.evidence, self.interval_method) if line)
 
     def _repr_html_(self) -> str:
-        return card("Verdict", tag("div", self.sentence), tag("div", self.method, style=MUTED))
+        return card("Verdict", tag("div", self.finding), remarks_html(self.cautions, [self.method]))
+
+
+def remarks_html(cautions: Sequence[str], notes: Sequence[str]) -> Html:
+    """Each caution as a warning, and then the notes in small print."""
+    return join([*map(notice, cautions), tag("div", " ".join(notes), style=MUTED)])
 
 # %% ../../nbs/runs/06_verdicts.ipynb #a092a4c6
+_FEW_DOCUMENTS = 20
+
+
+@dataclass(frozen=True)
+class VariantRecord:
+    """What a variant's runs have kept beside their scores.
+
+    recipe: that of any of its runs.
+    losses: by seed, on the held-out set that is compared.
+    has_findings: whether its held-out text was examined. Release 0.1 did not do that.
+    """
+
+    recipe: Mapping[str, Any]
+    losses: Mapping[int, DocumentLosses]
+    cautions: Sequence[Caution] = ()
+    has_findings: bool = True
+
+
+def _amount_of_text(record: VariantRecord, name: str) -> str:
+    metric, set_name = split_metric(name)
+    texts = set_records(final_basis(record.recipe["val"]), set_name)
+    unit = "tokens" if texts[0]["text"] == texts[0]["ids"] else "bytes"  # ids without a tokenizer have no text
+    size = sum(text["bytes"] for text in texts)
+    whole = sum(text.get("sample_of_bytes", text["bytes"]) for text in texts)
+    documents = ""
+    if record.losses:
+        weights = next(iter(record.losses.values())).sums[metric][:, 1]
+        count = np.count_nonzero(weights)
+        documents = f" in {count:,} document{'s' if count > 1 else ''}"
+        if METRICS[metric].per_byte:  # a metric may score only a part of its text
+            size = int(weights.sum())
+    sample = f", sampled from {whole:,} {unit}" if any("sample_of_bytes" in text for text in texts) else ""
+    return f"The scores rest on {size:,} {unit} of held-out text{documents}{sample}."
+
+
+def _noise_notes(found: Difference, has_losses: bool) -> list[str]:
+    if found.seeds == 1:
+        return []
+    if found.documents is None:
+        reason = "one document cannot show how others differ" if has_losses else "the runs kept no losses by document"
+        return [f"The interval covers only the noise of seeds, on this very text: {reason}."]
+    notes = []
+    if found.documents.error > found.seed_error:
+        notes.append("The choice of documents is the larger noise: to narrow the interval, add held-out text.")
+    elif found.seed_error > 0:
+        notes.append("The seeds are the larger noise: to narrow the interval, add seeds.")
+    if found.documents.effective_documents < _FEW_DOCUMENTS:
+        notes.append(
+            f"The documents count as about {found.documents.effective_documents:.0f} of equal length, "
+            "so their noise is only roughly known."
+        )
+    return notes
+
+# %% ../../nbs/runs/06_verdicts.ipynb #d7e09a0e
 _NO_NOISE = "the seed changes nothing, so the noise is unknown"
 _NO_PAIR = "no seed has finished for both"
 _REMEDIES = {
@@ -106,12 +204,15 @@ class Scores:
     """`values[variant][seed]` of one metric, NaN for a diverged run.
 
     `comparisons_per_pair` is 1 with one held-out set. With several, it counts each set and all of them together.
+    `records` has the variants that have started, and `notes` holds for the whole study.
     """
 
     metric: str
     values: Mapping[str, Mapping[int, float]]
     confidence: float = 0.95
     comparisons_per_pair: int = 1
+    records: Mapping[str, VariantRecord] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     @property
     def comparisons(self) -> int:
@@ -123,6 +224,8 @@ class Scores:
     def method(self) -> str:
         """How the intervals are made, in a sentence."""
         start = f"{self.confidence * 100:g}% t intervals, paired by seed"
+        if any(record.losses for record in self.records.values()):
+            start += " and by document"
         if self.comparisons == 1:
             return f"{start}; one comparison, so no correction."
         sets = ""
@@ -163,18 +266,73 @@ class Scores:
             remedy = _REMEDIES.get(reason, "Leaving that seed out would flatter it: mend the variant.")
             raise WorkbenchError(f"{a!r} and {b!r} cannot be ranked: {reason}. {remedy}")
         scores_a, scores_b = zip(*self._pairs(a, b), strict=True)
-        found = paired_difference(scores_a, scores_b, confidence=self.confidence, comparisons=self.comparisons)
-        return Verdict(a, b, self.metric, found, self.method)
+        losses = self._paired_losses(a, b)
+        found = paired_difference(
+            scores_a,
+            scores_b,
+            documents=None if losses is None else self._document_noise(*losses),
+            confidence=self.confidence,
+            comparisons=self.comparisons,
+        )
+        notes = self._notes(a, b, found, has_losses=losses is not None)
+        return Verdict(a, b, self.metric, found, self.method, tuple(notes), tuple(self.cautions([a, b])))
+
+    def _paired_losses(self, a: str, b: str) -> tuple[list[DocumentLosses], list[DocumentLosses]] | None:
+        """The losses by document of the runs in `_pairs`, if all of them have kept theirs."""
+        seeds = [seed for seed in self.values[a] if seed in self.values[b]]
+        for name in (a, b):
+            if name not in self.records or not set(seeds) <= set(self.records[name].losses):
+                return None
+        return [self.records[a].losses[seed] for seed in seeds], [self.records[b].losses[seed] for seed in seeds]
+
+    def _document_noise(self, a: list[DocumentLosses], b: list[DocumentLosses]) -> DocumentNoise | None:
+        metric, _ = split_metric(self.metric)
+        sums_a = np.stack([losses.sums[metric] for losses in a])
+        sums_b = np.stack([losses.sums[metric] for losses in b])
+        return document_noise(sums_a, sums_b, a[0].sets, METRICS[metric].value)
+
+    def _notes(self, a: str, b: str, found: Difference, *, has_losses: bool) -> list[str]:
+        if a not in self.records or b not in self.records:
+            return list(self.notes)
+        first = self.records[a]
+        second = self.records[b]
+        notes = [_amount_of_text(first, self.metric), *_noise_notes(found, has_losses)]
+        if not (first.has_findings and second.has_findings):
+            notes.append(
+                "The runs did not record whether that is only the start of the held-out set, or is also in the "
+                "training data. The same call to ablate finds out, and trains nothing again."
+            )
+        return [*notes, *confounds(first.recipe, second.recipe), *self.notes]
+
+    def cautions(self, variants: Sequence[str] | None = None) -> list[str]:
+        """Reasons to distrust the scores of these `variants`, by default of all."""
+        names = [name for name in variants or self.records if name in self.records]
+        return merge_by_variant({name: [each.sentence for each in self.records[name].cautions] for name in names})
+
+    def table_notes(self, baseline: str) -> list[str]:
+        """The notes of each verdict against `baseline`, and then `method`."""
+        ranked = [name for name in self.values if name != baseline and not self.why_not_ranked(baseline, name)]
+        return [*merge_by_variant({name: self.verdict(baseline, name).notes for name in ranked}), self.method]
 
     def table(self, baseline: str) -> pd.DataFrame:
-        """A row for each variant: its mean and spread over seeds, and its difference from `baseline`."""
+        """A row for each variant: its mean and spread over seeds, and its difference from `baseline`.
+
+        If there is a reason to distrust a score, a last column, "caution", names it.
+        """
         import pandas as pd
 
         check_choice("baseline", baseline, self.values)
         rows = [self._table_row(name, baseline) for name in self.values]
         frame = pd.DataFrame(rows, pd.Index(self.values, name="variant"))
-        frame.attrs |= {"metric": self.metric, "method": self.method}
+        cautions = self.cautions()
+        if cautions:
+            frame["caution"] = [self._caution_labels(name) for name in self.values]
+        frame.attrs |= {"metric": self.metric, "method": " ".join(self.table_notes(baseline)), "cautions": cautions}
         return frame
+
+    def _caution_labels(self, name: str) -> str:
+        cautions = self.records[name].cautions if name in self.records else ()
+        return ", ".join(dict.fromkeys(caution.label for caution in cautions))
 
     def _table_row(self, name: str, baseline: str) -> dict[str, object]:
         scores = list(self.values[name].values())

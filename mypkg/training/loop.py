@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,12 @@ from ..core.files import StrPath, as_path
 from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
 from ..feed.batches import Batches
+from ..runs.metrics.sets import VAL_BYTES, HeldOutSets, Val
 from ..runs.run import Run, open_run
 from ..runs.status import read_status, stop_requested, write_status
 from .background import Callback, pack_job, start_job
 from .devices import World, get_device
-from .evaluation.scores import VAL_BYTES, Evaluator, Val, recorded_basis
+from .evaluation.scores import Evaluator, recorded_basis
 from .models import ModelChoice
 from .plan import OptimizerChoice, TrainingPlan
 from .recorder import Recorder, claim_run, is_finished, rewind
@@ -110,26 +112,27 @@ def _launch(
     """Train the run at `path`, unless it has finished or is in the background already."""
     world = World.join(plan.device)
     recipe = plan.recipe()
+    findings = plan.evaluator.findings() if plan.evaluator else None
     folder = path.resolve()
     if background and world.size > 1:
         raise WorkbenchError("background=True does not work under torchrun. Start torchrun in the background instead.")
     if not overwrite:
         if background and _is_running(folder, recipe):
             return
-        if world.lead(lambda: is_finished(path, recipe, plan.batches)):
+        if world.lead(lambda: is_finished(path, recipe, plan.batches, findings)):
             return
     with ExitStack() as locks:
         if background:
             job = pack_job(partial(_train_in_child, plan, folder, torch.get_num_threads()))
             about = plan.about(plan.build_model())
-            locks.enter_context(claim_run(folder, recipe, plan.batches, about, overwrite=overwrite))
+            locks.enter_context(claim_run(folder, recipe, plan.batches, about, findings, overwrite=overwrite))
             start_job(job, folder, callback, locks)
         else:
             trainer = Trainer(plan, world)
             about = plan.about(trainer.model)
             with world.waiting_for_leader():
                 if world.leads:
-                    locks.enter_context(claim_run(folder, recipe, plan.batches, about, overwrite=overwrite))
+                    locks.enter_context(claim_run(folder, recipe, plan.batches, about, findings, overwrite=overwrite))
             _train_loop(trainer, folder, callback, progress)
     world.gather(None)  # wait for the leader to let go, so that every process returns a run that is no longer live
 
@@ -172,8 +175,10 @@ def train(
             it. A usual peak is 0.02 with Muon and 0.001 with AdamW. The default decays from the optimizer's own rate.
         optimizer: "muon", "adamw", or a function from the module to a torch optimizer. The default is Muon for the
             modern transformer, and AdamW for any other model.
-        val: Held-out text: a store, a corpus, or a dict of them. Its first `val_bytes` (None: all) are scored after the
-            last step and every `eval_every` steps (None: eight times in the run; 0: only at the end).
+        val: Held-out text: a store, a corpus, or a dict of them. It is scored after the last step and every
+            `eval_every` steps (None: eight times in the run; 0: only at the end). Documents of it that are also in
+            `batches` are warned of, and stay in `run.cautions`.
+        val_bytes: A larger set is scored on a sample of this size, spread over all of it. None takes all.
         seed: Fixes the first weights and any dropout. The order of the data has its own seed, in `batches`.
         background: Train in a child process and return at once. See `Run.stop` and `Run.wait`. The child ends with
             this process, as at a kernel restart, and the same call then resumes.
@@ -195,10 +200,13 @@ def train(
     if not (callback is None or callable(callback)):
         raise WorkbenchError(f"callback must be a function that takes a dict of metrics, not {callback!r:.40}.")
     folder = as_path("path", path)
-    evaluator = None
-    if val is not None:
-        recorded = None if overwrite else recorded_basis(folder)  # a run keeps the metrics that it began with
-        evaluator = Evaluator.prepare(val, batches, max_bytes=val_bytes, recorded=recorded)
+    evaluator = val if isinstance(val, Evaluator) else None
+    if val is not None and not isinstance(val, Evaluator):
+        recorded = None if overwrite else recorded_basis(folder)  # a run keeps the text and metrics that it began with
+        sets = HeldOutSets(val, val_bytes, progress=progress)
+        evaluator = Evaluator.prepare(sets, batches, recorded=recorded)
+        leaks = World.join(get_device(device)).lead(lambda: sets.leaks(batches.stores))
+        evaluator = replace(evaluator, leaks=leaks)
     plan = TrainingPlan(
         batches=batches,
         steps=steps,

@@ -22,6 +22,8 @@ from ..core.ownership import Layout, below, contents_of, discard
 from ..core.results import MARKER, MARKER_LAYOUT, claim, kept_results, locked, nested_layout, read_recipe
 from ..feed.batches import Batches
 from ..feed.restore import save_batches
+from ..runs.cautions import FINDINGS, Findings
+from ..runs.document_losses import FINAL_LOSSES
 from ..runs.logs import LOG_FILES, METRICS, Logs
 from ..runs.run import ABOUT, BATCHES, RUN_KIND, RUN_VERSION, checkpoint_path, checkpoint_steps
 from ..runs.status import Diverged, running, saved_status
@@ -37,7 +39,6 @@ from mypkg.training.checkpoints import (
     save_checkpoint,
 )
 from .devices import seeded
-from .evaluation.scores import Evaluator
 from .step import StepResult, Trainer
 
 # %% auto #0
@@ -46,7 +47,7 @@ __all__ = ['RUN_LAYOUT', 'is_finished', 'check_stores_survive', 'claim_run', 're
 # %% ../../nbs/training/09_recorder.ipynb #3e8a6c2a
 _PARTS = ("model", "optimizer", "progress")  # of a checkpoint
 _FINGERPRINT = "[0-9a-f]{16}"
-_FILES = (ABOUT, BATCHES, LOG, *LOG_FILES, "final_losses.npz", "held_out.json", "status.json", ".running", "STOP")
+_FILES = (ABOUT, BATCHES, LOG, *LOG_FILES, FINAL_LOSSES, FINDINGS, "status.json", ".running", "STOP")
 # All that a run writes. Whatever else is in its folder outlasts `overwrite`.
 RUN_LAYOUT = (
     *map(re.escape, _FILES),
@@ -71,13 +72,20 @@ def _logs_reach(folder: Path, progress: dict[str, Any]) -> bool:
     return all(lengths[name] >= length for name, length in progress["logs"].items())
 
 
-def is_finished(folder: Path, recipe: dict[str, Any], batches: Batches) -> bool:
+def _write_inputs(folder: Path, batches: Batches, findings: Findings | None) -> None:
+    """Write what each call renews: where the stores are, which may have moved, and what is wrong with the scores."""
+    write_json(folder / BATCHES, save_batches(batches, folder))
+    if findings is not None:
+        write_json(folder / FINDINGS, findings)
+
+
+def is_finished(folder: Path, recipe: dict[str, Any], batches: Batches, findings: Findings | None = None) -> bool:
     """Whether `folder` holds this run, complete and intact. Raises if it holds another, or is being worked on."""
     if not _has_begun(folder):
         return False
     with claim(folder, RUN_KIND, RUN_VERSION, recipe, layout=RUN_LAYOUT) as place:
         if os.access(place, os.W_OK):
-            write_json(place / BATCHES, save_batches(batches, place))  # the stores may have moved
+            _write_inputs(place, batches, findings)
         state, _ = saved_status(folder)
         if state != "finished" or not (folder / ABOUT).exists():
             return False
@@ -116,7 +124,13 @@ def check_stores_survive(folder: Path, layout: Layout, stores: Iterable[TokenSto
 
 @contextmanager
 def claim_run(
-    folder: Path, recipe: dict[str, Any], batches: Batches, about: dict[str, Any], *, overwrite: bool
+    folder: Path,
+    recipe: dict[str, Any],
+    batches: Batches,
+    about: dict[str, Any],
+    findings: Findings | None = None,
+    *,
+    overwrite: bool,
 ) -> Iterator[None]:
     """Hold `folder` as a live run. With `overwrite`, the old run waits beside it until the new one has finished."""
     afresh = overwrite or not _has_begun(folder)
@@ -126,7 +140,7 @@ def claim_run(
         folder, RUN_KIND, RUN_VERSION, recipe, overwrite=afresh, layout=RUN_LAYOUT, keep_old_if=_has_begun
     ) as place:
         write_json(place / ABOUT, about)
-        write_json(place / BATCHES, save_batches(batches, place))
+        _write_inputs(place, batches, findings)
     with locked(folder):  # `claim` swaps a new folder in only as it lets go, so the lock is taken again
         if fingerprint(read_recipe(folder, RUN_KIND, RUN_VERSION)) != fingerprint(recipe):
             raise WorkbenchError(f"Another process has just started another run at {folder}. Choose another path.")
@@ -162,23 +176,21 @@ class _EvaluationStopped(Exception):
     """An evaluation was asked to stop."""
 
 
-def _evaluate(trainer: Trainer, evaluator: Evaluator, stopping: Callable[[], bool]) -> dict[str, float] | None:
-    """The held-out scores, or None if `stopping` came true first."""
+@contextmanager
+def _evaluation(trainer: Trainer, stopping: Callable[[], bool]) -> Iterator[None]:
+    """The setting in which the model is scored. Once `stopping` is true, the model raises `_EvaluationStopped`."""
 
     def stop_if_asked(*_: object) -> None:
         if stopping():
             raise _EvaluationStopped
 
     plan = trainer.plan
-    try:
-        with (
-            torch.compiler.set_stance("force_eager") if plan.compile else nullcontext(),  # each new shape would compile
-            trainer.model.register_forward_pre_hook(stop_if_asked),
-            seeded(0, plan.device),
-        ):
-            return evaluator.score(trainer.model, plan.device)
-    except _EvaluationStopped:
-        return None
+    with (
+        torch.compiler.set_stance("force_eager") if plan.compile else nullcontext(),  # each new shape would compile
+        trainer.model.register_forward_pre_hook(stop_if_asked),
+        seeded(0, plan.device),
+    ):
+        yield
 
 
 def _load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
@@ -257,10 +269,17 @@ class Recorder:
 
     def evaluate_if_due(self, stopping: Callable[[], bool]) -> dict[str, float]:
         """Log and return the held-out scores, if they are due and `stopping` stays false."""
-        if self.plan.evaluator is None or not self.evaluation_is_due:
+        evaluator = self.plan.evaluator
+        if evaluator is None or not self.evaluation_is_due:
             return {}
-        scores = _evaluate(self.trainer, self.plan.evaluator, stopping)
-        if scores is None:
+        try:
+            with _evaluation(self.trainer, stopping):
+                if self.steps_done < self.plan.steps:
+                    scores = evaluator.score(self.trainer.model, self.plan.device)
+                else:
+                    scores, losses = evaluator.score_final(self.trainer.model, self.plan.device)
+                    losses.save(self.folder)  # first, so that a reader who sees the last scores finds these too
+        except _EvaluationStopped:
             return {}
         self.logs.add_scores(self.steps_done - 1, scores)
         self.evaluated_at = self.steps_done

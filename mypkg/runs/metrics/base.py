@@ -91,8 +91,8 @@ class Metric(ABC):
     def score(self, losses: TargetLosses) -> ItemScores:
         """What one batch adds to each of its items."""
 
-    def value(self, score: float, weight: float) -> float:
-        """The number that is reported for a sum of scores and the sum of their weights."""
+    def value(self, score: Any, weight: Any) -> Any:
+        """The number that is reported for a sum of scores and the sum of their weights, or for arrays of those."""
         return score / weight
 
     def is_default_for(self, objectives: Collection[str]) -> bool:
@@ -122,7 +122,7 @@ class Totals(HasSpec):
     @property
     def value(self) -> float:
         """The metric over all items."""
-        return self.metric.value(self.score, self.weight)
+        return float(self.metric.value(self.score, self.weight))
 
     def item_values(self) -> dict[tuple[str, int], float]:
         """The metric for each item that has any weight."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .base import ItemScores, Metric, TargetLosses
 from .rows import EvalSettings, RowMaker, continuation_rows, has_pieces, infill_rows, window_rows
@@ -26,7 +26,7 @@ class _PerByte(Metric):
         text = losses.is_text
         return ItemScores(losses.items[text], losses.nats[text], losses.n_bytes[text])
 
-    def value(self, score: float, weight: float) -> float:
+    def value(self, score: Any, weight: Any) -> Any:
         return score / math.log(2) / weight
 
 

@@ -101,7 +101,7 @@ class EvalSettings:
 # %% ../../../nbs/runs/metrics/01_rows.ipynb #771b9528
 @dataclass(frozen=True, eq=False)
 class EvalBatch:
-    """Rows to score. `items` numbers the item of each target, and `n_bytes` counts the text that it stands for.
+    """Rows to score. `items` numbers the document of each target, and `n_bytes` counts the text that it stands for.
 
     Both have the shape of `batch.targets`. `n_bytes` is 0 throughout where the rows are not scored by the byte.
     """
@@ -270,8 +270,16 @@ def infill_rows(text: HeldOutText, settings: EvalSettings, batch_size: int) -> I
     return as_batches(infills(text, settings), text, batch_size)
 
 # %% ../../../nbs/runs/metrics/01_rows.ipynb #65d8b09b
+def _target_origins(origins: Ints, predicts_next: bool) -> Ints:
+    """For each target, an index in its window. A marker counts with the text before it."""
+    if predicts_next:  # a target is the next input
+        origins = np.pad(origins[:, 1:], ((0, 0), (0, 1)), constant_values=-1)
+    last_traced = np.maximum.accumulate(np.where(origins >= 0, np.arange(origins.shape[1]), 0), axis=1)
+    return np.maximum(np.take_along_axis(origins, last_traced, axis=1), 0)
+
+
 def objective_rows(text: HeldOutText, settings: EvalSettings, batch_size: int) -> Iterator[EvalBatch]:
-    """One pass over the whole windows of `text`, as the objective presents them. Each row is an item."""
+    """One pass over the whole windows of `text`, as the objective presents them."""
     from mypkg.feed.batches import Batches
     from mypkg.tokens.store.store import TokenStore
 
@@ -283,11 +291,15 @@ def objective_rows(text: HeldOutText, settings: EvalSettings, batch_size: int) -
         order="sequential",
         isolate_documents=settings.isolated,
     )
+    documents = text.document_numbers(0, len(text.ids))
+    predicts_next = settings.objective.attention != "bidirectional"
     for start in range(0, len(batches), batch_size):
         numbers = np.arange(start, min(start + batch_size, len(batches)))
         batch = batches.take_rows(numbers)
-        items = np.broadcast_to(numbers[:, None], batch.targets.shape)
-        yield EvalBatch(batch, items, n_bytes=np.zeros_like(batch.targets))
+        rows, _ = batches.stream.rows(numbers)
+        (placement,) = batches.stream.place(numbers)
+        positions = placement.ranges.starts[:, None] + _target_origins(rows.all_origins(), predicts_next)
+        yield EvalBatch(batch, documents[positions], n_bytes=np.zeros_like(batch.targets))
 
 
 def masked_rows(text: HeldOutText, settings: EvalSettings, batch_size: int) -> Iterator[EvalBatch]:

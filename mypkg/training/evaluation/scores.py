@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,21 +18,21 @@ import torch.nn.functional as F
 from torch import nn
 
 from ...core.batch import IGNORE, Ints
-from ...core.errors import WorkbenchError, check_int, warn
+from ...core.errors import WorkbenchError, warn
 from ...core.fingerprint import HasSpec, describe, fingerprint
 from ...feed.batches import Batches
 from ...feed.objectives.base import Objective
 from ...runs.comparing import METRICS, Basis
+from ...runs.document_losses import DocumentLosses
 from ...runs.metrics.base import Metric, TargetLosses, Totals
-from ...runs.metrics.held_out import HeldOutText, TextSource, read_held_out
+from ...runs.metrics.held_out import HeldOutText
 from ...runs.metrics.rows import EvalBatch, EvalSettings, RowMaker, objective_rows
+from ...runs.metrics.sets import HeldOutSets, Texts, Val, named_sources  # noqa: F401
 from ...runs.run import open_run
-from ...text.corpus import Corpus
-from ...tokens.store.store import TokenStore
 from .. import models
 
 # %% auto #0
-__all__ = ['Val', 'VAL_BYTES', 'evaluating', 'target_losses', 'named_sources', 'recorded_basis', 'Evaluator']
+__all__ = ['evaluating', 'target_losses', 'recorded_basis', 'Evaluator']
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #4e0caca9
 # The logits of a batch are its largest array. These bound their number: 32 MB on a CPU, and 512 MB on a GPU.
@@ -91,42 +91,7 @@ def target_losses(model: nn.Module, device: torch.device, rows: EvalBatch, speci
     )
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #767ca792
-Val: TypeAlias = TextSource | Mapping[str, TextSource]
-
-_DOCUMENTS_SOUGHT = 8
-_TOKENS_SOUGHT_OF_EACH = 1024
-_LEAST_TOKENS_SOUGHT = 32  # fewer could match by chance
-_TOKENS_SEARCHED = 2**21
 _ROWS_SEARCHED_FOR_MARKERS = 32
-
-
-def named_sources(val: Val) -> dict[str, TextSource]:
-    """The held-out sets by name. A single one is called "val"."""
-    named = dict(val) if isinstance(val, Mapping) else {"val": val}
-    for name, source in named.items():
-        if not isinstance(source, TokenStore | Corpus):
-            raise WorkbenchError(
-                f"Held-out text must be a token store or a corpus, or a dict of them by name, not {source!r:.80}. "
-                "Open a path with wb.open_tokens or wb.read."
-            )
-        if not isinstance(name, str) or not name:
-            raise WorkbenchError(f"Each held-out set needs a name that is a string, not {name!r}.")
-    if not named:
-        raise WorkbenchError("The dict of held-out sets is empty. Name at least one store or corpus.")
-    return named
-
-
-def _is_trained_on(text: HeldOutText, store: TokenStore) -> bool:
-    """Whether the first documents of `text` are all among the first tokens of `store`."""
-    ids = text.ids.astype(np.uint32)
-    separators = []
-    if store.tokenizer:
-        # One more than the documents, in case the text starts with a separator.
-        separators = np.flatnonzero(ids == store.tokenizer.eos_id)[: _DOCUMENTS_SOUGHT + 1].tolist()
-    between = [ids[before + 1 : after] for before, after in itertools.pairwise([-1, *separators, len(ids)])]
-    sought = [document[:_TOKENS_SOUGHT_OF_EACH] for document in between if len(document)][:_DOCUMENTS_SOUGHT]
-    trained = store.tokens(0, min(store.n_tokens, _TOKENS_SEARCHED)).astype(np.uint32).tobytes()
-    return sum(map(len, sought)) >= _LEAST_TOKENS_SOUGHT and all(each.tobytes() in trained for each in sought)
 
 
 def _lacks_prompt(text: HeldOutText, settings: EvalSettings) -> bool:
@@ -134,7 +99,9 @@ def _lacks_prompt(text: HeldOutText, settings: EvalSettings) -> bool:
     objective = settings.objective
     tokenizer = settings.tokenizer
     has_own_prompt = type(objective).prompt is not Objective.prompt
-    if tokenizer is None or has_own_prompt or settings.can_infill:  # a FIM model has read plain text as well
+    if tokenizer is None or has_own_prompt or not settings.can_continue:
+        return False
+    if settings.can_infill:  # a FIM model has read plain text as well
         return False
     markers = [tokenizer.token_id(name) for name in objective.special_tokens(tokenizer, settings.seq_len)]
     if not markers:
@@ -143,9 +110,6 @@ def _lacks_prompt(text: HeldOutText, settings: EvalSettings) -> bool:
     return rows is not None and bool(np.isin(rows.batch.inputs, markers).any(axis=1).all())
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #5e68f7ec
-VAL_BYTES = 131_072
-
-
 def recorded_basis(folder: Path) -> Basis | None:
     """What the run at `folder` is scored on, or None if there is no such run."""
     try:
@@ -160,14 +124,20 @@ def _no_target(name: str) -> WorkbenchError:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluator(HasSpec):
-    """Named held-out sets, and the metrics to measure on them. Scoring draws no random numbers and changes nothing."""
+    """Named held-out sets, and the metrics to measure on them. Scoring draws no random numbers and changes nothing.
 
-    texts: dict[str, HeldOutText]
+    final_texts: the texts for the last evaluation of a run, if there is more of them.
+    leaks: what was found of each set in each training store.
+    """
+
+    texts: Texts
     settings: EvalSettings
     metrics: dict[str, Metric]
+    final_texts: Texts | None = None
+    leaks: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
-    def for_texts(cls, texts: dict[str, HeldOutText], settings: EvalSettings) -> Evaluator:
+    def for_texts(cls, texts: Texts, settings: EvalSettings) -> Evaluator:
         """An evaluator with every metric that applies to all of `texts`."""
         for name, text in texts.items():
             if len(text.ids) < 2 or text.offsets[1] == text.n_bytes:  # the first token is no target
@@ -181,34 +151,27 @@ class Evaluator(HasSpec):
     @classmethod
     def prepare(
         cls,
-        val: Val | Evaluator,
+        val: Val | HeldOutSets,
         batches: Batches,
         *,
-        max_bytes: int | None = VAL_BYTES,
         piece_bytes: int | None = None,
         recorded: Basis | None = None,
+        text_like: Basis | None = None,
     ) -> Evaluator:
-        """The first `max_bytes` of each set in `val`, for models that train on `batches`. An `Evaluator` passes.
+        """An evaluator of `val`, for models that train on `batches`.
 
         If the `recorded` basis of an earlier run differs from this one only in lacking metrics, they are left out.
+        The text is chosen as it was for that run or, without one, for the basis `text_like`.
         """
-        if isinstance(val, Evaluator):
-            return val
-        if max_bytes is not None:
-            max_bytes = check_int("val_bytes", max_bytes, 1)
-        sources = named_sources(val)
-        texts = {name: read_held_out(each, batches.tokenizer, max_bytes=max_bytes) for name, each in sources.items()}
+        sets = val if isinstance(val, HeldOutSets) else HeldOutSets(val)
+        texts, final_texts = sets.texts(batches.tokenizer, recorded or text_like)
         evaluator = cls.for_texts(texts, replace(EvalSettings.of(batches), fixed_piece_bytes=piece_bytes))
+        if final_texts is not texts:
+            evaluator = replace(evaluator, final_texts=final_texts)
         if recorded and recorded.get("metrics") != list(evaluator.metrics):
             as_recorded = evaluator.only(recorded.get("metrics", []))
             if as_recorded.spec() == recorded:
                 evaluator = as_recorded
-        for (name, text), (source, store) in itertools.product(texts.items(), batches.stores.items()):
-            if _is_trained_on(text, store):
-                warn(
-                    f"The held-out set {name!r} is also trained on, in {source!r}, so it measures memory. "
-                    "Take `rest, held_out = corpus.split(0.01)`, and train on `rest`."
-                )
         evaluator.check_rows()
         return evaluator
 
@@ -226,7 +189,7 @@ class Evaluator(HasSpec):
     def spec(self) -> dict[str, Any]:
         """The basis: what the scores are measured on, as `runs.comparing` reads it."""
         settings = self.settings
-        return {
+        basis: dict[str, Any] = {
             "sets": {name: text.identity() for name, text in self.texts.items()},
             "metrics": list(self.metrics),
             "seq_len": settings.seq_len,
@@ -234,6 +197,13 @@ class Evaluator(HasSpec):
             "objective": fingerprint(describe(settings.objective, version=settings.version)),
             "objective_name": settings.objective.name,
         }
+        if self.final_texts:
+            basis["final"] = {name: text.identity() for name, text in self.final_texts.items()}
+        return basis
+
+    def findings(self) -> dict[str, Any]:
+        """What a run keeps for `runs.cautions`."""
+        return {"leaks": self.leaks, "starts": [name for name, text in self.texts.items() if text.extent == "start"]}
 
     def check_rows(self) -> None:
         """Build a row for each metric, so that one that cannot work fails before any time is spent."""
@@ -291,6 +261,15 @@ class Evaluator(HasSpec):
     def score(self, model: nn.Module, device: torch.device) -> dict[str, float]:
         """The columns that a run logs: "val_<metric>" over all sets, and "val_<metric>/<set>" for each named one."""
         return {f"val_{name}": totals.value for name, totals in self.measure(model, device).items()}
+
+    def score_final(self, model: nn.Module, device: torch.device) -> tuple[dict[str, float], DocumentLosses]:
+        """The columns of the last evaluation, with "final_" ones if it has texts of its own, and each document's sums."""
+        texts = self.final_texts or self.texts
+        totals = replace(self, texts=texts).measure(model, device)
+        losses = DocumentLosses.of(texts, {name: totals[name] for name in self.metrics})
+        if self.final_texts is None:
+            return {f"val_{name}": each.value for name, each in totals.items()}, losses
+        return self.score(model, device) | {f"final_{name}": each.value for name, each in totals.items()}, losses
 
     def __repr__(self) -> str:
         sets = ", ".join(f"{name}: {len(text.ids):,} tokens" for name, text in self.texts.items())

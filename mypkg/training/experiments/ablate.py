@@ -28,13 +28,14 @@ from ...core.ownership import Layout, below
 from ...core.progress import progress_bar
 from ...core.results import MARKER, Busy, claim, is_read_only, locked, nested_layout
 from ...feed.batches import Batches
-from ...runs.comparing import Basis, common_metric
+from ...runs.comparing import Basis, common_metric, final_basis
 from ...runs.metrics.rows import default_piece_bytes
+from ...runs.metrics.sets import FINAL_BYTES, VAL_BYTES, HeldOutSets, Val, named_sources
 from ...runs.run import open_run
 from ...runs.status import Diverged
 from ...runs.study import PLAN, STUDY_KIND, STUDY_VERSION, Study, open_study, run_folder
 from ...tokens.store.store import TokenStore
-from ..evaluation.scores import VAL_BYTES, Evaluator, Val, named_sources, recorded_basis
+from ..evaluation.scores import Evaluator, recorded_basis
 from ..loop import train
 from ..plan import TrainingPlan
 from ..recorder import RUN_LAYOUT, check_stores_survive
@@ -184,9 +185,10 @@ def _train_all(runs: Sequence[_StudyRun], executor: Executor, progress: bool) ->
 @contextmanager
 def _listing_runs(file: Path, listing: Mapping[str, Any], runs: Sequence[_StudyRun]) -> Iterator[None]:
     """Write `listing`, so that the study can be read as it trains. A call that fails and adds no run takes it back."""
-    previous = read_json(file) if file.exists() else None
+    previous = read_json(file) if file.exists() else {}
     new_runs = [run for run in runs if not run.has_started()]
-    if listing == previous:  # so a finished study may be read-only
+    # A finished study may be read-only, and one of release 0.1 has no notes.
+    if listing == previous or (is_read_only(file.parent) and {"notes": listing.get("notes"), **previous} == listing):
         yield
         return
     write_json(file, listing)
@@ -201,17 +203,18 @@ def _listing_runs(file: Path, listing: Mapping[str, Any], runs: Sequence[_StudyR
         raise
 
 
-def _warn_of_confounds(by_variant: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]) -> None:
+def _confounds(by_variant: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]) -> Iterator[str]:
+    """What in these arguments makes a comparison unfair, or its interval too narrow."""
     schedule = shared.get("schedule")
     lengths = {arguments["steps"] for arguments in by_variant.values() if arguments.get("schedule") is schedule}
     if hasattr(schedule, "total") and len(lengths) > 1:
-        warn(
+        yield (
             f"One schedule is shared by variants of {min(lengths):,} and {max(lengths):,} steps, so it cannot fit all "
             "of them. Give each its own, or leave it out."
         )
     with_fixed_weights = [name for name, arguments in by_variant.items() if isinstance(arguments["model"], nn.Module)]
     if with_fixed_weights:
-        warn(
+        yield (
             f"Every seed of {with_fixed_weights[0]!r} starts from the weights of one module, so the intervals leave "
             "out the noise of the first weights. To train from scratch, pass a function that builds the module."
         )
@@ -254,13 +257,9 @@ def _piece_bytes(study: Path, all_batches: Iterable[Batches]) -> int:
     return default_piece_bytes(min(batches.seq_len for batches in all_batches))
 
 
-def _variant_basis(study: Path, variant: str) -> Basis | None:
-    """What the variant's runs so far are scored on. A new seed must get the same metrics as they have."""
-    for folder in sorted(_variant_folder(study, variant).glob("seed-[0-9]*")):
-        basis = recorded_basis(folder)
-        if basis:
-            return basis
-    return None
+def _first_basis(folder: Path, pattern: str) -> Basis | None:
+    """What the first run that matches `pattern` in `folder` is scored on."""
+    return next(filter(None, map(recorded_basis, sorted(folder.glob(pattern)))), None)
 
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #3abd5bb7
 def ablate(
@@ -272,12 +271,16 @@ def ablate(
     seeds: int | Iterable[int] = 3,
     model: Any = "nano",
     val_bytes: int | None = VAL_BYTES,
+    final_bytes: int | None = FINAL_BYTES,
     executor: Executor | None = None,
     overwrite: bool = False,
     progress: bool = True,
     **options: Any,
 ) -> Study:
-    """Train each variant on each seed, and compare them on the first `val_bytes` of `val`. The first is the baseline.
+    """Train each variant on each seed, and compare them on `val`. The first variant is the baseline.
+
+    The final scores take all of each held-out set or, above `final_bytes` (4 MiB), a sample of that size. The curves
+    take a sample of `val_bytes`, and the final scores never less. None takes all.
 
     A seed replaces that of the batches and sets the first weights. Calling again trains only what is new or unfinished.
     `options` go to `train` for every variant. Runs go one at a time, each on all cores or the GPU, unless an `executor`
@@ -297,6 +300,7 @@ def ablate(
     baseline = all_batches[0]
     positions = check_int("steps", steps, 1) * baseline.batch_size * baseline.seq_len
     layout = partial(_layout, list(by_variant))
+    sets = HeldOutSets(val, val_bytes, final_bytes, executor=executor, progress=progress)
     if overwrite:
         check_stores_survive(target, layout(target), _stores(all_batches, val))
 
@@ -307,23 +311,30 @@ def ablate(
             batches = arguments["batches"]
             arguments["steps"] = _steps_within(positions, name, batches)
             arguments["val"] = Evaluator.prepare(
-                val,
+                sets,
                 batches,
-                max_bytes=val_bytes,
                 piece_bytes=min(piece_bytes, default_piece_bytes(batches.seq_len)),
-                recorded=_variant_basis(folder, name),
+                # A new seed gets the metrics of its variant, and a new variant the text of its study.
+                recorded=_first_basis(_variant_folder(folder, name), "seed-[0-9]*"),
+                text_like=_first_basis(folder, "*/seed-[0-9]*"),
             )
-        bases = {name: arguments["val"].spec() for name, arguments in by_variant.items()}
+        bases = {name: final_basis(arguments["val"].spec()) for name, arguments in by_variant.items()}
         common_metric(bases)  # raises if the variants could not be ranked
+        for arguments in by_variant.values():
+            arguments["val"] = replace(arguments["val"], leaks=sets.leaks(arguments["batches"].stores))
 
         runs = []
         for seed in seeds:
             for name, arguments in by_variant.items():
                 runs.append(_plan_run(folder, name, seed, arguments, overwrite))
         runs.sort(key=lambda run: not run.has_started())
-        _warn_of_confounds(by_variant, shared)
+        notes = list(_confounds(by_variant, shared))
+        for note in notes:
+            warn(note)
 
         listing = {"variants": list(by_variant), "seeds": seeds, "piece_bytes": piece_bytes}
+        if notes:
+            listing["notes"] = notes
         earlier_variants = sorted(set(_variants_so_far(folder)) - by_variant.keys())
         if earlier_variants:
             listing["earlier_variants"] = earlier_variants
