@@ -16,6 +16,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import orjson
+import regex
 from numpy.typing import ArrayLike, NDArray
 
 from ...core.batch import IGNORE, Ids
@@ -91,6 +92,31 @@ def _save_foreign_aside(file: Path, settings_file: Path) -> None:
         save_aside(settings_file)
     if file.is_file() and settings.get("workbench_checksum") != checksum(file):
         save_aside(file)
+
+
+def _whole_characters(text: str, spans: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The reference's `spans`, widened over code points that a normaliser merged into a character or dropped.
+
+    NFC makes one "é" of "e" and an accent, and the reference credits it to the "e" alone. So where a grapheme cluster
+    has a code point that no token spans, each token that touches the cluster gets all of it.
+    """
+    if text.isascii():
+        return spans
+    n_begun = np.bincount(spans[:, 0], minlength=len(text) + 1)
+    n_ended = np.bincount(spans[:, 1], minlength=len(text) + 1)
+    is_spanned = (n_begun - n_ended).cumsum() > 0
+    if all(text[i].isspace() for i in np.flatnonzero(~is_spanned[:-1]).tolist()):
+        return spans
+
+    # For each offset in the text, where it moves to as the start of a span, and as the end of one.
+    as_start = np.arange(len(text) + 1)
+    as_end = as_start.copy()
+    for cluster in regex.finditer(r"\X", text):
+        start, end = cluster.span()
+        if end - start > 1 and not is_spanned[start:end].all():
+            as_start[start + 1 : end] = start
+            as_end[start + 1 : end] = end
+    return np.column_stack([as_start[spans[:, 0]], as_end[spans[:, 1]]])
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:
@@ -335,7 +361,7 @@ class Tokenizer(HasSpec):
             prefix_bytes = int(lengths.sum()) - len(data)
             return character_spans(data, lengths, skip=prefix_bytes)
         offsets = engine_of(self.definition, continuation).reference.encode(text).offsets
-        return np.array(offsets, np.int64).reshape(-1, 2)
+        return _whole_characters(text, np.array(offsets, np.int64).reshape(-1, 2))
 
     # Adding special tokens
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import regex
 import tokenizers
 from huggingface_hub import hf_hub_download
 
@@ -55,6 +56,8 @@ def test_each_token_is_traced_to_its_line_and_characters(pair, store):
         document = store.document(index)
         encoding = pair[1].encode(text)
         assert document.text == text and store.tokens(document.start, document.stop - 1).tolist() == encoding.ids
+        spanned = {i for start, end in encoding.offsets for i in range(start, end)}
+        partly_spanned = [found for found in regex.finditer(r"\X", text) if not spanned >= set(range(*found.span()))]
         for position, (start, end) in enumerate([*encoding.offsets, (len(text), len(text))], document.start):
             origin = store.origin(position)
             line = 2 * index + 1
@@ -62,6 +65,9 @@ def test_each_token_is_traced_to_its_line_and_characters(pair, store):
                 "web", f"in.jsonl:{line}", "in.jsonl", line, origin.start, origin.end, origin.text
             )
             assert origin.text == text[origin.start : origin.end]
+            for cluster in partly_spanned:  # the reference leaves out what the normaliser merged or dropped there
+                start = cluster.start() if cluster.start() < start < cluster.end() else start
+                end = cluster.end() if cluster.start() < end < cluster.end() else end
             # The reference gives the space that SentencePiece adds to the first character; we may give it none.
             assert (origin.start, origin.end) == (start, end) or (origin.end, start, end) == (0, 0, 1)
     assert store.check().ok
