@@ -318,13 +318,24 @@ class TracedRow:
         return replace(origin, source=self.source)
 
     def document_origins(self) -> list[Origin]:
-        """For each document in each of `ranges`, the part of its text that the range holds."""
+        """For each document in each of `ranges`, the part of its text that the range holds, at its first token."""
         origins = []
         for start, stop in self.ranges:
             for document in self.store.documents_in(start, stop):
-                origin = Origin(self.source, document.id, document.file, document.record, None, None, None)
+                first = last = text = None
                 if document.spans is not None and document.text is not None:
                     first, last = character_range(document.spans, document.start, start, stop)
-                    origin = replace(origin, start=first, end=last, text=document.text[first:last])
+                    text = document.text[first:last]
+                origin = Origin(
+                    source=self.source,
+                    document_id=document.id,
+                    file=document.file,
+                    record=document.record,
+                    start=first,
+                    end=last,
+                    text=text,
+                    position=max(start, document.start),
+                    rewritten=bool(self.store.rewritten_by),
+                )
                 origins.append(origin)
         return origins

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...core.errors import WorkbenchError, check_int, warn
+from ...core.executors import Executor
 from ...core.files import StrPath, as_path
 from ...core.fingerprint import fingerprint
 from .base import TokenFiles, content_fingerprint, token_formats
@@ -52,6 +53,11 @@ class ForeignStore(TokenStore):
 
     files: _StoreFiles
 
+    @property
+    def rewritten_by(self) -> tuple[str, ...]:
+        # These files keep no text, so their documents are what the ids decode to.
+        return () if self.tokenizer is None or self.tokenizer.lossless else ("decoding",)
+
     def spec(self) -> dict[str, Any]:
         return super().spec() | {"store": self.identity | {"content": self.files.content}}
 
@@ -62,8 +68,10 @@ class ForeignStore(TokenStore):
             reference["path"] = Path(os.path.relpath(link, base.resolve())).as_posix()
         return reference
 
-    def check(self, other: TokenStore | None = None, *, progress: bool = True) -> Findings:
-        findings = super().check(other, progress=progress)
+    def check(
+        self, other: TokenStore | None = None, *, executor: Executor | None = None, progress: bool = True
+    ) -> Findings:
+        findings = super().check(other, executor=executor, progress=progress)
         faults = list(findings.faults)
         for path, receipt in self.files.receipts.items():
             if not receipt.is_intact(path):

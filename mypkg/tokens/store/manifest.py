@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -28,8 +28,8 @@ from ..tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['KIND', 'VERSION', 'MANIFEST_FILE', 'TOKENIZER_FOLDER', 'id_dtype', 'ShardContents', 'ShardEntry', 'write_shard',
-           'checksum_message', 'NativeShard', 'finished_shard', 'Manifest', 'read_manifest', 'SavedTokenizer',
-           'resolve_tokenizer']
+           'checksum_message', 'NativeShard', 'finished_shard', 'Manifest', 'read_manifest', 'rewriting_stages',
+           'SavedTokenizer', 'resolve_tokenizer']
 
 # %% ../../../nbs/tokens/store/02_manifest.ipynb #b377f50a
 _MAGIC = b"WBINDEX1"
@@ -248,6 +248,31 @@ def _parse_manifest(fields: dict[str, Any]) -> Manifest:
     if np.dtype(manifest.dtype).kind != "u" or not all(re.fullmatch("[0-9]+", entry.name) for entry in entries):
         raise ValueError("it names an unknown dtype or shard")
     return manifest
+
+# %% ../../../nbs/tokens/store/02_manifest.ipynb #be3beff6
+_REWRITING_FILTERS = ("C4Quality",)
+_WHOLE_DOCUMENT_DEDUPS = ("Exact", "MinHash")  # any other may cut spans out
+
+
+def _rewriting_stage(spec: Mapping[str, Any]) -> str | None:
+    """A name for the stage that has this `spec`, or None if it is known to leave text as it is."""
+    if "map" in spec:
+        return spec["map"] if isinstance(spec["map"], str) else "map"
+    if "dedup" in spec and spec["dedup"] not in _WHOLE_DOCUMENT_DEDUPS:
+        return spec["dedup"] if isinstance(spec["dedup"], str) else "dedup"
+    stage = spec.get("filter")
+    if stage in _REWRITING_FILTERS:
+        return str(stage)
+    # A function only keeps or drops. A user's class, whose settings stand beside it, may have a `rewrite`.
+    if isinstance(stage, Mapping) and ("class" in stage or len(spec) > 1):
+        return str(stage.get("class") or stage.get("name") or "filter")
+    return None
+
+
+def rewriting_stages(recipe: Mapping[str, Any]) -> tuple[str, ...]:
+    """The names of the stages in a store's `recipe` that can rewrite text, once each."""
+    stages = recipe.get("corpus", {}).get("stages", [])
+    return tuple(dict.fromkeys(filter(None, map(_rewriting_stage, stages))))
 
 # %% ../../../nbs/tokens/store/02_manifest.ipynb #3debedbc
 @dataclass(frozen=True)

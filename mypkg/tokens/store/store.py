@@ -9,7 +9,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError, check_int, warn
+from ...core.executors import Executor
 from ...core.files import StrPath, as_path, checksum
 from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, notice, table
@@ -38,6 +39,7 @@ from mypkg.tokens.store.manifest import (
     id_dtype,
     read_manifest,
     resolve_tokenizer,
+    rewriting_stages,
     write_shard,
 )
 from .shards import ArrayShard, Shard, TokenStream
@@ -84,7 +86,10 @@ _SHOWN_DROP_REASONS = 20
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a token came from. `text` is characters `start` to `end` of the document's text after cleaning.
+    """Where a token came from. `text` is characters `start` to `end` of the document's text in the store.
+
+    `store.document_around(origin.position).text` is that text. With `rewritten`, a stage such as `map` may have
+    changed it, so `start` and `end` do not apply to the source file or to `corpus.original`.
 
     `record` counts from 1. Another tool's files may not tell it, and without a tokenizer there are no characters:
     what is not known is None.
@@ -97,6 +102,9 @@ class Origin:
     start: int | None
     end: int | None
     text: str | None
+    # These describe the store, so two tokens from the same characters have equal origins.
+    position: int | None = field(default=None, compare=False)
+    rewritten: bool = field(default=False, compare=False)
 
 
 def _relative_path(path: Path, base: Path) -> str:
@@ -123,11 +131,13 @@ class TokenStore(HasSpec):
         format: str = "ids",
         notes: Iterable[str] = (),
         tally: Tally | None = None,
+        rewritten_by: Iterable[str] = (),
     ) -> None:
         """For the readers of formats. Users call `tokenize`, `open_tokens` or `from_ids`.
 
         `identity` stands for the content in the spec, and `open_tokens(path, **options)` opens the store again.
         `separator` defaults to the end id of a loaded tokenizer. `notes` say what the reader had to assume.
+        `rewritten_by` names what may have made the documents' text differ from their source.
         """
         if separator is None and tokenizer is not None and not isinstance(tokenizer, SavedTokenizer):
             separator = tokenizer.eos_id
@@ -140,6 +150,7 @@ class TokenStore(HasSpec):
         self.format = format
         self.notes = tuple(notes)
         self.tally = tally
+        self._rewritten_by = tuple(rewritten_by)
         self._tokenizer = tokenizer
 
         self.stream = TokenStream(shards)
@@ -213,6 +224,11 @@ class TokenStore(HasSpec):
     # Documents
 
     @property
+    def rewritten_by(self) -> tuple[str, ...]:
+        """What may have made the documents' text differ from their source, such as "map" or "C4Quality"."""
+        return self._rewritten_by
+
+    @property
     def n_documents(self) -> int:
         """The number of documents. Without an index, the first call counts the separators."""
         return self.boundaries.count(self.n_tokens)
@@ -280,22 +296,36 @@ class TokenStore(HasSpec):
         if document.spans is not None and document.text is not None:
             start, end = document.spans[int(position) - document.start].tolist()
             text = document.text[start:end]
-        return Origin(self.name, document.id, document.file, document.record, start, end, text)
+        return Origin(
+            source=self.name,
+            document_id=document.id,
+            file=document.file,
+            record=document.record,
+            start=start,
+            end=end,
+            text=text,
+            position=int(position),
+            rewritten=bool(self.rewritten_by),
+        )
 
     def _stored_document(self, location: DocumentLocation) -> StoredDocument:
         return StoredDocument.at(location, self.boundaries, self._tokenizer, self.n_tokens)
 
     # Checking
 
-    def check(self, other: TokenStore | None = None, *, progress: bool = True) -> Findings:
+    def check(
+        self, other: TokenStore | None = None, *, executor: Executor | None = None, progress: bool = True
+    ) -> Findings:
         """Read every token, and look for faults that would not stop a training run. See `.ok` and `.faults`.
 
         Their kinds: "wrong dtype", "ids beyond the vocabulary", "wrapped ids", "zero-filled tail", "zero-filled hole",
         "missing separators", "cut off", "index", "checksum", "unreadable", and with `other`, "shared documents".
+        Those are found by content and by origin, under any two tokenizers, and `.leak` has the counts. `executor` runs
+        that comparison.
         """
         if other is not None and not isinstance(other, TokenStore):
             raise WorkbenchError(f"other must be a token store, not {other!r:.80}. Open it with wb.open_tokens.")
-        return check_store(self, other, progress=progress)
+        return check_store(self, other, executor=executor, progress=progress)
 
     # Identity, and references to a store
 
@@ -395,6 +425,8 @@ class TokenStore(HasSpec):
             "format": self.format,
             "shards": len(self.stream.shards),
         }
+        if self.rewritten_by:
+            values["text rewritten by"] = ", ".join(self.rewritten_by)
         parts = [facts(values)]
         if self.tally and self.tally.dropped:
             commonest = Counter(self.tally.dropped).most_common(_SHOWN_DROP_REASONS)
@@ -429,4 +461,5 @@ def open_native(path: StrPath, *, likely_tokenizer: Tokenizer | None = None) -> 
         path=folder,
         format="workbench",
         tally=Tally(**manifest.tally) if manifest.tally else None,
+        rewritten_by=rewriting_stages(manifest.recipe),
     )

@@ -92,8 +92,11 @@ def source_html(traced: TracedRow, pos: int, origin: Origin) -> Html:
         where["token in store"] = int(traced.store_positions[pos])
         note = "This store names no tokenizer, so there is no text to show. Pass tokenizer= to open_tokens."
         return join([facts(where), tag("div", note, style=MUTED)])
-    where["characters"] = f"{origin.start:,} to {origin.end:,}"
+    label = "characters, as rewritten" if origin.rewritten else "characters"
+    where[label] = f"{origin.start:,} to {origin.end:,}"
     note = f"Document {shorten(origin.document_id, 120)}."
+    if origin.rewritten:
+        note += f" This is its text after {' and '.join(traced.store.rewritten_by)}, so the source file may differ."
     if not found.token:
         note += " The token is a separator, which stands for no text."
     if found.before_row or found.after_row:

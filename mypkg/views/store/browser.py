@@ -124,12 +124,14 @@ _PREVIEW_IDS = 30  # shown where there is no text
 _MAX_ID_LENGTH = 40
 
 
-def _origin_html(document: StoredDocument) -> Html:
+def _origin_html(store: TokenStore, document: StoredDocument) -> Html:
     values: dict[str, object] = {"file": shorten(document.file, 200)}
     if document.record is not None:
         values["record"] = document.record
     values["starts at token"] = document.start
     values["tokens"] = _length(document)
+    if store.rewritten_by:
+        values["text rewritten by"] = ", ".join(store.rewritten_by)
     return facts(values)
 
 
@@ -242,7 +244,7 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
     def _draw_page(self) -> None:
         page = self.pager.page(_length(self.document))
         content = page_html(self.store, self.document, page, self.marked, as_text=self.form.value == "text")
-        self.page.show(_origin_html(self.document), content)
+        self.page.show(_origin_html(self.store, self.document), content)
 
     def parts(self) -> Iterable[Html]:
         """The content of the static form."""

@@ -1,4 +1,4 @@
-"""A file that is written again under an open store is refused: it never gives new tokens, and never kills the process."""
+"""A file that is written again under an open store is refused: it gives no new tokens, and kills no process."""
 
 import os
 import pickle
