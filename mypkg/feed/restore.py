@@ -6,13 +6,14 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import WorkbenchError, WorkbenchWarning
-from ..core.fingerprint import describe, differences
+from ..core.fingerprint import describe, differences, fingerprint
 from .batches import Batches
 from .mix import Mix
 from .objectives.base import Objective
@@ -20,13 +21,33 @@ from .objectives.built_in import BUILT_IN_OBJECTIVES, is_built_in
 from .objectives.spans import Denoiser
 from .objectives.ul2 import UL2
 from ..tokens.formats.open import reopen
+from ..tokens.store.manifest import TOKENIZER_FOLDER, SavedTokenizer
+from ..tokens.tokenizer.tokenizer import TOKENIZER_FILE, Tokenizer
 
 # %% auto #0
-__all__ = ['save_batches', 'restore_objective', 'restore_batches']
+__all__ = ['save_batches', 'restore_objective', 'restore_batches', 'restore_tokenizer']
 
 # %% ../../nbs/feed/06_restore.ipynb #abfb615e
+_NAME_DIGITS = 16  # of a tokenizer's fingerprint, in the name of its folder
+
+
+def _tokenizer_folder(folder: Path, digest: str) -> Path:
+    return folder / "tokenizers" / digest[:_NAME_DIGITS]
+
+
+def _save_tokenizer(tokenizer: Tokenizer | None, folder: Path) -> str | None:
+    """Keep a copy of `tokenizer` below `folder`, and return its fingerprint."""
+    if tokenizer is None:
+        return None
+    digest = fingerprint(tokenizer.spec())
+    place = _tokenizer_folder(folder, digest)
+    if not (place / TOKENIZER_FILE).exists():
+        tokenizer.save(place)
+    return digest
+
+
 def save_batches(batches: Batches, folder: Path) -> dict[str, Any]:
-    """JSON from which `restore_batches` rebuilds `batches`. A store held in memory is written below `folder`."""
+    """JSON from which `restore_batches` rebuilds `batches`. The tokenizer, and a store in memory, go below `folder`."""
     mix = None
     if isinstance(batches.data, Mix):
         stages = [[start, weights] for start, weights in batches.data.stages.items()]
@@ -34,6 +55,7 @@ def save_batches(batches: Batches, folder: Path) -> dict[str, Any]:
     objective: Any = batches.objective  # every built-in one is a dataclass
     return {
         "stores": {name: store.reference(folder) for name, store in batches.stores.items()},
+        "tokenizer": _save_tokenizer(batches.data.tokenizer, folder),
         "mix": mix,
         "objective": {
             "name": objective.name,
@@ -78,3 +100,30 @@ def restore_batches(saved: Mapping[str, Any], folder: Path, objective: Objective
         first_weights = stages.pop(0)
         mix = Mix(stores, weights=first_weights, tokens=saved["mix"]["tokens"], stages=stages)
         return Batches(mix, objective, **saved["options"])
+
+# %% ../../nbs/feed/06_restore.ipynb #3140b440
+def _store_tokenizers(saved: Mapping[str, Any], spec: Mapping[str, Any], folder: Path) -> list[Tokenizer]:
+    """The tokenizer of each store that has one, from wherever it still is. The store's tokens may have changed."""
+    store_specs = spec["data"]["stores"] if saved["mix"] else dict.fromkeys(saved["stores"], spec["data"])
+    found = []
+    for name, reference in saved["stores"].items():
+        digest = store_specs[name]["tokenizer"]
+        if digest is not None:
+            place = reference["tokenizer"] or f"{reference['path']}/{TOKENIZER_FOLDER}"
+            found.append(SavedTokenizer(Path(os.path.normpath(folder.resolve() / place)), digest).loaded)
+    return found
+
+
+def restore_tokenizer(saved: Mapping[str, Any], spec: Mapping[str, Any], folder: Path) -> Tokenizer | None:
+    """The tokenizer of the stores of saved batches, whose spec is `spec`, without the objective's special tokens."""
+    digest = saved.get("tokenizer")
+    if digest is not None and _tokenizer_folder(folder, digest).exists():
+        return SavedTokenizer(_tokenizer_folder(folder, digest), digest).loaded
+    try:  # release 0.1 kept no copy
+        tokenizers = _store_tokenizers(saved, spec, folder)
+    except WorkbenchError as error:
+        raise WorkbenchError(
+            f"{folder} has no copy of its tokenizer, and its stores no longer hold it. Put them back, or pass "
+            "wb.load_model(run) in place of the run, with tokenizer=."
+        ) from error
+    return max(tokenizers, key=lambda tokenizer: tokenizer.vocab_size, default=None)  # as a mix chooses

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import WorkbenchError
+from .edits import edits, uncompiled
 from .transformer import Transformer
 
 if TYPE_CHECKING:
@@ -48,11 +49,17 @@ def to_transformers(model: torch.nn.Module, *, eos_id: int | None = None) -> GPT
 
     `eos_id` is the id at which transformers' `generate` stops.
     """
+    model = uncompiled(model)
     if not isinstance(model, Transformer) or model.config.modern:
         raise WorkbenchError(
             "Only a classic Transformer has an equivalent in transformers. Train with model='nano-classic' or another "
             "classic size, and pass load_model(run)."
         )
+    changed = edits(model, Transformer(model.config))
+    if "model" in changed and type(model).forward is Transformer.forward:  # a subclass that only builds it differently
+        changed = {place: spec for place, spec in changed.items() if place != "model"}
+    if changed:
+        raise WorkbenchError(f"This model was changed at {next(iter(changed))}, so GPT-2 would give other logits.")
     from transformers import GPT2Config, GPT2LMHeadModel
 
     config = GPT2Config(

@@ -6,6 +6,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +20,7 @@ from .attention import attend, attention_mask, rotate, rotation
 from .config import ModelConfig
 
 # %% auto #0
-__all__ = ['Linear', 'Embedding', 'Block', 'Transformer']
+__all__ = ['Linear', 'Embedding', 'Block', 'default_seed', 'Transformer']
 
 # %% ../../nbs/model/02_transformer.ipynb #8088720b
 # The classes here keep their names, though `Linear` is also a schedule and `Block` also holds documents. A model that a
@@ -112,11 +115,38 @@ def _initialize(model: nn.Module, config: ModelConfig, seed: int) -> None:
             weight.fill_(1)
 
 # %% ../../nbs/model/02_transformer.ipynb #fb3df498
-class Transformer(nn.Module):
-    """A language model for any `Batch`. Its weights depend on `seed` alone, and it draws no random numbers."""
+class _NoSeed(int):
+    """The default of `seed`: a 0 that can be told from one that was given."""
 
-    def __init__(self, config: ModelConfig, *, seed: int = 0) -> None:
+
+_NO_SEED = _NoSeed(0)
+_DEFAULT_SEED = ContextVar("default_seed", default=0)
+
+
+@contextmanager
+def default_seed(seed: int) -> Iterator[None]:
+    """Within this block, a `Transformer` that is given no seed takes `seed`."""
+    token = _DEFAULT_SEED.set(seed)
+    try:
+        yield
+    finally:
+        _DEFAULT_SEED.reset(token)
+
+
+class Transformer(nn.Module):
+    """A language model for any `Batch`. Its weights depend on `seed` alone, and it draws no random numbers.
+
+    Inside a function that is the `model` of `train` or `ablate`, the default `seed` is that of the run.
+    """
+
+    def __init__(self, config: ModelConfig, *, seed: int = _NO_SEED) -> None:
         super().__init__()
+        if not isinstance(config, ModelConfig):
+            raise WorkbenchError(
+                f"Transformer needs a ModelConfig, not {config!r:.40}. As model=, pass the config itself."
+            )
+        if seed is _NO_SEED:
+            seed = _DEFAULT_SEED.get()
         if config.vocab_size is None or (config.max_positions is None and not config.modern):
             raise WorkbenchError("The config leaves a size open. Pass config.fitted(vocab_size, seq_len).")
         self.config = config

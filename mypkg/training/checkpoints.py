@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,25 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from ..core.errors import WorkbenchError, check_int, warn
-from ..core.files import StrPath, atomic_path, checksum
+from ..core.files import StrPath, atomic_path, checksum, read_json
 from ..core.fingerprint import differences, fingerprint
-from ..runs.run import Run, checkpoint_path, checkpoint_steps, open_run
+from ..feed.batches import Batches
+from ..feed.restore import restore_objective, restore_tokenizer
+from ..model.edits import CLASS_PLACE, patched_classes, uncompiled
+from ..runs.run import BATCHES, Run, checkpoint_path, checkpoint_steps, open_run
+from ..tokens.tokenizer.tokenizer import Tokenizer
+from .blueprints import from_blueprint, model_edits, model_spec
 from .devices import get_device
-from .models import ModelChoice, build_model, from_blueprint, model_spec
+from .model_checks import remember_tokenizer
+from .models import ModelChoice, build_model
+from .older_runs import gives_logged_losses, records_edits, replayable_step
 
 # %% auto #0
-__all__ = ['save_checkpoint', 'read_checkpoint', 'intact_checkpoints', 'milestones', 'prune_checkpoints', 'load_checkpoint',
-           'load_model']
+__all__ = ['save_checkpoint', 'read_checkpoint', 'intact_checkpoints', 'milestones', 'prune_checkpoints', 'replays_log',
+           'missing_model_reason', 'run_tokenizer', 'run_settings', 'load_checkpoint', 'load_model']
 
 # %% ../../nbs/training/03_checkpoints.ipynb #d17add71
 def _flatten(value: object, name: str, tensors: dict[object, tuple[str, Tensor]]) -> Any:
@@ -81,7 +88,7 @@ def save_checkpoint(folder: Path, step: int, parts: Mapping[str, object]) -> Non
         metadata[f"{part} checksum"] = _part_checksum(tree, copies)
     with atomic_path(checkpoint_path(folder, step)) as temporary:
         # safetensors writes through a file of its own, which a kill leaves behind and only its owner may read.
-        for leftover in temporary.parent.glob(".tmp*"):
+        for leftover in temporary.parent.glob(".tmp" + "[A-Za-z0-9]" * 6):
             leftover.unlink()
         temporary.touch()
         usual_mode = temporary.stat().st_mode
@@ -109,6 +116,8 @@ def read_checkpoint(folder: Path, step: int, parts: Collection[str]) -> dict[str
                 result[part] = _unflatten(json.loads(metadata[part]), tensors)
     except (SafetensorError, OSError, ValueError) as error:
         raise WorkbenchError(f"The checkpoint {path} is damaged ({error}).") from error
+    if "model" in result:  # release 0.1 saved a compiled model under its wrapper's names
+        consume_prefix_in_state_dict_if_present(result["model"], "_orig_mod.")
     return result
 
 
@@ -139,30 +148,120 @@ def prune_checkpoints(folder: Path, steps: int, keep: int) -> None:
 _CHANGES_SHOWN = 4
 
 
-def _check_is_same_model(run: Run, choice: ModelChoice) -> None:
+def _not_the_model(run: Run, changes: list[str]) -> WorkbenchError:
+    listed = "".join(f"\n  {line}" for line in changes[:_CHANGES_SHOWN])
+    return WorkbenchError(
+        f"This is not the model that {run.name} trained:{listed}\nPass what you gave to train. If only Python or a "
+        "library has changed since, use wb.load_model(run, model=..., verify=False)."
+    )
+
+
+def _check_spec(run: Run, choice: ModelChoice) -> None:
     spec = model_spec(choice, run.about["vocab_size"], run.about["seq_len"], run.recipe["version"])
     given = json.loads(json.dumps(spec))  # as a recipe would store it
-    any_start = {"start": None}  # its first weights are about to be replaced, so they need not match
-    changes = list(islice(differences(run.recipe["model"] | any_start, given | any_start), _CHANGES_SHOWN))
+    ignored = {"start": None}  # its first weights are about to be replaced, so they need not match
+    if "edits" not in run.recipe["model"]:  # the module that is built is checked for them
+        ignored["edits"] = None
+    changes = list(differences(run.recipe["model"] | ignored, given | ignored))
     if changes:
-        listed = "".join(f"\n  {line}" for line in changes)
-        raise WorkbenchError(
-            f"This is not the model that {run.name} trained:{listed}\nPass what you gave to train. If only Python or a "
-            "library has changed since, use wb.load_model(run, model=..., verify=False)."
+        raise _not_the_model(run, changes)
+
+
+def _check_edits(run: Run, choice: ModelChoice | None, model: nn.Module) -> None:
+    recorded = run.about["edits"]
+    if isinstance(choice, nn.Module):
+        places = model_edits(choice)
+    else:  # a config or a function says all the rest
+        recorded = [place for place in recorded if place.startswith(CLASS_PLACE)]
+        places = patched_classes(map(type, model.modules()))
+    changes = [f"{place} is edited, and was not" for place in places if place not in recorded]
+    changes += [f"{place} was edited, and is not" for place in recorded if place not in places]
+    if changes:
+        raise _not_the_model(run, changes)
+
+
+def replays_log(run: Run, model: nn.Module, batches: Batches | None = None) -> bool | None:
+    """Whether `model` gives the losses that `run` logged, or None if that cannot be found out."""
+    step = replayable_step(run)
+    if step is None:
+        return None
+    try:
+        weights = read_checkpoint(run.path, step, ["model"])["model"]
+        batches = run.batches if batches is None else batches
+    except WorkbenchError:  # a damaged checkpoint, or a store that is gone
+        return None
+    return gives_logged_losses(model, weights, run, batches, step)
+
+
+def _check_older_run(run: Run, choice: ModelChoice | None, model: nn.Module) -> None:
+    """Raise if `run`, which did not record edits, is known to have trained another model than `model`."""
+    recorded = run.recipe["model"]
+    was_given_a_config = list(recorded) == ["config"]
+    if was_given_a_config or (choice is not None and "builder" in recorded):  # a function's source holds its edits
+        return
+    if run.about["blueprint"] is None and choice is not None and not model_edits(choice):
+        return
+    is_same = replays_log(run, model)
+    if is_same is False:
+        raise _not_the_model(
+            run, ["it does not give the logged losses, so one of the two was edited after it was built"]
         )
+    if is_same is None and choice is None:
+        warn(
+            f"The run {run.name} did not record whether its model was edited after it was built, and its log cannot "
+            "show it. This is the stock model of its config. To be sure, pass what you gave to train as model=."
+        )
+
+
+def missing_model_reason(run: Run) -> str:
+    """Why `run`, which has no blueprint, cannot be rebuilt from its folder."""
+    places = run.about.get("edits")
+    what = "a module of your own"
+    if places:
+        what = f"a module with changes that no config holds, first at {places[0]}"
+    return f"The run {run.name} trained {what} ({run.about['model']}), and code is never loaded from disk."
 
 
 def _untrained_model(run: Run, choice: ModelChoice | None, verify: bool) -> nn.Module:
     if choice is None:
         if run.about["blueprint"] is None:
             raise WorkbenchError(
-                f"The run {run.name} trained a module of your own ({run.about['model']}), and code is never loaded "
-                "from disk. Pass what you gave to train again, as in wb.load_model(run, model=...)."
+                f"{missing_model_reason(run)} Pass what you gave to train again, as in wb.load_model(run, model=...)."
             )
-        return from_blueprint(run.about["blueprint"])
-    if verify:
-        _check_is_same_model(run, choice)
-    return build_model(choice, run.about["vocab_size"], run.about["seq_len"], run.recipe["seed"])
+        model = from_blueprint(run.about["blueprint"])
+    else:
+        if verify:
+            _check_spec(run, choice)
+        model = uncompiled(build_model(choice, run.about["vocab_size"], run.about["seq_len"], run.recipe["seed"]))
+    if verify and records_edits(run):
+        _check_edits(run, choice, model)
+    elif verify:
+        _check_older_run(run, choice, model)
+    return model
+
+
+def run_tokenizer(run: Run) -> Tokenizer | None:
+    """The tokenizer of `run.batches`, with the objective's special tokens. It needs none of the stores."""
+    saved = run_settings(run)
+    tokenizer = restore_tokenizer(saved, run.recipe["batches"], run.path)
+    if tokenizer is None:
+        return None
+    objective = restore_objective(saved, run.objective)
+    return tokenizer.with_special_tokens(objective.special_tokens(tokenizer, saved["options"]["seq_len"]))
+
+
+def run_settings(run: Run) -> dict[str, Any]:
+    """What `save_batches` saved for `run`."""
+    return read_json(run.path / BATCHES)
+
+
+def _known_tokenizer(run: Run) -> Tokenizer | None:
+    """As much of `run_tokenizer` as is at hand. The weights load without any of it."""
+    tokenizer = None
+    with suppress(WorkbenchError):
+        tokenizer = restore_tokenizer(run_settings(run), run.recipe["batches"], run.path)
+        tokenizer = run_tokenizer(run)  # which also needs the objective, and that may be the user's own
+    return tokenizer
 
 
 def _read_weights(run: Run, step: int | None) -> tuple[int, dict[str, Any]]:
@@ -204,11 +303,15 @@ def load_model(
 ) -> nn.Module:
     """The model of `run` in evaluation mode, from one of `run.checkpoints` or else the newest intact one.
 
-    For a module of your own, `model` is what was given to `train`. Its fingerprint must be the recorded one,
-    unless `verify` is False; the weights must fit it either way. `device=None` chooses the best device.
+    For a module of your own or an edited one, `model` is what was given to `train`. Its fingerprint must be the
+    recorded one, unless `verify` is False; the weights must fit it either way. `device=None` chooses the best device.
+    The model remembers its tokenizer, and `train`, `evaluate` and `generate` refuse another.
     """
     target = get_device(device)
     if not isinstance(run, Run):
         run = open_run(run)
     _, module = load_checkpoint(run, checkpoint, model, verify=verify)
+    tokenizer = _known_tokenizer(run)
+    if tokenizer is not None:
+        remember_tokenizer(module, tokenizer)
     return module.to(target)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
@@ -16,10 +17,13 @@ from torch import nn
 from ..core.errors import WorkbenchError, check_choice, check_int, check_number, warn
 from ..core.fingerprint import describe
 from ..feed.batches import Batches
+from ..model.edits import uncompiled
 from ..model.transformer import Transformer
+from .blueprints import model_spec, rebuilding
 from .devices import PRECISIONS
 from .evaluation.scores import Evaluator
-from .models import ModelChoice, blueprint, build_model, model_spec
+from .models import ModelChoice, build_model, is_compiled
+from .older_recipes import as_recorded
 from .optimizers import Muon, adamw, muon
 from .schedules import WSD, Cosine, Schedule
 
@@ -104,6 +108,9 @@ class TrainingPlan:
             raise WorkbenchError("clip=0 would erase every gradient. Pass clip=None to switch clipping off.")
         self._check_optimizer()
         self._check_schedule()
+        if isinstance(self.model, nn.Module) and is_compiled(self.model):
+            object.__setattr__(self, "model", uncompiled(self.model))
+            object.__setattr__(self, "compile", True)
 
     def _make_int(self, name: str, minimum: int | None) -> None:
         """Check a field and store it as an int, so that 1e3 and 1000 give one recipe."""
@@ -143,9 +150,12 @@ class TrainingPlan:
         """The model with its first weights."""
         return build_model(self.model, self.batches.vocab_size, self.batches.seq_len, self.seed)
 
-    def recipe(self) -> dict[str, Any]:
-        """Everything that the run's numbers depend on, beyond rounding."""
-        return {
+    def recipe(self, folder: Path | None = None) -> dict[str, Any]:
+        """Everything that the run's numbers depend on, beyond rounding.
+
+        If `folder` holds this run under the recipe of an earlier release, the result is that recipe.
+        """
+        recipe = {
             "batches": self.batches.spec(),
             "model": model_spec(self.model, self.batches.vocab_size, self.batches.seq_len, self.version),
             "optimizer": self._describe(self.optimizer or "default"),
@@ -157,6 +167,7 @@ class TrainingPlan:
             "eval_every": None if self.evaluator is None else self.evaluation_interval,
             "version": None if self.version is None else str(self.version),
         }
+        return recipe if folder is None else as_recorded(recipe, folder, self.model, self.batches)
 
     def _describe(self, choice: object) -> Any:
         """The spec of an optimizer or a schedule. `version` stands in only for the user's own code."""
@@ -164,6 +175,7 @@ class TrainingPlan:
 
     def about(self, model: nn.Module) -> dict[str, Any]:
         """What a reader without torch or the stores needs to know of the run that trains `model`."""
+        model = uncompiled(model)
         if isinstance(self.model, str):
             model_label = self.model
         elif isinstance(model, Transformer):
@@ -183,5 +195,5 @@ class TrainingPlan:
             "optimizer": "own" if callable(optimizer) else optimizer,
             "device": self.device.type,
             "layers": [name for name, parameter in model.named_parameters() if parameter.requires_grad],
-            "blueprint": blueprint(model),
+            **rebuilding(self.model, model),
         }

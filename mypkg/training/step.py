@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,14 @@ from torch.nn.parallel import DistributedDataParallel
 from ..core.batch import IGNORE, Batch
 from ..core.errors import WorkbenchError, check_number, warn
 from ..core.random import derive_key
+from ..model.edits import uncompiled
 from ..model.transformer import Transformer
 from ..runs.logs import Floats
+from .blueprints import model_edits
 from .devices import World, autocast, seeded
 from .loaders import loader
-from .models import check_model, token_losses
+from .model_checks import check_behaviour, check_fit, check_is_a_copy
+from .models import balancing_weight, is_compiled, losses_with_balancing, token_losses
 from .optimizers import Muon, rate_ratios
 from .plan import TrainingPlan, build_optimizer, default_schedule
 
@@ -54,7 +57,10 @@ def gradient_statistics(parameters: Sequence[Tensor]) -> Floats:
 # %% ../../nbs/training/08_step.ipynb #241bd986
 @dataclass(frozen=True)
 class StepResult:
-    """What a step measured. Each row of the global batch has its summed `nats`, its `scored` tokens and its names."""
+    """What a step measured. Each row of the global batch has its summed `nats`, its `scored` tokens and its names.
+
+    `balancing_loss` is that of a mixture of experts, before its weight. It is no part of `nats`.
+    """
 
     lr: float
     nats: Floats
@@ -62,6 +68,7 @@ class StepResult:
     sources: NDArray[np.str_]
     variants: NDArray[np.str_]
     gradients: Floats
+    balancing_loss: float | None = None
 
     @property
     def grad_norm(self) -> float:
@@ -86,6 +93,8 @@ class StepResult:
     def losses(self, *, by_source: bool) -> dict[str, float]:
         """The loss per scored token of the batch, and of the rows of each variant and, if asked, each source."""
         losses = {"loss": self._mean_loss(np.ones(len(self.nats), bool))}
+        if self.balancing_loss is not None:
+            losses["balancing_loss"] = self.balancing_loss
         if by_source:
             for name in np.unique(self.sources):
                 losses[f"loss/source/{name}"] = self._mean_loss(self.sources == name)
@@ -119,25 +128,34 @@ class _ModelWithLoss(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
+        self.balancing_weight = balancing_weight(model)
 
-    def forward(self, arrays: list[Any]) -> Tensor:
-        return token_losses(self.model, Batch(*arrays))
+    def forward(self, arrays: list[Any]) -> tuple[Tensor, Tensor | None]:
+        """The loss of each token, and the balancing loss if there is one to train on."""
+        if self.balancing_weight:
+            return losses_with_balancing(self.model, Batch(*arrays))
+        return token_losses(self.model, Batch(*arrays)), None
 
 
 class Trainer:
     """A model and its optimizer on this process's device."""
 
     def __init__(self, plan: TrainingPlan, world: World) -> None:
+        with seeded(derive_key("weights", plan.seed), plan.device):  # a model function may draw its weights on the GPU
+            built = plan.build_model()
+        if is_compiled(built) and not plan.compile:
+            plan = replace(plan, compile=True)
         self.plan = plan
         self.world = world
+        self.model = uncompiled(built).to(plan.device)
 
-        with seeded(derive_key("weights", plan.seed), plan.device):  # a model function may draw its weights on the GPU
-            self.model = plan.build_model().to(plan.device)
-        first = plan.batches.get(0, world.rank, world.size).map(lambda array: torch.from_numpy(array).to(plan.device))
-        check_model(self.model, first, plan.batches.vocab_size)
+        # Our model, unless it was edited, obeys the mask and uses all of its parameters and no random numbers.
+        self._is_our_model = type(self.model) is Transformer and not model_edits(plan.model, self.model)
+        self._check_model()
         self.model.train()
         self._parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self._is_our_model = type(self.model) is Transformer  # which uses all of its parameters, and no random numbers
+        self._balancing_weight = balancing_weight(self.model)
+        self._has_warned_of_empty_batch = False
 
         with seeded(derive_key("optimizer", plan.seed), plan.device):
             self.optimizer = build_optimizer(plan.optimizer, self.model)
@@ -155,6 +173,17 @@ class Trainer:
         self._forward: nn.Module = _ModelWithLoss(self.model)
         if world.size > 1:
             self._forward = DistributedDataParallel(self._forward, find_unused_parameters=not self._is_our_model)
+
+    def _check_model(self) -> None:
+        plan = self.plan
+        check_fit(self.model, plan.batches)
+        first = plan.batches.get(0, self.world.rank, self.world.size)
+        if self._is_our_model:
+            return
+        row = first.rows(0, 1).map(lambda array: torch.from_numpy(array).to(plan.device))
+        check_behaviour(self.model, plan.batches, row)
+        if isinstance(plan.model, nn.Module):
+            check_is_a_copy(self.model, plan.model, row)
 
     def loader(self, start: int = 0) -> Generator[Batch[Tensor], None, None]:
         """This process's share of each batch from `start` on, made ahead and moved to the device."""
@@ -176,14 +205,20 @@ class Trainer:
         self.model.zero_grad()
         scale = world.size / max(total_scored, 1)  # DDP divides the gradients by the number of processes
         with self._seeded("dropout", step, world.rank):
-            own_nats = self._accumulate_gradients(batch, scale)
+            own_nats, own_balancing = self._accumulate_gradients(batch, scale)
 
         # Every process gets the numbers of the whole batch, so that all decide alike whether to update.
         shares = world.gather((own_nats.cpu().numpy(), own_scored, batch.sources, batch.variants))
         nats, scored, sources, variants = (np.concatenate(column) for column in zip(*shares, strict=True))
         rate = check_number(f"The schedule's rate at step {step}", self.schedule(step))
-        result = StepResult(rate, nats, scored, sources, variants, gradient_statistics(self._parameters))
+        balancing = None
+        if self._balancing_weight:
+            balancing = sum(world.gather(float(own_balancing))) / max(total_scored, 1)
+        result = StepResult(rate, nats, scored, sources, variants, gradient_statistics(self._parameters), balancing)
 
+        if total_scored == 0 and not self._has_warned_of_empty_batch:
+            self._has_warned_of_empty_batch = True
+            warn(f"The batch of step {step:,} scores no token. Such a step makes no update, and logs a loss of NaN.")
         if result.is_finite and total_scored > 0:
             with self._seeded("update", step):
                 self._update(rate, result.grad_norm)
@@ -201,20 +236,30 @@ class Trainer:
         return nullcontext()
 
     @torch.enable_grad()
-    def _accumulate_gradients(self, batch: Batch[Tensor], scale: float) -> Tensor:
-        """Add the gradient of `scale` times the summed loss, a micro-batch at a time. Returns each row's sum."""
+    def _accumulate_gradients(self, batch: Batch[Tensor], scale: float) -> tuple[Tensor, Tensor]:
+        """Add the gradient of `scale` times the summed loss, a micro-batch at a time.
+
+        Returns each row's sum, and the sum of the balancing loss, which counts once for each scored token.
+        """
         n_rows = len(batch.inputs)
         size = self.plan.micro_batch_size or n_rows
         row_nats = []
+        balancing_sum = torch.zeros((), device=self.plan.device)
         for start in range(0, n_rows, size):
             micro = batch.rows(start, start + size)
             is_last = start + size >= n_rows  # the processes exchange their gradients only once
             with _explaining_out_of_memory(size), self._gradient_sync(enabled=is_last):
                 with autocast(self.plan.device, self.plan.precision):
-                    losses = self._forward([micro.inputs, micro.targets, micro.positions, micro.segments, micro.reach])
-                (losses.sum() * scale).backward()
+                    arrays = [micro.inputs, micro.targets, micro.positions, micro.segments, micro.reach]
+                    losses, balancing = self._forward(arrays)
+                total = losses.sum()
+                if balancing is not None:
+                    balancing = balancing * (micro.targets != IGNORE).sum()
+                    balancing_sum += balancing.detach()
+                    total = total + self._balancing_weight * balancing
+                (total * scale).backward()
                 row_nats.append(losses.detach().sum(1))
-        return torch.cat(row_nats)
+        return torch.cat(row_nats), balancing_sum
 
     def _update(self, rate: float, grad_norm: float) -> None:
         clip = self.plan.clip

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -21,6 +21,8 @@ from ...core.markup import card, notice, table
 from ...core.progress import progress_bar
 from ...feed.objectives.base import Causal, Objective
 from ...feed.objectives.mlm import MLM
+from ...feed.restore import restore_objective
+from ...model.edits import uncompiled
 from ...runs.comparing import METRICS
 from ...runs.metrics.base import Totals
 from ...runs.metrics.held_out import read_held_out
@@ -29,9 +31,10 @@ from ...runs.run import Run, open_run
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.load import load_tokenizer
 from .. import models
-from ..checkpoints import load_checkpoint
+from ..checkpoints import load_checkpoint, run_settings, run_tokenizer
 from ..devices import get_device
 from .scores import Evaluator, Val, evaluating, named_sources
+from ..model_checks import check_tokenizer
 from ..models import ModelChoice
 
 # %% auto #0
@@ -65,9 +68,15 @@ def _check_seq_len(module: nn.Module, seq_len: int) -> None:
 def _from_run(
     run: Run, seq_len: int | None, checkpoint: int | None, model: ModelChoice | None, device: torch.device
 ) -> LoadedModel:
-    settings = EvalSettings.of(run.batches)
-    if seq_len is not None:
-        settings = replace(settings, seq_len=seq_len)
+    saved = run_settings(run)  # and not `run.batches`, since the stores may be gone
+    options = saved["options"]
+    settings = EvalSettings(
+        objective=restore_objective(saved, run.objective),
+        tokenizer=run_tokenizer(run),
+        seq_len=seq_len or options["seq_len"],
+        isolated=options["isolate_documents"],
+        version=options["version"],
+    )
     step, module = load_checkpoint(run, checkpoint, model)
     if checkpoint is None and step < run.steps:
         warn(
@@ -91,6 +100,7 @@ def _from_module(module: nn.Module, tokenizer: object, objective: Objective | No
         return LoadedModel(module, EvalSettings(objective, None, seq_len))
     plain = load_tokenizer(tokenizer)
     extended = plain.with_special_tokens(objective.special_tokens(plain, seq_len))
+    check_tokenizer(module, extended)
     return LoadedModel(module, EvalSettings(objective, extended, seq_len))
 
 
@@ -122,7 +132,7 @@ def load_for_evaluation(
     for name, value in {"checkpoint": checkpoint, "model": model, "device": device}.items():
         if value is not None:
             raise WorkbenchError(f"{name}= says how to load a run. A model is used as it is, on the device it is on.")
-    return _from_module(source, tokenizer, objective, seq_len)
+    return _from_module(uncompiled(source), tokenizer, objective, seq_len)
 
 # %% ../../../nbs/training/evaluation/01_evaluate.ipynb #5e864f02
 _PROBE_LENGTH = 4
