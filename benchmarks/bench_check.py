@@ -9,6 +9,7 @@ import numpy as np
 
 import mypkg as wb
 from benchmarks.harness import Bench, Result, seconds
+from mypkg.tokens.store.leaks import compare_stores
 
 REPEATS = 4  # of the text, so that a run lasts long enough to time
 
@@ -43,8 +44,17 @@ def run(bench: Bench) -> Iterator[Result]:
     yield _check("one flat file", wb.open_tokens(scratch / "flat" / "train.bin", tokenizer=tok), scratch / "flat")
 
     val = wb.tokenize(wb.Corpus.from_texts(texts[::50]), tok, scratch / "val", progress=False)
-    rate = store.n_tokens / seconds(lambda: val.check(store, progress=False)) / 1e6
-    yield Result("find the documents that two stores share", f"{rate:,.0f} M tokens/s")
+    one_core = {"executor": wb.Serial(), "progress": False}
+    corpus = wb.Corpus.from_texts(texts * REPEATS)
+    comparing = seconds(lambda: compare_stores(val, store, **one_core))
+    tokenizing = seconds(lambda: wb.tokenize(corpus, tok, scratch / "again", overwrite=True, **one_core), repeats=1)
+    millions = store.n_tokens / 1e6
+    yield Result(
+        "find the documents that two stores share",
+        f"{millions / comparing:,.0f} M tokens/s",
+        f"tokenize: {millions / tokenizing:,.0f} M tokens/s",
+        tokenizing / comparing,
+    )
 
     starts = np.random.default_rng(0).integers(0, store.n_tokens, (2000, 32))
     each = seconds(lambda: all(store.gather(row, 1025).size for row in starts)) / len(starts)

@@ -237,7 +237,7 @@ def _encode(corpus: Corpus, tokenizer: Tokenizer, executor: Executor, progress: 
     return TokenStore(shards, name=corpus.name, identity=identity, tokenizer=tokenizer), is_whole
 
 # %% ../../../nbs/tokens/store/11_leaks.ipynb #aabf66db
-_VERSION = 2  # raise it when the same two stores would give another finding
+_VERSION = 3  # raise it when the same two stores would give another finding
 
 
 def _cache_file(held_out: TokenStore, trained: TokenStore) -> Path | None:

@@ -5,6 +5,7 @@
 # %% ../../../nbs/tokens/store/05_overlap.ipynb #645de589
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ __all__ = ['Hashes', 'PIECE_TOKENS', 'Side', 'Section', 'sections', 'Sought', 's
 # %% ../../../nbs/tokens/store/05_overlap.ipynb #e4da4740
 Hashes: TypeAlias = NDArray[np.uint64]
 _SEPARATOR_SAMPLE_TOKENS = 1 << 22
+_SAMPLED_DOCUMENTS = 64
 
 
 def _is_divided(boundaries: Boundaries) -> bool:
@@ -39,6 +41,18 @@ def _is_divided(boundaries: Boundaries) -> bool:
         return False
     chunks = boundaries.stream.chunks(0, _SEPARATOR_SAMPLE_TOKENS)
     return any((ids == boundaries.separator).any() for _, ids in chunks)
+
+
+def _is_in_rows(store: TokenStore) -> bool:
+    """Whether the writer cut documents into rows of one length, which it may have shuffled."""
+    if store.format == "hdf5":
+        return True
+    shard = store.stream.shards[0]
+    if store.format != "datatrove" or store.separator is None or not shard.has_index:
+        return False
+    ends = np.unique(shard.offsets()[: _SAMPLED_DOCUMENTS + 1])[1:].tolist()
+    cuts = [end for end in ends if shard.id_at(end - 1) != store.separator]
+    return len(cuts) > 1 and math.gcd(*cuts) >= WINDOW
 
 
 def _body(ids: Ids, markers: tuple[int, ...]) -> tuple[NDArray[np.uint32], Ints]:
@@ -58,6 +72,7 @@ class Side:
     tokenizer: Tokenizer | None
     markers: tuple[int, ...]  # ids that stand around a document and are no part of its text
     is_divided: bool  # an index or separators tell its documents apart
+    is_in_rows: bool  # a document may lie in several pieces, far apart
     has_origins: bool  # its documents have the ids that they had in their corpus, and a text
 
     @classmethod
@@ -77,6 +92,7 @@ class Side:
             tokenizer=tokenizer,
             markers=tuple(sorted(marker for marker in markers if marker is not None)),
             is_divided=_is_divided(boundaries),
+            is_in_rows=_is_in_rows(store),
             has_origins=has_labels and tokenizer is not None,
         )
 
@@ -212,6 +228,7 @@ class Sought(NamedTuple):
     lengths: Ints  # of the bodies
     body_hashes: Hashes
     id_hashes: Hashes  # 0 if origins are not compared
+    is_whole: NDArray[np.bool_]  # it has a separator, so it is no piece or slice of a text
     core_lengths: Ints
     core_hashes: Hashes
     probes: Hashes  # [documents, _PROBES], and 0 for a core that is shorter than a window
@@ -273,8 +290,10 @@ def _sought_in(side: Side, tokenizer: Tokenizer | None, by_origin: bool, section
     if tokenizer is None:
         bodies, marker_positions = _body(side.boundaries.stream.read(section.start, section.stop), side.markers)
         offsets = edges - section.start - marker_positions.searchsorted(edges - section.start)
+        is_whole = np.diff(offsets) < np.diff(edges)
     else:
         bodies, offsets = _encoded_bodies(side, edges, tokenizer)
+        is_whole = np.full(len(edges) - 1, side.is_divided)
 
     core_starts, core_stops = _cores(bodies, offsets, tokenizer or side.tokenizer)
     core_lengths = core_stops - core_starts
@@ -291,11 +310,12 @@ def _sought_in(side: Side, tokenizer: Tokenizer | None, by_origin: bool, section
         lengths=np.diff(offsets),
         body_hashes=_hash_ranges(bodies, offsets[:-1], offsets[1:]),
         id_hashes=id_hashes,
+        is_whole=is_whole,
         core_lengths=core_lengths,
         core_hashes=_hash_ranges(bodies, core_starts, core_stops),
         probes=probes,
     )
-    return Sought(*(column[sought.lengths > 0] for column in sought))
+    return Sought._make(column[sought.lengths > 0] for column in sought)
 
 
 def sought_documents(held_out: Side, trained: Side, executor: Executor) -> Sought:
@@ -306,7 +326,7 @@ def sought_documents(held_out: Side, trained: Side, executor: Executor) -> Sough
     if held_out.is_in_memory:
         executor = Serial()
     parts = list(executor.map(task, sections(held_out, _HELD_OUT_SECTION_TOKENS)))
-    return Sought(*map(np.concatenate, zip(*parts, strict=True)))
+    return Sought._make(map(np.concatenate, zip(*parts, strict=True)))
 
 # %% ../../../nbs/tokens/store/05_overlap.ipynb #efa18f4d
 _TRAINED_SECTION_TOKENS = 1 << 26  # less is read sooner than a worker starts
@@ -368,6 +388,50 @@ def _tasks(trained: Side, size: int) -> Iterator[tuple[Section, Ints | None]]:
             yield section, trained.boundaries.starts(section.start, section.stop)
 
 # %% ../../../nbs/tokens/store/05_overlap.ipynb #a332e1bb
+_MIN_PART_TOKENS = 128
+_MAX_SPARE_TOKENS = 8  # markers, spaces and punctuation around a short text
+
+
+def _is_within_word(side: Side, position: int) -> bool:
+    """Whether ASCII letters or digits stand on both sides of `position`."""
+    if side.tokenizer is None or not 0 < position < side.n_tokens:
+        return False
+    data, offsets = side.tokenizer.token_bytes
+    ids = side.boundaries.stream.read(position - 1, position + 1).clip(0, side.tokenizer.vocab_size - 1).tolist()
+    before, after = (data[offsets[token_id] : offsets[token_id + 1]].tobytes() for token_id in ids)
+    return before[-1:].isalnum() and after[:1].isalnum()
+
+
+def _fills_document(side: Side, start: int, stop: int) -> bool:
+    """Whether the document at `start` has no word outside the positions from there to `stop`."""
+    document = side.boundaries.around(start)
+    if (start - document.start) + (document.stop - stop) > _MAX_SPARE_TOKENS:
+        return False
+    rest = np.concatenate([side.body(document.start, start), side.body(stop, document.stop)])
+    if side.tokenizer is None:
+        return not len(rest)
+    return bool(np.isin(rest, _wordless_ids(side.tokenizer)).all())
+
+
+def _position_inside(sought: Sought, document: int, trained: Side, candidates: Ints) -> int:
+    """The first of `candidates` at which `trained` holds the core of `document`."""
+    length = int(sought.core_lengths[document])
+    for start in np.unique(candidates).tolist():
+        stop = start + length
+        if start < 0 or stop > trained.n_tokens:
+            continue
+        ids = trained.boundaries.stream.read(start, stop).astype("<u4")
+        if xxhash.xxh3_64_intdigest(ids.data) != sought.core_hashes[document]:
+            continue
+        if length < _MIN_PART_TOKENS and trained.is_divided and not _fills_document(trained, start, stop):
+            continue
+        is_glued = _is_within_word(trained, start) or _is_within_word(trained, stop)
+        if is_glued and sought.is_whole[document] and trained.is_divided:
+            continue
+        return int(start)
+    return NOT_FOUND
+
+# %% ../../../nbs/tokens/store/05_overlap.ipynb #03e5bd89
 @dataclass(frozen=True)
 class Overlap:
     """What the training store holds of each sought document. A position there is `NOT_FOUND` if it holds nothing."""
@@ -392,16 +456,6 @@ def _keep_first(positions: Ints, slots: Ints, new_positions: Ints) -> None:
     positions[slots[is_new]] = new_positions[first[is_new]]
 
 
-def _position_inside(trained: Side, candidates: Ints, length: int, core_hash: int) -> int:
-    """The first of `candidates` at which `trained` holds the core of this `length` and hash."""
-    for start in np.unique(candidates).tolist():
-        if 0 <= start <= trained.n_tokens - length:
-            ids = np.concatenate([ids for _, ids in trained.boundaries.stream.chunks(start, start + length)])
-            if xxhash.xxh3_64_intdigest(ids.astype("<u4").data) == core_hash:
-                return int(start)
-    return NOT_FOUND
-
-
 def find_overlap(
     sought: Sought, trained: Side, executor: Executor, advance: Callable[[int], object] = lambda n_tokens: None
 ) -> Overlap:
@@ -416,7 +470,8 @@ def find_overlap(
     probe_positions = np.full(len(probes), NOT_FOUND, np.int64)
     pairs = [np.empty((0, 2), np.int64)]
     boundaries = trained.boundaries
-    task = _ReadSection(trained.markers, boundaries.separator, boundaries.separator_first, sorted_ids.any(), probes)
+    by_origin = bool(sorted_ids.any())
+    task = _ReadSection(trained.markers, boundaries.separator, boundaries.separator_first, by_origin, probes)
     size = max(_TRAINED_SECTION_TOKENS, _SECTION_TOKENS_PER_PROBE * len(probes))
     if trained.is_in_memory:
         executor = Serial()
@@ -436,8 +491,11 @@ def find_overlap(
     met_at = probe_positions[probes.searchsorted(sought.probes[long])]
     may_be_inside = (met_at != NOT_FOUND).all(axis=1) & (equal[long] == NOT_FOUND)
     candidates = met_at - _probe_offsets(sought.core_lengths[long])
-    for document, starts in zip(long[may_be_inside].tolist(), candidates[may_be_inside], strict=True):
-        length = int(sought.core_lengths[document])
-        inside[document] = _position_inside(trained, starts, length, int(sought.core_hashes[document]))
+    for row in np.flatnonzero(may_be_inside).tolist():
+        document = int(long[row])
+        if trained.is_in_rows and sought.core_lengths[document] >= _MIN_PART_TOKENS:
+            inside[document] = met_at[row, 0]
+        else:
+            inside[document] = _position_inside(sought, document, trained, candidates[row])
     namesakes = np.concatenate(pairs)
     return Overlap(equal, inside, namesakes[equal[namesakes[:, 0]] == NOT_FOUND])

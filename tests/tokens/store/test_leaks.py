@@ -143,6 +143,12 @@ def test_corpora_that_share_only_their_ids_do_not_leak(build, tmp_path, case):
     assert find_leak(val, build(jsonl(tmp_path / "b" / "train.jsonl", theirs))).found == 0
 
 
+@pytest.mark.parametrize("template", ["{0} plus {1} is the same as {1} plus {0}.", "{0} " + prose(1)[0] + " Page {1}."])
+def test_texts_from_one_template_are_not_inside_each_other(template):
+    rest, held = wb.Corpus.from_texts([template.format(a, b) for a in range(30) for b in range(30)]).split(0.3)
+    assert find_leak(held, in_memory([document.text for document in rest])).found == 0
+
+
 def test_an_id_that_a_source_holds_twice_proves_nothing(build, tmp_path):
     records = [{"text": text, "workbench_id": f"texts:{i % 50 + 1}"} for i, text in enumerate(prose(100))]
     (tmp_path / "joined.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
@@ -175,7 +181,8 @@ def test_parts_of_a_store_leak_by_content(build):
         leak = find_leak(val, train)
         assert (leak.by_content, leak.by_origin) == (n_leaked, 0)
     assert store.document_at(999) == 5
-    middle = wb.TokenStore.from_ids(store.tokens(store.document(3).start + 50, store.document(6).start + 50), BYTES)
+    second_word = store.document(3).start + store.document(3).text.index(" ") + 1
+    middle = wb.TokenStore.from_ids(store.tokens(second_word, store.document(6).start + 150), BYTES)
     assert find_leak(middle, store).share == 1
 
 
@@ -198,6 +205,18 @@ def test_other_tools_files_are_compared_by_content(build, tmp_path, format):
     assert find_leak(foreign, val).found == 10
     leak = find_leak(val, foreign)
     assert (leak.by_content, leak.unchecked, leak.origins_compared) == (10, None, False)
+
+
+@pytest.mark.parametrize("format", ["hdf5", "datatrove"])
+def test_documents_that_were_cut_into_shuffled_rows_are_found(format):
+    texts = [text[: 2500 + 37 * i] for i, text in enumerate(prose(60, words=1100))]
+    ids = in_memory(texts).tokens()
+    ids = np.random.default_rng(0).permutation(ids[: len(ids) // 2048 * 2048].reshape(-1, 2048)).ravel()
+    offsets = np.union1d(np.flatnonzero(ids == END) + 1, np.arange(0, len(ids) + 1, 2048))
+    shard = ArrayShard("rows", ids, offsets if format == "datatrove" else None)
+    train = wb.TokenStore([shard], name="rows", identity={}, tokenizer=BYTES, format=format)
+    assert find_leak(in_memory(texts[:50]), train).found >= 43  # a row ends within a probe of one in 16
+    assert find_leak(in_memory(prose(10, seed=1, words=1000)), train).found == 0
 
 
 def test_copies_are_found_across_tokenizers_even_if_one_loses_case(build):
@@ -268,9 +287,9 @@ def test_a_store_of_the_release_is_compared():
 @given(st.integers(0, 2**32), st.integers(1, 200), st.integers(1, 90), st.sampled_from(["after", "before", "index"]))
 def test_any_cut_into_shards_sections_and_chunks_matches_a_plain_search(seed, section, chunk, marking):
     draw = random.Random(seed)
-    texts = [bytes(draw.choices(range(128, 256), k=draw.choice([0, 2, 31, 32, 33, 70]))) for _ in range(12)]
+    texts = [bytes(draw.choices(range(128, 256), k=draw.choice([0, 2, 32, 127, 128, 150]))) for _ in range(12)]
     ours = texts[:8]
-    theirs = [draw.choice([text, text, b"<" + text + b">", text[:-1] + b"!?"]) for text in texts[3:]]
+    theirs = [draw.choice([text, text, b"a" + text + b"z", text[:-1] + b"no"]) for text in texts[3:]]
     documents = [[END, *text] if marking == "before" else [*text, END] for text in theirs]
     if marking == "index":
         groups = (documents[:4], documents[4:])
@@ -288,6 +307,6 @@ def test_any_cut_into_shards_sections_and_chunks_matches_a_plain_search(seed, se
         patch.setattr(overlap, "_HELD_OUT_SECTION_TOKENS", section)
         patch.setattr(overlap, "_SECTION_TOKENS_PER_PROBE", 0)
         leak = find_leak(val, train)
-    is_inside = [len(text) >= 32 and any(text in other for other in theirs) for text in ours]
+    is_inside = [len(text) >= 128 and any(text in other for other in theirs) for text in ours]
     expected = [text for text, inside in zip(ours, is_inside, strict=True) if text and (inside or text in theirs)]
     assert (leak.found, leak.share) == (len(expected), sum(len(text) + 1 for text in expected) / val.n_tokens)
