@@ -26,7 +26,7 @@ from typing import Any, Generic, TypeVar
 import cloudpickle
 
 from .errors import WorkbenchError, check_int
-from .fingerprint import is_library
+from .libraries import is_in_environment, vendored_size
 
 # %% auto #0
 __all__ = ['THREAD_VARIABLES', 'Executor', 'Serial', 'deferred_signals', 'is_interrupt', 'pack', 'forget_user_modules',
@@ -102,6 +102,9 @@ def is_interrupt(error: BaseException | None) -> bool:
     return isinstance(error, KeyboardInterrupt | SystemExit) or is_interrupt(error.__context__)
 
 # %% ../../nbs/core/10_executors.ipynb #9e2183ff
+_MAX_COPIED_LIBRARY_BYTES = 400_000  # a smaller one from `pip install --target` travels like the user's own code
+
+
 def _is_users_source(name: str | None) -> bool:
     """Whether `name` is an imported module of the user's own that has a source file. A script does not count."""
     if name is None or name in ("__main__", "__mp_main__"):
@@ -109,7 +112,9 @@ def _is_users_source(name: str | None) -> bool:
     module = sys.modules.get(name)
     if module is None:  # also the entry of an import that is blocked
         return False
-    return str(vars(module).get("__file__")).endswith(".py") and not is_library(name)
+    if not str(vars(module).get("__file__")).endswith(".py") or is_in_environment(name):
+        return False
+    return vendored_size(name) <= _MAX_COPIED_LIBRARY_BYTES
 
 
 class _ByValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -146,7 +151,7 @@ def pack(value: object) -> bytes:
             return _pickle_by_value(value)
         except (TypeError, pickle.PicklingError):
             # A module may hold what cannot be copied, such as a loaded model: let the worker import it. What cannot be
-            # copied cannot be fingerprinted either, so no result is reused on the strength of it.
+            # copied cannot be proven pure either, so nothing is cached on the strength of it.
             return bytes(cloudpickle.dumps(value))
     except (TypeError, pickle.PicklingError) as error:
         raise WorkbenchError(

@@ -5,11 +5,8 @@
 # %% ../../nbs/core/02_fingerprint.ipynb #4b27f0b0
 from __future__ import annotations
 
-import ast
 import dataclasses
-import dis
 import enum
-import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -19,24 +16,22 @@ import logging
 import math
 import os
 import re
-import site
 import sys
-import sysconfig
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from .bytecode import closure_of, dotted_names, names_used, source_of
 from .files import checksum
+from .libraries import is_in_environment, is_library, is_users_method, top_package, vendored_size
 
 # %% auto #0
-__all__ = ['ABSENT', 'HasSpec', 'fingerprint', 'unknown', 'unknowns', 'nested_code', 'names_used', 'dotted_names',
-           'bytecode_digest', 'source_of', 'is_library', 'package_digest', 'describe', 'SpecChange', 'spec_changes',
+__all__ = ['ABSENT', 'HasSpec', 'fingerprint', 'unknown', 'unknowns', 'known_part', 'describe', 'SpecChange', 'spec_changes',
            'differences']
 
 # %% ../../nbs/core/02_fingerprint.ipynb #3493d7c9
@@ -70,192 +65,43 @@ def unknowns(spec: object) -> Iterator[str]:
         for part in parts:
             yield from unknowns(part)
 
+
+def known_part(spec: Any) -> Any:
+    """`spec` without its marks of what is unknown, for a result that is checked in another way."""
+    if isinstance(spec, dict):
+        return {key: known_part(part) for key, part in spec.items() if key != _UNKNOWN}
+    return [known_part(part) for part in spec] if isinstance(spec, list) else spec
+
 # %% ../../nbs/core/02_fingerprint.ipynb #9ac08e00
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of every function and comprehension inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
+_MAX_CODE_BYTES = 400_000  # of the source files that one description may parse
+_VISIT_BYTES = 200  # what it costs to describe a function or a class, even one that was met before
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Each operation of `code` with its argument. Pairs that Python fuses, since 3.13, are split again."""
-    for instruction in dis.get_instructions(code):
-        pair = re.fullmatch(r"(\w+_FAST\w*)_((?:LOAD|STORE)_FAST\w*)", instruction.opname)
-        if pair:
-            yield from zip(pair.groups(), instruction.argval, strict=True)
-        else:
-            yield instruction.opname, instruction.argval
+class _TooMuchCode(Exception):
+    """A description has spent its budget."""
 
 
-def names_used(code: CodeType, *operations: str) -> list[str]:
-    """The names to which `code`, or code inside it, applies any of the bytecode `operations`, sorted."""
-    names = set()
-    for inner in nested_code(code):
-        for instruction in dis.get_instructions(inner):
-            if instruction.opname in operations:
-                names.add(instruction.argval)
-    return sorted(names)
+@dataclasses.dataclass
+class _Walk:
+    """One description that is under way. The modules of which `is_library` is true count by name."""
 
+    is_library: Callable[[str | None], bool]
+    # The ids of the values that are being described, so that a recursive function or a cyclic structure ends.
+    parents: list[int] = dataclasses.field(default_factory=list)
+    spent: int = 0
+    files: set[str] = dataclasses.field(default_factory=set)
+    classes: dict[tuple[object, ...], Any] = dataclasses.field(default_factory=dict)  # see `_describe_object`
 
-def dotted_names(code: CodeType) -> Iterator[tuple[str, ...]]:
-    """Each name that `code` reads from outside, with the attributes that follow it, such as ("np", "random", "rand").
+    def spend(self, n_bytes: int, file: str | None = None) -> None:
+        """Pay for `n_bytes`, and for `file` unless that is paid for."""
+        self.spent += n_bytes
+        if file is not None and file not in self.files:
+            self.files.add(file)
+            self.spent += sum(map(len, linecache.getlines(file)))
+        if self.spent > _MAX_CODE_BYTES:
+            raise _TooMuchCode
 
-    A name that `code` imports for itself is given as "import", followed by its full name.
-    """
-    imported: dict[str, tuple[str, ...]] = {}  # by the variable that the import is stored in
-    for inner in nested_code(code):
-        dotted: tuple[str, ...] = ()  # the name that is being read, so far
-        module: list[str] = []  # that of the latest import statement
-        just_imported: list[str] = []  # what the previous instruction imported
-        for operation, name in _instructions(inner):
-            if operation == "EXTENDED_ARG":  # only a prefix of the next instruction
-                continue
-            if dotted and operation in ("LOAD_ATTR", "LOAD_METHOD"):
-                dotted = (*dotted, name)
-                continue
-            if dotted:
-                yield dotted
-
-            if operation in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
-                dotted = imported.get(name, (name,))
-            elif operation.startswith("LOAD_FAST"):  # a local comes from outside only by an import
-                dotted = imported.get(name, ())
-            else:
-                dotted = ()
-
-            if operation == "IMPORT_NAME":
-                module = name.split(".")
-                just_imported = module[:1]  # `import os.path` stores `os`
-            elif operation == "IMPORT_FROM":
-                just_imported = [*module, name]
-            else:
-                if just_imported and operation.startswith("STORE_"):
-                    imported[name] = ("import", *just_imported)
-                just_imported = []
-
-# %% ../../nbs/core/02_fingerprint.ipynb #ae0a846a
-def _stable_constant(value: object) -> object:
-    """A constant of some code, in a form whose repr is the same in every process."""
-    if isinstance(value, frozenset):  # its order follows the hash seed
-        return sorted(map(repr, value))
-    if isinstance(value, CodeType):  # its repr holds an address
-        return "code"
-    return value
-
-
-def bytecode_digest(code: CodeType) -> str:
-    """A digest of what `code` does, wherever it stands in its file. It differs between versions of Python."""
-    parts = []
-    for inner in nested_code(code):
-        constants = [_stable_constant(value) for value in inner.co_consts]
-        parts.append((inner.co_code, inner.co_exceptiontable, inner.co_names, inner.co_varnames, constants))
-    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
-
-
-def _compiles_to(statements: list[ast.stmt], code: CodeType) -> bool:
-    """Whether compiling `statements` gives, somewhere in them, the bytecode of `code` at the same lines and columns."""
-    module = compile(ast.Module(statements, []), "<source>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    positions = list(code.co_positions())
-    digest = bytecode_digest(code)
-    return any(
-        other.co_name == code.co_name and list(other.co_positions()) == positions and bytecode_digest(other) == digest
-        for other in nested_code(module)
-    )
-
-
-def _encloses(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
-    """Whether `node` starts where `code` does and, for a lambda, holds all of its instructions."""
-    if isinstance(node, ast.FunctionDef):
-        first = node.decorator_list[0] if node.decorator_list else node
-        return node.name == code.co_name and first.lineno == code.co_firstlineno
-    if node.lineno != code.co_firstlineno:
-        return False
-    # Several lambdas may share a line, and only the columns tell them apart.
-    body_start = (node.body.lineno, node.body.col_offset)
-    body_end = (node.body.end_lineno or 0, node.body.end_col_offset or 0)
-    spans = []
-    for line, end_line, column, end_column in code.co_positions():
-        if line and end_column:  # instructions that the compiler adds have no place in the text
-            spans.append(((line, column or 0), (end_line or line, end_column)))
-    return bool(spans) and all(body_start <= start and end <= body_end for start, end in spans)
-
-
-class _WrittenFStrings(ast.NodeTransformer):
-    """Keeps each f-string as it stands in `text`, since `ast.unparse` quotes them differently in each Python."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.Name:
-        return ast.Name(ast.get_source_segment(self.text, node) or ast.unparse(node))
-
-
-@lru_cache(maxsize=256)
-def _verified_source(code: CodeType, text: str) -> str | None:
-    """The one function in the file `text` that compiles to `code`, without comments or layout, or else None."""
-    with warnings.catch_warnings(action="ignore"), suppress(SyntaxError):  # the file may be in the midst of an edit
-        statements = ast.parse(text).body
-        for statement in statements:
-            functions = (node for node in ast.walk(statement) if isinstance(node, ast.FunctionDef | ast.Lambda))
-            candidates = [node for node in functions if _encloses(node, code)]
-            # A notebook compiles statement by statement, and a module as a whole; the bytecode can differ.
-            if candidates and (_compiles_to([statement], code) or _compiles_to(statements, code)):
-                if len(candidates) > 1:
-                    return None
-                return ast.unparse(_WrittenFStrings(text).visit(candidates[0]))
-    return None
-
-
-def source_of(code: CodeType) -> str:
-    """The source that `code` runs, without comments or layout, or a digest of its bytecode where that is unknown."""
-    text = "".join(linecache.getlines(code.co_filename))
-    return _verified_source(code, text) or f"bytecode {bytecode_digest(code)}"
-
-# %% ../../nbs/core/02_fingerprint.ipynb #ce6b2273
-@cache
-def _library_folders() -> tuple[Path, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    return tuple(Path(folder).resolve() for folder in [*folders, *site.getsitepackages(), site.getusersitepackages()])
-
-
-@cache
-def _is_installed(file: str) -> bool:
-    """Whether `file` belongs to Python or to an installed package."""
-    given = Path(file)
-    resolved = given.resolve()
-    # Packages may also be links into a store, or be lent by another environment through PYTHONPATH.
-    if {"site-packages", "dist-packages"}.intersection(given.parts + resolved.parts):
-        return True
-    return any(resolved.is_relative_to(folder) for folder in _library_folders())
-
-
-def _top_package(module_name: str) -> str:
-    return module_name.partition(".")[0]
-
-
-def is_library(module_name: str | None) -> bool:
-    """Whether the module is this package, a part of Python or an installed library, rather than the user's own."""
-    if module_name is None or module_name == "__main__":
-        return False
-    module = sys.modules.get(module_name)
-    if module is None:
-        return False
-    # A namespace package has only folders, and a built-in module has neither a file nor a folder.
-    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", [])), None)
-    return file is None or _top_package(module.__name__) == "mypkg" or _is_installed(file)
-
-# %% ../../nbs/core/02_fingerprint.ipynb #5b6014a3
-@cache
-def package_digest() -> str:
-    """A digest of all modules of this package, as they were at the first call."""
-    package = Path(inspect.getfile(checksum)).parents[1]
-    # nbdev's index of names is in some checkouts, but in no wheel.
-    files = sorted(file for file in package.rglob("*.py") if file.name != "_modidx.py")
-    return checksum("".join(map(checksum, files)).encode())
-
-# %% ../../nbs/core/02_fingerprint.ipynb #5b844ed2
+# %% ../../nbs/core/02_fingerprint.ipynb #b44ca9dc
 _MAX_INLINE_CHARS = 2000  # of JSON; a larger value in a user's function is replaced by its fingerprint
 
 
@@ -264,12 +110,17 @@ def describe(value: object, *, version: str | int | None = None) -> Any:
     if version is not None:
         return {"name": getattr(value, "__name__", type(value).__name__), "version": str(version)}
     try:
-        return _describe(value, ())
+        # Stored recipes hold the code of a library from `pip install --target`, so it is read if it is small.
+        for by_name in (is_in_environment, is_library):
+            with suppress(_TooMuchCode):
+                return _describe(value, _Walk(by_name))
     except RecursionError:
         return unknown(f"a {type(value).__name__} that is nested too deeply")
+    source = {"function": source_of(value.__code__)} if isinstance(value, FunctionType) else {}
+    return unknown("more code than can be read") | source
 
 
-def _describe(value: Any, parents: tuple[int, ...]) -> Any:
+def _describe(value: Any, walk: _Walk) -> Any:
     if value is None or type(value) in (bool, int, str):
         return value
     if isinstance(value, float):  # JSON has no NaN and no infinity
@@ -278,28 +129,34 @@ def _describe(value: Any, parents: tuple[int, ...]) -> Any:
     import numpy as np  # not at the top: `workbench --help` and each new worker import this module
 
     if isinstance(value, np.integer | np.floating | np.bool_):
-        return _describe(value.item(), parents)
-    if id(value) in parents:
-        return {"cycle": parents[::-1].index(id(value))}
-    parents = (*parents, id(value))
+        return _describe(value.item(), walk)
+    if id(value) in walk.parents:
+        return {"cycle": walk.parents[::-1].index(id(value))}
+    walk.parents.append(id(value))
+    spec = _describe_compound(value, walk)
+    walk.parents.pop()
+    return spec
+
+
+def _describe_compound(value: Any, walk: _Walk) -> Any:
     if isinstance(value, HasSpec):
         return value.spec()
     if type(value) in (list, tuple):
-        return [_describe(item, parents) for item in value]
+        return [_describe(item, walk) for item in value]
     if type(value) in (set, frozenset):
-        return {"set": sorted((_describe(item, parents) for item in value), key=json.dumps)}
+        return {"set": sorted((_describe(item, walk) for item in value), key=json.dumps)}
     if type(value) is dict:  # as pairs, since the order can matter and the keys need not be strings
-        return {"dict": [[_describe(key, parents), _describe(item, parents)] for key, item in value.items()]}
+        return {"dict": [[_describe(key, walk), _describe(item, walk)] for key, item in value.items()]}
     if isinstance(value, FunctionType):
-        return _describe_function(value, parents)
+        return _describe_function(value, walk)
     if isinstance(value, type):
-        return _describe_class(value, parents)
-    return _describe_special(value, parents) or _describe_object(value, parents)
+        return _describe_class(value, walk)
+    return _describe_special(value, walk) or _describe_object(value, walk)
 
 
-def _describe_briefly(value: object, parents: tuple[int, ...]) -> Any:
+def _describe_briefly(value: object, walk: _Walk) -> Any:
     """The spec of a value that a function reads, shortened so that a long word list does not fill the manifest."""
-    spec = _describe(value, parents)
+    spec = _describe(value, walk)
     if len(json.dumps(spec)) <= _MAX_INLINE_CHARS or any(unknowns(spec)):
         return spec
     return {"type": _stored_name(type(value), type(value).__name__), "fingerprint": fingerprint(spec)}
@@ -307,17 +164,17 @@ def _describe_briefly(value: object, parents: tuple[int, ...]) -> Any:
 
 def _stored_name(value: Any, name: str) -> str:
     """`name`, unless `value` is a class of ours whose `stored_name` gives the name that released recipes know it by."""
-    is_ours = isinstance(value, type) and _top_package(value.__module__) == "mypkg"
+    is_ours = isinstance(value, type) and top_package(value.__module__) == "mypkg"
     return str(vars(value).get("stored_name", name)) if is_ours else name
 
 
 def _qualified_name(value: Any) -> str:
     """A class or function's name, with its package if that is another library."""
-    package = _top_package(getattr(value, "__module__", None) or "builtins")
+    package = top_package(getattr(value, "__module__", None) or "builtins")
     name = _stored_name(value, str(value.__qualname__))
     return name if package in ("mypkg", "builtins") else f"{package}.{name}"
 
-# %% ../../nbs/core/02_fingerprint.ipynb #2bf7c4bf
+# %% ../../nbs/core/02_fingerprint.ipynb #ae0a846a
 _READS_OUTSIDE = re.compile(
     r"""
       (?!mypkg\.).*\.(open|read_\w+|load|load_\w+|loadtxt|genfromtxt|fromfile|from_file|from_pretrained|i?glob|connect)
@@ -340,9 +197,9 @@ def _library_name(dotted: tuple[str, ...], reads: Mapping[str, Any]) -> str | No
     """The full name, such as "numpy.load", of one of `dotted_names`, or None if it leads into no library."""
     head, *attributes = dotted
     value = reads.get(head)
-    if isinstance(value, ModuleType) and is_library(value.__name__):
+    if isinstance(value, ModuleType) and is_in_environment(value.__name__):
         return ".".join([value.__name__, *attributes])
-    if (inspect.isroutine(value) or isinstance(value, type)) and is_library(getattr(value, "__module__", None)):
+    if (inspect.isroutine(value) or isinstance(value, type)) and is_in_environment(getattr(value, "__module__", None)):
         return ".".join([str(value.__module__), value.__name__, *attributes])
     if head == "import":
         return ".".join(attributes)
@@ -372,61 +229,57 @@ def _unknown_inputs(function: FunctionType, global_names: list[str], reads: Mapp
         return unknown(f"{function.__name__} uses {call}")
     return {}
 
-# %% ../../nbs/core/02_fingerprint.ipynb #c8c65dda
-def _describe_as_read_by(code: CodeType, value: object, parents: tuple[int, ...]) -> Any:
+# %% ../../nbs/core/02_fingerprint.ipynb #1e527815
+def _describe_as_read_by(code: CodeType, value: object, walk: _Walk) -> Any:
     """The spec of `value` as `code` sees it: of a user's module, only the attributes that `code` names."""
-    if not isinstance(value, ModuleType) or is_library(value.__name__) or id(value) in parents:
-        return _describe_briefly(value, parents)
+    if not isinstance(value, ModuleType) or walk.is_library(value.__name__) or id(value) in walk.parents:
+        return _describe_briefly(value, walk)
     names = names_used(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
     if "__dict__" in names or {"getattr", "hasattr", "vars"}.intersection(names_used(code, "LOAD_GLOBAL")):
-        return _describe_briefly(value, parents)  # it may read any attribute
+        return _describe_briefly(value, walk)  # it may read any attribute
     members = vars(value)
-    used = {name: _describe_as_read_by(code, members[name], (*parents, id(value))) for name in names if name in members}
-    return used or _describe_briefly(value, parents)
+    walk.parents.append(id(value))
+    used = {name: _describe_as_read_by(code, members[name], walk) for name in names if name in members}
+    walk.parents.pop()
+    return used or _describe_briefly(value, walk)
 
 
-def _imported_by(function: FunctionType) -> Iterator[tuple[str, object]]:
+def _imported_by(function: FunctionType, walk: _Walk) -> Iterator[tuple[str, object]]:
     """The user's own modules that `function` imports in its body, and their files, each with a label."""
     package = function.__globals__.get("__package__") or "_"
     for name in names_used(function.__code__, "IMPORT_NAME"):
         # The name lacks the dot of a relative import, so both readings are tried.
         for full_name in (name, importlib.util.resolve_name(f".{name}", package)):
+            if walk.is_library(full_name):  # which is not imported, since that alone can take seconds
+                break
+            walk.spend(vendored_size(full_name))
             try:
                 module = importlib.import_module(full_name)
             except (ImportError, ValueError):
                 continue
-            if not is_library(full_name):
-                yield f"import {name}", module
-                file = getattr(module, "__file__", None)
-                if file:  # a worker imports the file, which may have been edited
-                    yield f"the file of {name}", Path(file)
+            yield f"import {name}", module
+            file = getattr(module, "__file__", None)
+            if file:  # a worker imports the file, which may have been edited
+                yield f"the file of {name}", Path(file)
             break
 
 
-def _closure_of(function: FunctionType) -> dict[str, Any]:
-    """The values that `function` closes over, by name."""
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # the variable has no value yet
-            values[name] = cell.cell_contents
-    return values
-
-
-def _describe_function(function: FunctionType, parents: tuple[int, ...]) -> Any:
+def _describe_function(function: FunctionType, walk: _Walk) -> Any:
     code = function.__code__
-    reads = _closure_of(function)
-    if is_library(function.__globals__.get("__name__")):
+    reads = closure_of(function)
+    if walk.is_library(function.__globals__.get("__name__")):
         if "<locals>" not in code.co_qualname:
             return {"function": _qualified_name(function)}
         source = code.co_qualname  # a library's wrapper: what it wraps is in its closure
         unknown_inputs = {}
         ignored_prefix = "_"  # a library's private attributes are its own bookkeeping
     else:
+        walk.spend(_VISIT_BYTES, code.co_filename)
         source = source_of(code)
         global_names = names_used(code, "LOAD_GLOBAL", "LOAD_NAME")
         reads |= {name: function.__globals__[name] for name in global_names if name in function.__globals__}
         unknown_inputs = _unknown_inputs(function, global_names, reads)
-        reads |= dict(_imported_by(function))
+        reads |= dict(_imported_by(function, walk))
         ignored_prefix = "__"
 
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
@@ -435,30 +288,19 @@ def _describe_function(function: FunctionType, parents: tuple[int, ...]) -> Any:
     attributes = {name: value for name, value in vars(function).items() if not name.startswith(ignored_prefix)}
     if attributes:
         reads["(attributes)"] = attributes
-    described = {name: _describe_as_read_by(code, value, parents) for name, value in reads.items()}
+    described = {name: _describe_as_read_by(code, value, walk) for name, value in reads.items()}
     # What can be seen stays beside what is unknown: under a `version`, the cache still notices a changed limit.
     return unknown_inputs | {"function": source, "reads": described}
 
 # %% ../../nbs/core/02_fingerprint.ipynb #0438906c
-def _is_users_method(member: Any) -> bool:
-    """Whether the user wrote `member`, decorated or not. `dataclass` and `NamedTuple` generate methods too."""
-    function = inspect.unwrap(member) if callable(member) else None
-    if not isinstance(function, FunctionType):
-        return False
-    module = function.__globals__.get("__name__") or ""
-    name = function.__code__.co_qualname
-    if "__create_fn__" in name or "__annotate" in name or module.startswith("namedtuple_"):
-        return False
-    return bool(function.__closure__) or not is_library(module)  # a library's decorator may close over the user's code
-
-
 _NEWER_MEMBERS = ("__annotate__", "__annotate_func__", "__replace__")  # Python adds them, since 3.13 or 3.14
 _FIELD_ACCESSORS = ("member_descriptor", "_tuplegetter")  # the types that __slots__ and named tuples put in a class
 
 
-def _describe_class(cls: type, parents: tuple[int, ...]) -> Any:
-    if is_library(cls.__module__):
+def _describe_class(cls: type, walk: _Walk) -> Any:
+    if walk.is_library(cls.__module__):
         return _qualified_name(cls)
+    walk.spend(_VISIT_BYTES)
     members = {}
     for name, member in vars(cls).items():
         if isinstance(member, staticmethod | classmethod):
@@ -468,21 +310,21 @@ def _describe_class(cls: type, parents: tuple[int, ...]) -> Any:
         elif isinstance(member, cached_property):
             member = member.func
         is_special = name.startswith("__") or name == "_abc_impl"
-        if name in _NEWER_MEMBERS or (is_special and not _is_users_method(member)):
+        if name in _NEWER_MEMBERS or (is_special and not is_users_method(member, walk.is_library)):
             continue
         if type(member).__name__ not in _FIELD_ACCESSORS:
-            members[name] = _describe_briefly(member, parents)
+            members[name] = _describe_briefly(member, walk)
     if dataclasses.is_dataclass(cls):
         for field in dataclasses.fields(cls):
             if field.default_factory is not dataclasses.MISSING:  # unlike a plain default, it is no class attribute
-                members[field.name] = _describe_briefly(field.default_factory, parents)
-    return {"class": cls.__name__, "bases": [_describe(base, parents) for base in cls.__bases__], "members": members}
+                members[field.name] = _describe_briefly(field.default_factory, walk)
+    return {"class": cls.__name__, "bases": [_describe(base, walk) for base in cls.__bases__], "members": members}
 
 # %% ../../nbs/core/02_fingerprint.ipynb #5587a19d
 _PICKLE_PROTOCOL = 4  # fixed, so that specs stay the same when Python changes its default
 
 
-def _describe_special(value: Any, parents: tuple[int, ...]) -> Any:
+def _describe_special(value: Any, walk: _Walk) -> Any:
     """The spec of a value whose copied state would mislead, or None for any other."""
     import numpy as np
 
@@ -500,20 +342,20 @@ def _describe_special(value: Any, parents: tuple[int, ...]) -> Any:
         return {"path": value.name, "checksum": checksum(value) if value.is_file() else None}
     if isinstance(value, ModuleType):
         name = value.__name__
-        return {"module": name} if is_library(name) else unknown(f"the module {name}, used as a whole")
+        return {"module": name} if walk.is_library(name) else unknown(f"the module {name}, used as a whole")
     if value is os.environ:
         return unknown("the environment")
     if isinstance(value, re.Pattern):
-        return {"pattern": _describe(value.pattern, parents), "flags": value.flags}
+        return {"pattern": _describe(value.pattern, walk), "flags": value.flags}
     if isinstance(value, enum.Enum):
-        return {"enum": type(value).__name__, "name": value.name, "value": _describe(value.value, parents)}
+        return {"enum": type(value).__name__, "name": value.name, "value": _describe(value.value, walk)}
     if isinstance(value, logging.Logger):
         return {"type": "Logger"}
     if isinstance(value, MethodType):
-        return {"method": _describe(value.__func__, parents), "of": _describe_briefly(value.__self__, parents)}
+        return {"method": _describe(value.__func__, walk), "of": _describe_briefly(value.__self__, walk)}
     wraps = callable(value) and "__wrapped__" in getattr(value, "__dict__", {})
-    if wraps and is_library(type(value).__module__):  # lru_cache, numba
-        return {"wrapper": type(value).__name__, "of": _describe(value.__wrapped__, parents)}
+    if wraps and walk.is_library(type(value).__module__):  # lru_cache, numba
+        return {"wrapper": type(value).__name__, "of": _describe(value.__wrapped__, walk)}
     return None
 
 
@@ -521,21 +363,24 @@ def _dataclass_state(value: Any) -> dict[str, Any]:
     """Of our dataclass, the fields that count for equality. Of any other, all that it holds but cached properties."""
     cls = type(value)
     fields = dataclasses.fields(value)
-    if _top_package(cls.__module__) == "mypkg":
+    if top_package(cls.__module__) == "mypkg":
         return {field.name: getattr(value, field.name) for field in fields if field.compare}
     state = {field.name: getattr(value, field.name) for field in fields}
     cached = {name for name in dir(cls) if isinstance(getattr(cls, name, None), cached_property)}
     return state | {name: item for name, item in getattr(value, "__dict__", {}).items() if name not in cached}
 
 
-def _describe_object(value: Any, parents: tuple[int, ...]) -> Any:
+def _describe_object(value: Any, walk: _Walk) -> Any:
     import numpy as np
 
-    spec = {"type": _describe(type(value), parents)}
+    place = (type(value), *walk.parents[:-1])  # the many objects of one list pay for their class once
+    if place not in walk.classes:
+        walk.classes[place] = _describe(type(value), walk)
+    spec = {"type": walk.classes[place]}
     if dataclasses.is_dataclass(value):
         for name, item in _dataclass_state(value).items():
             key = "type_" if name == "type" else name  # "type" holds the class
-            spec[key] = _describe_briefly(item, parents)
+            spec[key] = _describe_briefly(item, walk)
         return spec
     try:
         reduced = value.__reduce_ex__(_PICKLE_PROTOCOL)
@@ -547,7 +392,7 @@ def _describe_object(value: Any, parents: tuple[int, ...]) -> Any:
     parts = [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
     parts[0] = [argument for argument in parts[0] if argument is not type(value)]
     nonempty = [part for part in parts if isinstance(part, np.ndarray) or part]  # an array has no truth value
-    return spec | {"state": _describe_briefly(nonempty, parents)}
+    return spec | {"state": _describe_briefly(nonempty, walk)}
 
 # %% ../../nbs/core/02_fingerprint.ipynb #b5bcbae2
 ABSENT = object()
@@ -581,6 +426,8 @@ def _paired_items(old: Any, new: Any, where: str) -> Iterator[tuple[str, object,
     """The place of each item of two mappings or two lists, and its value in each."""
     if isinstance(old, Mapping):
         for key in {**old, **new}:
+            if key == _UNKNOWN:  # no difference in itself: `unknowns` tells of it
+                continue
             place = f"{where}.{key}" if where else key
             yield place, old.get(key, ABSENT), new.get(key, ABSENT)
     else:

@@ -16,7 +16,8 @@ import numba
 import numpy as np
 from numba.core import event
 
-from .fingerprint import bytecode_digest, describe, fingerprint, nested_code
+from .bytecode import bytecode_digest, nested_code
+from .fingerprint import describe, fingerprint
 
 # %% auto #0
 __all__ = ['compiled', 'kernel']

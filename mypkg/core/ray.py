@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 from .cache import caching, scratch_folder
 from .errors import WorkbenchError, check_int, check_number
 from .executors import THREAD_VARIABLES, Executor, TaskWindow, forget_user_modules, pack
-from .fingerprint import package_digest
+from .libraries import package_digest
 
 # %% auto #0
 __all__ = ['Ray']

@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..core.errors import WorkbenchError, check_int, warn
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['Corpus']
+__all__ = ['Corpus', 'saving_answers']
 
 # %% ../../nbs/text/02_corpus.ipynb #606443ee
 _Result = TypeVar("_Result")
@@ -55,13 +57,20 @@ class Corpus(HasSpec):
         return Corpus(self.source, (*self.stages, *stages))
 
     def filter(self, *filters: Filter | Callable[[Document], object], version: str | int | None = None) -> Corpus:
-        """Keep what passes all `filters`, in order. `version` vouches for functions that cannot be fingerprinted."""
+        """Keep what passes all `filters`, in order.
+
+        A function is cached if it is proven pure. Any other is run again by each job, unless `version` vouches for it:
+        raise that whenever the function, or anything that it reads, changes.
+        """
         return self._then(*(as_stage(given, "filter", version) for given in filters))
 
     def map(
         self, fn: Callable[[Document], str | Document] | DocumentStage, *, version: str | int | None = None
     ) -> Corpus:
-        """Rewrite each document. `fn` returns the new text, or a `Document` to change `meta` too. Ids stay."""
+        """Rewrite each document. `fn` returns the new text, or a `Document` to change `meta` too. Ids stay.
+
+        `version` is as for `filter`.
+        """
         return self._then(as_stage(fn, "map", version))
 
     def take(self, n: int) -> Corpus:
@@ -128,7 +137,10 @@ class Corpus(HasSpec):
         return measurements(self.recipe, executor, progress)
 
     def original(self, document_id: str, *, executor: Executor | None = None, progress: bool = True) -> Document:
-        """One document, kept or dropped, as it was read."""
+        """One document, kept or dropped, as it was read.
+
+        An `Origin` with `rewritten` counts characters in the store's text, not in this one.
+        """
         return find_document(self.recipe, document_id, executor, progress)
 
     def count(
@@ -188,3 +200,10 @@ class Corpus(HasSpec):
     def _repr_html_(self) -> str:
         size = {} if self.source.size is None else {"input bytes": self.source.size}
         return card(f"Corpus {self.name}", facts(size | {"stages": " → ".join(labels_of(self.stages)) or "none"}))
+
+# %% ../../nbs/text/02_corpus.ipynb #24d66042
+def saving_answers(corpus: Corpus, file: Path) -> Corpus:
+    """The same corpus, whose `map_blocks` adds a sample of its answers to `file`, for a later `Recheck`."""
+    saving = Corpus(corpus.source, corpus.stages)
+    saving.recipe = replace(corpus.recipe, answers_file=file)
+    return saving

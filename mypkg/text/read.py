@@ -69,7 +69,7 @@ def _check_options(options: ReadOptions) -> ReadOptions:
 
 def _warn_of_mixed_files(listing: FileListing) -> None:
     """Warn if files of records lie among others: a README beside the shards of a data set would become a document."""
-    found = [entry.name for entry in listing.entries if not entry.is_named]
+    found = [entry.name for entry in listing.entries if not entry.is_named and entry.size != 0]
     others = [name for name in found if expected_format(name) is None]
     if 0 < len(others) < len(found):
         warn(

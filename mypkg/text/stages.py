@@ -20,7 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError
-from ..core.fingerprint import HasSpec, describe, unknowns
+from ..core.fingerprint import HasSpec, describe, known_part, unknowns
+from ..core.purity import Purity, purity
 from .documents import Block, Document
 
 # %% auto #0
@@ -85,7 +86,7 @@ class Stage(HasSpec):
     version: ClassVar[int] = 1
     # The method of `Corpus` that takes the stage. Stored recipes file the stage's name under it.
     role: ClassVar[str]
-    # The `version=` with which a user vouched for code that cannot be fingerprinted. See `vouched`.
+    # The `version=` with which a user vouched for code that cannot be proven pure. See `vouched`.
     user_version: ClassVar[str | int | None] = None
     # Whether what becomes of a document depends on other documents of its corpus, and whether on later ones too.
     compares_documents: ClassVar[bool] = False
@@ -115,6 +116,10 @@ class Stage(HasSpec):
 
     def caution(self, read: int, dropped: int) -> str | None:
         """A warning for the report, given how many documents reached this stage and how many it dropped."""
+        return None
+
+    def notice(self, values: NDArray[np.float64]) -> str | None:
+        """A warning for any job, given the measurements of one part. A job gives each wording once."""
         return None
 
     # What the engine and the views ask.
@@ -153,6 +158,12 @@ class Stage(HasSpec):
     def runs_user_code(self) -> bool:
         """Whether the stage is of a user's class, or was given a function."""
         return not self.is_built_in or any(callable(value) for value in self.settings().values())
+
+    def purity(self) -> Purity:
+        """What can be proven of the user's code in this stage. That of another corpus is for its own stages to say."""
+        if not self.runs_user_code:
+            return Purity()
+        return purity(self if self.reference_recipe is None else self.with_reference(None))
 
     @property
     def rule_fields(self) -> set[str]:
@@ -275,6 +286,11 @@ class DocumentStage(Stage):
     def rewrites(self) -> bool:
         """Whether the class has a `rewrite` of its own."""
         return type(self).rewrite is not DocumentStage.rewrite
+
+    def spec(self) -> dict[str, Any]:
+        # What is unknown of the user's code need not bar a result from reuse: it is run again on a sample.
+        spec = super().spec()
+        return dict(known_part(spec)) if self.runs_user_code else spec
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import mypkg as wb
-from mypkg.core.fingerprint import describe, fingerprint, is_library, unknowns
+from mypkg.core.fingerprint import describe, fingerprint, unknowns
+from mypkg.core.libraries import is_library
 
 
 def of(source, name="keep"):
@@ -164,7 +165,7 @@ def test_packages_lent_by_another_environment_are_libraries(monkeypatch, tmp_pat
 
 def test_the_package_digest_covers_the_top_level_and_nested_folders(tmp_path):
     package = shutil.copytree(wb.__path__[0], tmp_path / "mypkg", ignore=shutil.ignore_patterns("__pycache__"))
-    command = [sys.executable, "-B", "-c", "from mypkg.core.fingerprint import *; print(package_digest())"]
+    command = [sys.executable, "-B", "-c", "from mypkg.core.libraries import *; print(package_digest())"]
     digests = {subprocess.check_output(command, cwd=tmp_path)}
     for name in ("__init__.py", "text/io/files.py"):
         with (package / name).open("a") as file:

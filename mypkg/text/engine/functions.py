@@ -16,8 +16,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from ...core.bytecode import source_of
 from ...core.errors import WorkbenchError, check_int, check_number
-from ...core.fingerprint import describe, source_of
+from ...core.fingerprint import describe, known_part
 from ...core.markup import shorten
 from ..documents import Block, Document
 from ..stages import Cleaner, Filter, Rule, Stage, show_number
@@ -59,7 +60,7 @@ class _FunctionStage(Stage):
 
     def spec(self) -> dict[str, Any]:
         if self.user_version is None:
-            return {self.role: describe(self.function)}
+            return {self.role: known_part(describe(self.function))}
         return {self.role: {"name": self.function_name, "version": str(self.user_version)}}
 
     def _results(self, block: Block, convert: Callable[[Any, Document], _Value]) -> Iterator[_Value]:
@@ -78,6 +79,14 @@ class _FunctionStage(Stage):
             yield value
 
 
+def _acceptance(result: Any, _document: Document) -> float:
+    """1 for a true result and 0 for a false one. Of a score its size is kept, so that a job can warn of it."""
+    is_true = bool(result)
+    number = result.item() if hasattr(result, "item") and hasattr(result, "shape") else result  # NumPy, PyTorch
+    is_score = isinstance(number, float) and math.isfinite(number) and not number.is_integer()
+    return abs(number) if is_score else float(is_true)
+
+
 @dataclass(frozen=True)
 class FilterFunction(_FunctionStage, Filter):
     """Keeps the documents for which a function returns something true."""
@@ -89,13 +98,25 @@ class FilterFunction(_FunctionStage, Filter):
         return self.function_name
 
     def measure(self, block: Block) -> NDArray[np.float64]:
-        return np.fromiter(self._results(block, lambda result, _: bool(result)), np.float64)[:, None]
+        return np.fromiter(self._results(block, _acceptance), np.float64)[:, None]
 
     def rules(self) -> tuple[Rule, ...]:
-        return (Rule("rejected", "accepted", 1, "min"),)
+        return (Rule("rejected", "accepted", math.ulp(0), "min"),)  # the smallest number above 0
 
     def explain(self, values: Mapping[str, float], failed: Rule | None) -> str:
+        if values["accepted"] not in (0, 1):
+            return f"it returned a score of size {show_number(values['accepted'])}, which counts as True"
         return f"it returned {failed is None}"
+
+    def notice(self, values: NDArray[np.float64]) -> str | None:
+        if np.isin(values, (0, 1)).all():
+            return None
+        return (
+            f"The filter {self.name} returns scores, such as probabilities, and every score but 0 keeps its document. "
+            "Compare it with a limit, as in lambda doc: score(doc) > 0.5. To try several limits, put the score into "
+            'meta with corpus.map(lambda doc: wb.Document(doc.id, doc.text, doc.meta | {"score": score(doc)})), and '
+            'then use filter(wb.Meta("score", min=0.5)).'
+        )
 
 # %% ../../../nbs/text/engine/10_functions.ipynb #83ee8b6d
 def _text_and_meta(result: object, document: Document) -> tuple[str, dict[str, Any]]:

@@ -6,22 +6,28 @@
 from __future__ import annotations
 
 import copy
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar
+from weakref import WeakValueDictionary
 
-from ...core.errors import WorkbenchError
-from ...core.fingerprint import describe, fingerprint, package_digest, unknown, unknowns
+import numpy as np
+
+from ...core.errors import WorkbenchError, warn
+from ...core.fingerprint import describe, fingerprint, unknown, unknowns
+from ...core.libraries import package_digest
 from ..stages import Stage
 
 # %% auto #0
-__all__ = ['measure_key', 'KeyedStage']
+__all__ = ['measure_key', 'memory_warning', 'tell_once', 'KeyedStage']
 
 # %% ../../../nbs/text/engine/01_keys.ipynb #16de6572
 def measure_key(stage: Stage) -> Any:
     """What the measurements and rewrites of `stage` depend on, besides the documents.
 
-    It is a fingerprint, marked as unknown if something cannot be fingerprinted and no user has vouched for it.
+    It is a fingerprint, marked as unknown unless the stage is built in, proven pure, or vouched for by a user.
     """
     rule_fields = stage.rule_fields
     settings = {}
@@ -33,14 +39,53 @@ def measure_key(stage: Stage) -> Any:
     parts = [describe(type(stage)), stage.version, list(stage.measures), settings]
     if stage.runs_user_code:
         # It may call any part of this package, and only built-in stages have versions that say when they change.
-        parts.append(package_digest())
-    if stage.user_version is not None:
+        parts += [package_digest(), sys.version, np.__version__]
+    proof = stage.purity()
+    if stage.user_version is not None and not proof.remembers:
         # What can be seen still counts, since unrelated functions may share a name and a version.
         return fingerprint([parts, str(stage.user_version)])
-    reason = next(unknowns(parts), None)
+    reason = proof.doubt or next((f"cannot be fingerprinted ({what})" for what in unknowns(parts)), None)
     return fingerprint(parts) if reason is None else [fingerprint(parts), unknown(reason)]
 
 # %% ../../../nbs/text/engine/01_keys.ipynb #93368b94
+_WHY_NO_MEMORY = (
+    "That cannot work across workers: each has its own copy and sees only some documents, and in one process a second "
+    "job starts from what the first left behind."
+)
+_WHAT_WORKS = (
+    "To drop copies of a text, use corpus.dedup(wb.Exact()) or wb.MinHash(). For any other rule, such as one document "
+    "for each URL, decide in one plain loop, ids = {doc.id for doc in corpus if keep(doc)}, and then use "
+    "corpus.filter(lambda doc: doc.id in ids)."
+)
+_told: WeakValueDictionary[int, Any] = WeakValueDictionary()  # the functions and stages that `tell_once` has named
+
+
+def memory_warning(stage: Stage, label: str) -> str | None:
+    """A warning if the answers of `stage` depend on the documents before."""
+    name = stage.purity().remembers
+    if name is None:
+        return None
+    return f"{label} remembers earlier documents in `{name}`, so it is never cached. {_WHY_NO_MEMORY} {_WHAT_WORKS}"
+
+
+def tell_once(stage: Stage, label: str, reason: str) -> None:
+    """Say why a user's code is not cached and how to have it cached, unless this process has said so before."""
+    code = getattr(stage, "function", stage)
+    if id(code) in _told or id(stage) in _told:
+        return
+    _told[id(stage)] = stage
+    with suppress(TypeError):  # an object with slots takes no weak reference
+        _told[id(code)] = code
+    call = "stage.vouched(1)" if stage.role == "dedup" else f"corpus.{stage.role}(..., version=1)"
+    message = (
+        f"{label} is run again by each job: it {reason}, so its answers are not known to stay the same. To have them "
+        f"cached, use {call}, and raise the version whenever the code or anything that it reads changes."
+    )
+    if stage.purity().changes:
+        message += f" Its answers must not depend on earlier documents. {_WHY_NO_MEMORY} {_WHAT_WORKS}"
+    warn(message)
+
+# %% ../../../nbs/text/engine/01_keys.ipynb #3bde8456
 _Stage = TypeVar("_Stage", bound=Stage)
 
 
@@ -87,7 +132,7 @@ class KeyedStage(Generic[_Stage]):
     @classmethod
     def of(cls, stage: _Stage, label: str, job_id: str) -> KeyedStage[_Stage]:
         key = measure_key(stage)
-        # A model that cannot be fingerprinted may have changed by the next job.
+        # What an unproven stage loads may have changed by the next job.
         model_key = fingerprint([key, job_id if any(unknowns(key)) else None])
         own = copy.copy(stage)
         vars(own)["_shared_load"] = partial(_load_once, model_key, label, stage.rule_fields)

@@ -10,21 +10,23 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ...core.errors import WorkbenchError
 from ...core.executors import Executor, Serial, as_executor
-from ...core.fingerprint import HasSpec, describe
+from ...core.fingerprint import HasSpec, describe, unknowns
 from ..documents import Block, Document, Source, showing_checks
+from .answers import SAMPLED_PARTS, PartAnswers, sample_answers, save_answers
 from .cache import Cache, Positions
 from .corpus_stages import CorpusStage, add_corpus_stage
 from .document_stages import add_document_stage
 from .drops import READER, Tally
-from .keys import KeyedStage, measure_key
+from .keys import KeyedStage, measure_key, memory_warning, tell_once
 from .reference_stages import ReferenceStage, add_reference_stage
-from .scan import Job, Stop, scan, scan_cached
+from .scan import Job, Notices, Stop, scan, scan_cached
 from .state import PartState
 from ..stages import DocumentStage, Stage
 
@@ -92,6 +94,19 @@ def _find_stop(job: Job, stages: Sequence[KeyedStage[Any]], n: int, limit: Stop)
     return limit
 
 
+def _keyed(job: Job, stage: Stage, label: str) -> KeyedStage[Any]:
+    """The job's own copy of `stage`. The user is told if their code in it cannot be cached."""
+    keyed = KeyedStage.of(stage, label, job.cache.job_id)
+    reason = next(unknowns(keyed.key), None)
+    if reason is not None and stage.runs_user_code:
+        memory = memory_warning(stage, label)
+        if memory:
+            job.notices.add([memory])
+        else:
+            tell_once(stage, label, reason)
+    return keyed
+
+
 def _build(job: Job, stages: Sequence[Stage]) -> Job:
     """An empty job with the steps of all `stages`, and the stop that their takes set."""
     stop = Stop()
@@ -100,7 +115,7 @@ def _build(job: Job, stages: Sequence[Stage]) -> Job:
         if stage.stops_after is not None:
             stop = _find_stop(job, waiting, stage.stops_after, stop)
             continue
-        waiting.append(KeyedStage.of(stage, label, job.cache.job_id))
+        waiting.append(_keyed(job, stage, label))
         if stage.looks_ahead:
             job = _with_stages(job, waiting, stop)
             waiting = []
@@ -138,16 +153,22 @@ def _cache_of(source: Source, progress: bool) -> Iterator[Cache]:
 _Result = TypeVar("_Result")
 
 
-def _tallied(function: Callable[[int, Block], _Result], state: PartState) -> tuple[Tally, _Result]:
-    return state.tally(), function(state.index, state.block())
+def _tallied(
+    function: Callable[[int, Block], _Result], with_answers: bool, state: PartState
+) -> tuple[Tally, PartAnswers | None, _Result]:
+    answers = None
+    if with_answers and state.index < SAMPLED_PARTS:
+        answers = PartAnswers(len(state.ids.files), sample_answers(state))
+    return state.tally(), answers, function(state.index, state.block())
 
 
 @dataclass(frozen=True)
 class Recipe(HasSpec):
-    """A source and the stages that follow it."""
+    """A source and the stages that follow it. With an `answers_file`, `map_blocks` adds a sample of answers to that."""
 
     source: Source
     stages: tuple[Stage, ...] = ()
+    answers_file: Path | None = field(default=None, compare=False)
 
     def spec(self) -> dict[str, Any]:
         return {"source": self.source.spec(), "stages": [stage.spec() for stage in self.stages]}
@@ -156,11 +177,32 @@ class Recipe(HasSpec):
         """The cache key of what depends on all the documents that this recipe keeps."""
         return [self.source.key(), *([measure_key(stage), describe(stage.rules())] for stage in self.stages)]
 
+    def _labelled(self) -> Iterator[tuple[Stage, str]]:
+        """Each stage with its label, followed by those of any corpus that it compares with."""
+        for stage, label in zip(self.stages, labels_of(self.stages), strict=True):
+            yield stage, label
+            if stage.reference_recipe is not None:
+                yield from stage.reference_recipe._labelled()
+
+    def unproven(self) -> list[str]:
+        """The labels of the user's stages that may answer otherwise under the same spec."""
+        return [
+            label for stage, label in self._labelled() if stage.runs_user_code and any(unknowns(measure_key(stage)))
+        ]
+
+    def memory_warnings(self) -> list[str]:
+        """A warning for each stage whose answers depend on the documents before."""
+        messages = [memory_warning(stage, label) for stage, label in self._labelled()]
+        return [message for message in messages if message]
+
     @contextmanager
-    def job(self, executor: Executor | None, progress: bool, *, cache_ids: bool = False) -> Iterator[Job]:
+    def job(
+        self, executor: Executor | None, progress: bool, *, cache_ids: bool = False, quiet: bool = False
+    ) -> Iterator[Job]:
         """One job on this recipe, after any passes that its stages need first.
 
         Without stages it leaves the cache alone, unless `cache_ids` asks it to keep the ids in its parts.
+        With `quiet`, the caller is to show the job's `notices`.
         """
         executor = as_executor(executor)
         if not self.stages and not cache_ids:
@@ -168,7 +210,8 @@ class Recipe(HasSpec):
             return
         with _cache_of(self.source, progress) as cache:
             id_cache = cache.folder(["ids", self.source.left_out()])
-            yield _build(Job(self.source, cache, executor, progress, id_cache), self.stages)
+            job = Job(self.source, cache, executor, progress, id_cache, notices=Notices(quiet))
+            yield _build(job, self.stages)
 
     def map_blocks(
         self,
@@ -181,8 +224,12 @@ class Recipe(HasSpec):
         small: bool = False,
     ) -> Generator[tuple[Tally, _Result], None, None]:
         """Each part's tally and `function(index, its kept documents)`. See `scan` for `small`."""
-        with self.job(executor, progress) as job:
-            yield from scan(job, partial(_tallied, function), label, start=start, small=small)
+        task = partial(_tallied, function, self.answers_file is not None)
+        with self.job(executor, progress) as job, closing(scan(job, task, label, start=start, small=small)) as parts:
+            for index, (tally, answers, result) in enumerate(parts, start):
+                if self.answers_file is not None and answers is not None:
+                    save_answers(self.answers_file, index, answers)
+                yield tally, result
 
     def documents(self) -> Generator[Document, None, None]:
         """The kept documents, worked out in this process."""

@@ -140,7 +140,7 @@ def make_report(recipe: Recipe, executor: Executor | None, progress: bool) -> Re
     edited: Counter[str] = Counter()
     drop_examples: dict[str, list[Decision]] = {}
     edit_examples: dict[str, list[Decision]] = {}
-    with recipe.job(executor, progress, cache_ids=True) as job:
+    with recipe.job(executor, progress, cache_ids=True, quiet=True) as job:
         for tally, part_edited, decisions in scan_cached(job, _summary, "Measuring"):
             total += tally
             edited += part_edited
@@ -157,7 +157,7 @@ def make_report(recipe: Recipe, executor: Executor | None, progress: bool) -> Re
         kept=total.kept,
         stages=funnel(recipe, total),
         examples=drop_examples,
-        warnings=cautions(recipe, total),
+        warnings=[*job.notices.messages, *cautions(recipe, total)],
         edited={label: edited[label] for label in labels_of(recipe.stages) if edited[label]},
         edit_examples=edit_examples,
     )

@@ -5,14 +5,14 @@
 # %% ../../../nbs/text/engine/05_scan.ipynb #b9740537
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...core.errors import WorkbenchError
+from ...core.errors import WorkbenchError, warn
 from ...core.executors import Executor
 from ...core.fingerprint import describe
 from ...core.progress import progress_bar
@@ -23,7 +23,7 @@ from .ranges import PartGroup, numbered_parts, part_groups
 from .state import PartState, TextNeeded
 
 # %% auto #0
-__all__ = ['ALL', 'Step', 'Stop', 'Job', 'scan', 'scan_cached']
+__all__ = ['ALL', 'Step', 'Stop', 'Notices', 'Job', 'scan', 'scan_cached']
 
 # %% ../../../nbs/text/engine/05_scan.ipynb #a54f31df
 ALL = 1 << 62  # more parts, and more documents, than any source has
@@ -35,6 +35,21 @@ class Stop(NamedTuple):
 
     part: int = ALL
     documents: int = ALL
+
+
+@dataclass
+class Notices:
+    """The warnings of one job, each once. A caller that shows them itself keeps them `quiet`."""
+
+    quiet: bool = False
+    messages: list[str] = field(default_factory=list)
+
+    def add(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            if message not in self.messages:
+                self.messages.append(message)
+                if not self.quiet:
+                    warn(message)
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,7 @@ class Job:
     stop: Stop = Stop()
     content_keys: tuple[Any, ...] = ()  # of the stages so far that change texts or metas
     stage_keys: tuple[Any, ...] = ()  # of all stages so far, with their rules
+    notices: Notices = field(default_factory=Notices)
 
     def document_cache(self, key: object, what: str) -> CacheFolder:
         """The folder for `what` the stage with this key works out from each document alone, as it is at this point."""
@@ -75,6 +91,11 @@ class Job:
 _Result = TypeVar("_Result")
 
 
+class _Outcome(NamedTuple, Generic[_Result]):
+    result: _Result
+    notices: list[str]
+
+
 @dataclass(frozen=True)
 class _PartTask(Generic[_Result]):
     """Takes parts through the steps, and returns what `function` makes of each one's state."""
@@ -86,16 +107,17 @@ class _PartTask(Generic[_Result]):
     save: bool = True
     start: int = 0
 
-    def run(self, index: int, part: Part | None) -> _Result:
+    def run(self, index: int, part: Part | None) -> _Outcome[_Result]:
         limit = self.stop.documents if index == self.stop.part else ALL
         state = PartState(index, part, self.id_cache, limit, self.save)
         for step in self.steps:
             step(state)
-        return self.function(state)
+        notices = [result.stage.notice(result.values) for result in state.results]
+        return _Outcome(self.function(state), [notice for notice in notices if notice])
 
-    def __call__(self, group: PartGroup) -> tuple[int, list[_Result], WorkbenchError | None]:
+    def __call__(self, group: PartGroup) -> tuple[int, list[_Outcome[_Result]], WorkbenchError | None]:
         """The group's size, the results of its parts from `start` to the stop, and the error that ended them early."""
-        results: list[_Result] = []
+        results: list[_Outcome[_Result]] = []
         try:
             for index, part in numbered_parts(group, self.stop.part):
                 if index >= self.start:
@@ -115,10 +137,12 @@ def scan(
     start: int = 0,
     save: bool = True,
     small: bool = False,
+    only: Collection[int] | None = None,
 ) -> Generator[_Result, None, None]:
     """`function` of each part's state, in order, from part `start` to the stop. Closing it stops the reading.
 
     Set `small` if the results hold no text. Those of a whole range then fit in memory, so workers may read ranges.
+    With `only`, which excludes `small`, all other parts are passed over unparsed.
     """
     id_cache = job.id_cache if save else None
     parts_seen = 0
@@ -128,7 +152,7 @@ def scan(
         with closing(part_groups(job.source, job.executor if small else None, id_cache)) as groups:
             for group in groups:
                 parts_seen = group.numbers.stop
-                if parts_seen > start:
+                if parts_seen > start and (only is None or group.numbers.start in only):
                     yield group
                 else:
                     bar.update(group.size)
@@ -144,7 +168,9 @@ def scan(
     ):
         for size, results, error in outcomes:
             bar.update(size)
-            yield from results
+            for result, notices in results:
+                job.notices.add(notices)
+                yield result
             if error:
                 raise error
     source_has_ended = parts_seen <= job.stop.part
@@ -163,9 +189,10 @@ def scan_cached(
     end = min(n_parts, job.stop.part + 1)
     while index < end:
         try:
-            result = task.run(index, None)
+            result, notices = task.run(index, None)
         except TextNeeded:
             break
+        job.notices.add(notices)
         yield result
         index += 1
     if index < end:

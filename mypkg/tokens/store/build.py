@@ -21,12 +21,13 @@ import numpy as np
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor, as_executor
 from ...core.files import StrPath, as_path, read_json, writing
-from ...core.fingerprint import differences, fingerprint, unknowns
+from ...core.fingerprint import differences, fingerprint, spec_changes, unknowns
 from ...core.ownership import Layout, below
 from ...core.results import MARKER, claim, read_recipe
-from ...text.corpus import Corpus
+from ...text.corpus import Corpus, saving_answers
 from ...text.documents import Block, showing_checks
 from ...text.engine.drops import Tally
+from ...text.engine.recheck import Recheck
 from ...text.io.source import recipe_for
 from mypkg.tokens.store.manifest import (
     KIND,
@@ -39,8 +40,10 @@ from mypkg.tokens.store.manifest import (
     ShardEntry,
     finished_shard,
     id_dtype,
+    read_manifest,
     write_shard,
 )
+from .reuse import ANSWERS_FILE, recheck_store
 from .store import TokenStore, is_native, open_native
 from ..tokenizer.engines import well_formed
 from ..tokenizer.load import load_tokenizer
@@ -200,7 +203,7 @@ def _write_shards(
 _FAILED_FILE = "failed"
 _SHARD_FILE = r"[0-9]{6,}\.(tokens|index)"
 _BESIDE_SHARDS = (
-    *map(re.escape, [MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE]),
+    *map(re.escape, [MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE, ANSWERS_FILE]),
     *below(TOKENIZER_FOLDER, TOKENIZER_LAYOUT),
 )
 STORE_LAYOUT = (_SHARD_FILE, *_BESIDE_SHARDS)
@@ -235,11 +238,15 @@ def _remove_shards(folder: Path, keep: Collection[str] = ()) -> None:
                 file.unlink()
 
 
+def _remove_work(folder: Path) -> None:
+    for name in (MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE, ANSWERS_FILE):
+        (folder / name).unlink(missing_ok=True)
+    _remove_shards(folder)
+
+
 def _abandon(journal: BuildJournal, reason: str) -> NoReturn:
     """Remove the build's work, so that no later call resumes it, and raise `reason`."""
-    journal.path.unlink(missing_ok=True)
-    (journal.folder / _FAILED_FILE).unlink(missing_ok=True)
-    _remove_shards(journal.folder)
+    _remove_work(journal.folder)
     raise WorkbenchError(reason)
 
 
@@ -271,12 +278,19 @@ def _finish(journal: BuildJournal, tok: Tokenizer, recipe: dict[str, Any]) -> No
     journal.path.unlink()
 
 
-def _build(corpus: Corpus, task: _WriteShard, recipe: dict[str, Any], executor: Executor, progress: bool) -> None:
-    """Start or resume the build in `task.folder`, which the caller has claimed."""
+def _build(
+    corpus: Corpus, task: _WriteShard, recipe: dict[str, Any], check: Recheck | None, executor: Executor, progress: bool
+) -> None:
+    """Start or resume the build in `task.folder`, which the caller has claimed. Unproven code comes with a `check`."""
     folder = task.folder
     budget = recipe["max_tokens"] or math.inf
     source_before = corpus.source.spec()
     journal = BuildJournal(folder, id_dtype(task.tok.vocab_size).str)
+    if check is not None:
+        if journal.n_parts:
+            recheck_store(check, folder, journal.entries, journal.tally, task.tok, has_budget=budget < math.inf)
+        _remove_shards(folder, keep={entry.name for entry in journal.entries})  # no answers were saved for the others
+        corpus = saving_answers(corpus, folder / ANSWERS_FILE)
     (folder / _FAILED_FILE).unlink(missing_ok=True)
     try:
         _write_shards(corpus, task, journal, budget, executor, progress)
@@ -300,7 +314,7 @@ def _build(corpus: Corpus, task: _WriteShard, recipe: dict[str, Any], executor: 
 def _has_recipe(path: Path, recipe: dict[str, Any]) -> bool:
     """Whether the store at `path` is known to be from `recipe`. It never is if a part of `recipe` has no spec."""
     saved = read_recipe(path, KIND, VERSION)
-    return fingerprint(saved) == fingerprint(recipe) and not any(unknowns(recipe))
+    return not any(spec_changes(saved, json.loads(json.dumps(recipe)))) and not any(unknowns(recipe))
 
 
 def _failed_with_another_recipe(path: Path, recipe: dict[str, Any]) -> bool:
@@ -329,6 +343,9 @@ def tokenize(
     tokenizer or setting at the same path is an error unless `overwrite` is set, or the build there ended in an error.
     Files of yours in the folder stay where they are. The bytes do not depend on `executor`.
 
+    A function that is not proven pure, and has no `version`, is first run again on a sample of the kept and dropped
+    documents. Another answer is an error, and `overwrite` runs it on all of them.
+
     `max_tokens` is exact, and counts the separators. The name of a special token in a text is encoded as plain text,
     unless `allow_special` lists it or is "all".
     """
@@ -348,11 +365,22 @@ def tokenize(
 
     with recipe_for(path, describe) as recipe:
         overwrite = overwrite or _failed_with_another_recipe(path, recipe)
+        check = Recheck(corpus.recipe, f"The store at {path}", executor, progress) if corpus.recipe.unproven() else None
+        is_reused = True
         # A finished store is reused without a lock: many ranks may ask at once, and the disk may be read-only.
         if overwrite or not _is_finished(path, recipe):
             with claim(path, KIND, VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
-                if not (folder / MANIFEST_FILE).exists():  # another process may have finished it in the meantime
-                    _build(corpus, _WriteShard(folder.absolute(), tok, tuple(allowed)), recipe, executor, progress)
+                if overwrite and check is not None:  # an earlier overwrite may have left work from other answers
+                    _remove_work(folder)
+                is_reused = (folder / MANIFEST_FILE).exists()  # another process may have finished it in the meantime
+                if not is_reused:
+                    _build(
+                        corpus, _WriteShard(folder.absolute(), tok, tuple(allowed)), recipe, check, executor, progress
+                    )
+        if is_reused and check is not None:
+            manifest = read_manifest(path)
+            tally = Tally(**manifest.tally or {})
+            recheck_store(check, path, manifest.shards, tally, tok, has_budget=budget is not None)
     try:
         store = open_native(path, likely_tokenizer=tok)
     except WorkbenchError as error:

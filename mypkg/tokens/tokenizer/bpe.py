@@ -12,6 +12,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,9 @@ from ...core.files import StrPath, as_path
 from ...core.kernels import kernel
 from ...core.progress import progress_bar
 from ...core.results import claim
-from ...text.corpus import Corpus
+from ...text.corpus import Corpus, saving_answers
 from ...text.documents import showing_checks
+from ...text.engine.recheck import Recheck
 from ...text.io.source import recipe_for
 from mypkg.tokens.tokenizer.definition import (
     BYTE_TOKENS,
@@ -307,6 +309,42 @@ def _train(
 # %% ../../../nbs/tokens/tokenizer/05_bpe.ipynb #f05f5f13
 _FOLDER_KIND = "tokenizer"
 _FOLDER_VERSION = 1
+_FOLDER_LAYOUT = (*TOKENIZER_LAYOUT, r"answers-[0-9]+\.jsonl")
+
+
+def _load_or_train(
+    target: Path,
+    folder: Path,
+    corpora: Mapping[str, Corpus],
+    settings: _BpeSettings,
+    executor: Executor | None,
+    progress: bool,
+) -> Tokenizer:
+    """The tokenizer in `folder`, which was claimed for `target`. Unproven functions are checked before it is reused."""
+    answer_files = {}
+    for number, (name, corpus) in enumerate(corpora.items()):
+        if corpus.recipe.unproven():
+            answer_files[name] = folder / f"answers-{number}.jsonl"
+
+    # In any other folder, an overwrite was interrupted. Its work does not count if the answers may have changed.
+    is_overwriting = folder.resolve() != target.resolve()
+    if (folder / TOKENIZER_FILE).exists() and not (is_overwriting and answer_files):
+        for name, file in answer_files.items():
+            Recheck(corpora[name].recipe, f"The tokenizer at {target}", executor, progress).run_on_file(file)
+        return load_tokenizer(folder)
+
+    saving = dict(corpora)
+    for name, file in answer_files.items():
+        file.unlink(missing_ok=True)
+        saving[name] = saving_answers(corpora[name], file)
+    try:
+        tok = _train(target.name, saving, settings, executor, progress)
+    except BaseException:  # the answers alone would bind the folder to this recipe
+        for file in answer_files.values():
+            file.unlink(missing_ok=True)
+        raise
+    tok.save(folder, overwrite=is_overwriting)
+    return tok
 
 
 def train_tokenizer(
@@ -336,6 +374,7 @@ def train_tokenizer(
 
     With a `path`, the result is saved in that folder, and the same call loads it from there. Other inputs or settings
     need `overwrite=True`. A path that ends in ".json" gets tokenizer.json alone, and is trained again each time.
+    A function that is not proven pure is checked on a sample before the folder is reused, as by `tokenize`.
     """
     named = named_corpora(corpora)
     if isinstance(corpora, list | tuple) and all(isinstance(text, str) and os.path.isfile(text) for text in corpora):
@@ -375,15 +414,9 @@ def train_tokenizer(
 
         with (
             recipe_for(target, describe) as recipe,
-            claim(
-                target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, layout=TOKENIZER_LAYOUT
-            ) as folder,
+            claim(target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, layout=_FOLDER_LAYOUT) as folder,
         ):
-            if (folder / TOKENIZER_FILE).exists():
-                tok = load_tokenizer(folder)
-            else:
-                tok = _train(target.name, named, settings, executor, progress)
-                tok.save(folder)
+            tok = _load_or_train(target, folder, named, settings, executor, progress)
 
     if tok.vocab_size < settings.vocab_size:
         warn(

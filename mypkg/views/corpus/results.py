@@ -35,7 +35,8 @@ class SampleResults:
     """A sample after `stages`.
 
     `blocks[i]` holds the documents as they reached `state.results[i]`, and the last block those that are kept.
-    `held_out` has the results on each corpus that a stage compares with, by the stage's label.
+    `held_out` has the results on each corpus that a stage compares with, by the stage's label. `notices` are the
+    job's warnings.
     """
 
     sample: Sample
@@ -44,6 +45,7 @@ class SampleResults:
     blocks: list[Block]
     held_out: dict[str, SampleResults]
     is_ended_by_take: bool
+    notices: list[str]
 
     # How far the results hold for the whole corpus.
 
@@ -194,9 +196,17 @@ def run_stages(sample: Sample, stages: Sequence[Stage], before: SampleResults | 
     def keep_block(state: PartState) -> None:
         blocks.append(state.block())
 
-    with Recipe(sample, tuple(sampled_stages)).job(Serial(), progress=False, cache_ids=True) as job:
+    with Recipe(sample, tuple(sampled_stages)).job(Serial(), progress=False, cache_ids=True, quiet=True) as job:
         steps: list[Step] = [keep_block]
         for step in job.steps:
             steps += [step, keep_block]
         [state] = scan(replace(job, steps=tuple(steps)), lambda state: state, "Measuring")
-    return SampleResults(sample, tuple(stages), state, blocks, held_out, is_ended_by_take=job.stop != Stop())
+    return SampleResults(
+        sample,
+        tuple(stages),
+        state,
+        blocks,
+        held_out,
+        is_ended_by_take=job.stop != Stop(),
+        notices=job.notices.messages,
+    )

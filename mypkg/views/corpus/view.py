@@ -168,7 +168,7 @@ def scope_html(results: SampleResults) -> Html:
         count = results.held_out[label].tally.kept
         caveats.append(f"{label} saw only the first {count:,} held-out documents, so a full run may drop more.")
     line = tag("div", tag("b", lead), " ", tag("span", " ".join(caveats), style=MUTED))
-    return join([line, *(notice(shorten(warning, 600)) for warning in warnings)])
+    return join([line, *map(notice, results.notices), *(notice(shorten(warning, 600)) for warning in warnings)])
 
 # %% ../../../nbs/views/corpus/05_view.ipynb #78dd2ffb
 def changes_html(results: SampleResults, before: SampleResults) -> Html:
