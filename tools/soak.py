@@ -350,7 +350,10 @@ class Soak:
         job, call, whole = JOBS[name], self.call(overwrite=overwrite, workers=workers), self.unbroken(name)
         old, new = None, contents(whole.out, hidden=False)
         if overwrite:
-            old = contents(shutil.copytree(self.unbroken(name, older=True).out, call.out), hidden=False)
+            older = self.unbroken(name, older=True)
+            old = contents(shutil.copytree(older.out, call.out), hidden=False)
+            for notes in older.folder.glob("cache/*/checksums"):  # by which a written corpus is known to be ours
+                shutil.copytree(notes, call.folder / notes.relative_to(older.folder))
         share = sum(_written(whole).values()) * (2 if name == "download" else 1) / len(signals)  # it also extracts
         kept: dict[tuple[int, int], str] = {}
         for how in signals:

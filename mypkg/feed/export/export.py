@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from ...core.batch import IGNORE, Ids, Ints
 from ...core.errors import WorkbenchError, check_choice, check_int, warn
 from ...core.files import StrPath, as_path, natural_key
 from ...core.fingerprint import differences, unknowns
-from ...core.markup import Html, card, facts, table
+from ...core.markup import Html, card, facts, notice, table
 from ...core.progress import progress_bar
 from ..batches import Batches
 from .stream import ExportStream, MixStream, StoreStream, document_cuts
@@ -40,6 +41,7 @@ from mypkg.tokens.formats.receipts import (
     tokenizer_folder,
 )
 from ...tokens.formats.table import in_words, writable_names
+from ...tokens.store.manifest import checksum_message
 from ...tokens.store.shards import FileShard
 from ...tokens.store.store import TokenStore, is_native
 from ...tokens.tokenizer.tokenizer import Tokenizer
@@ -255,6 +257,9 @@ def _is_up_to_date(folder: Path, old: Receipt, recipe: dict[str, Any]) -> bool:
     return not changed and has_tokenizer and old.recipe == recipe
 
 # %% ../../../nbs/feed/export/00_export.ipynb #d816cd29
+_CHECKED_TOKENS = 1 << 22  # at a time
+
+
 def _recipe(
     data: _Exportable, format: TokenFormat, shard_tokens: int | None, seq_len: int | None, steps: int | None
 ) -> dict[str, Any]:
@@ -284,6 +289,22 @@ def _check_sources_unchanged(data: _Exportable) -> None:
                 raise WorkbenchError(f"{shard.extent.path} has changed since it was opened. Open the store again.")
 
 
+def _check_intact(store: TokenStore, n_tokens: int) -> None:
+    """Refuse if a shard within the first `n_tokens` fails its checksum. The receipt would vouch for the damage."""
+    position = 0
+    for shard in store.stream.shards:
+        if position >= n_tokens:
+            break
+        if shard.checksum is not None:
+            digest = xxhash.xxh3_128()
+            for start in range(0, shard.n_tokens, _CHECKED_TOKENS):
+                ids = shard.read(start, min(start + _CHECKED_TOKENS, shard.n_tokens))
+                digest.update(np.ascontiguousarray(ids).view(np.uint8).data)
+            if digest.hexdigest() != shard.checksum:
+                raise WorkbenchError(checksum_message(shard.name))
+        position += shard.n_tokens
+
+
 def _write_shards(
     staged: StagingArea,
     data: _Exportable,
@@ -306,6 +327,11 @@ def _write_shards(
         if not was_written:
             advance(shard.n_tokens)
     _check_sources_unchanged(data)
+    if isinstance(data, TokenStore):
+        _check_intact(data, data.n_tokens)
+    elif isinstance(data, Mix):
+        for name, budget in data.budgets.items():
+            _check_intact(data.stores[name], min(budget, data.stores[name].n_tokens))
     return receipt
 
 # %% ../../../nbs/feed/export/00_export.ipynb #b39e2d07
@@ -314,21 +340,38 @@ _MAX_FILES_SHOWN = 8
 
 @dataclass(frozen=True, repr=False)
 class Export:
-    """What `export` wrote. `files` includes the indexes, and `n_tokens` counts positions if they hold finished rows."""
+    """What `export` wrote. `files` includes the indexes, and `n_tokens` counts positions if they hold finished rows.
+
+    `cautions` say how the files differ from what `Batches` would draw from the same mix.
+    """
 
     format: str
     n_tokens: int
     files: tuple[Path, ...]
+    cautions: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         names = [str(file) for file in self.files]
         if len(names) > 3:
             names = [names[0], f"{len(names) - 2:,} more", names[-1]]
-        return f"Export({self.format}, {self.n_tokens:,} tokens: {', '.join(names)})"
+        return "\n".join([f"Export({self.format}, {self.n_tokens:,} tokens: {', '.join(names)})", *self.cautions])
 
     def _repr_html_(self) -> Html:
         values = {"format": self.format, "tokens": self.n_tokens, "files": len(self.files)}
-        return card("Export", facts(values), table(["file"], [[file] for file in self.files[:_MAX_FILES_SHOWN]]))
+        files = table(["file"], [[file] for file in self.files[:_MAX_FILES_SHOWN]])
+        return card("Export", facts(values), *map(notice, self.cautions), files)
+
+
+def _cautions(data: _Exportable) -> Iterator[str]:
+    if not isinstance(data, Mix):
+        return
+    for name, epochs in data.epochs.items():
+        if 0 < epochs < 1:
+            yield (
+                f"This holds the first {data.budgets[name]:,} of the {data.stores[name].n_tokens:,} tokens of "
+                f"{name!r}, while Batches draw from all of them. If its files are sorted by subject, read them with "
+                "shuffle_files=."
+            )
 
 
 def export(
@@ -378,4 +421,5 @@ def export(
             ):
                 new = _write_shards(staged, data, token_format, recipe, destination, bar.update)
                 receipt = publish(staged, folder, destination.key, receipt, new, data.tokenizer)
-    return Export(format, n_tokens, tuple(folder / name for name in sorted(receipt.files, key=natural_key)))
+    files = tuple(folder / name for name in sorted(receipt.files, key=natural_key))
+    return Export(format, n_tokens, files, tuple(_cautions(data)))

@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple
 
 import xxhash
 
-from ...core.errors import WorkbenchError
+from ...core.errors import WorkbenchError, warn
 from ...core.files import Stamp, as_path, cache_folder, read_json, write_json
 from ...core.fingerprint import fingerprint
 from ...core.markup import shorten
@@ -110,6 +110,7 @@ class _FolderWalk:
     files: list[tuple[str, int | None]] = field(default_factory=list)  # with their sizes
     left_out: list[tuple[str, str]] = field(default_factory=list)  # with the reasons
     unmatched: list[str] = field(default_factory=list)  # a few examples
+    links: list[str] = field(default_factory=list)  # those of `files` that are links
 
     def run(self) -> None:
         queue = deque([_PendingFolder("", _skip_double_stars(self.steps, {0}), is_taken_whole=False)])
@@ -170,6 +171,8 @@ class _FolderWalk:
             self.left_out.append((path, "not a regular file"))
         else:
             self.files.append((path, item.size))
+            if item.is_link:
+                self.links.append(path)
         return None
 
 # %% ../../../nbs/text/io/08_files.ipynb #b2d93986
@@ -276,6 +279,26 @@ def _without_login(location: str) -> str:
     return without_secrets(location) if is_url(location) else location
 
 
+def _warn_of_second_names(walk: _FolderWalk) -> None:
+    """Warn if links lead to files that are also read under another name."""
+    if not walk.links:
+        return
+    links = set(walk.links)
+    root = Path(walk.root).resolve()
+    first_names = {root / path: path for path, _ in walk.files if path not in links}
+    repeats = []
+    for link in sorted(links):
+        first_name = first_names.setdefault((root / link).resolve(), link)
+        if first_name != link:
+            repeats.append((link, first_name))
+    if repeats:
+        link, first_name = map(printable, repeats[0])
+        warn(
+            f"{link} is a link to the same file as {first_name}, so its documents are read twice ({len(repeats):,} "
+            "such in all). Choose the files with include=, or drop the copies with dedup(wb.Exact())."
+        )
+
+
 def _find_files(source: object, include: tuple[str, ...], recursive: bool, remote: Remote) -> _SourceFiles:
     source = _without_file_scheme(source)
     location = _location_of(source)
@@ -301,6 +324,7 @@ def _find_files(source: object, include: tuple[str, ...], recursive: bool, remot
     walk.run()
     if not walk.files:
         raise _nothing_found(str(source), walk, include)
+    _warn_of_second_names(walk)
     entries = [FileEntry(printable(path), posixpath.join(walk.root, path), size) for path, size in sorted(walk.files)]
     left_out = sorted((printable(path), reason) for path, reason in walk.left_out)
     return _SourceFiles(_without_login(root), entries, left_out)

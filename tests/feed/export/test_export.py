@@ -113,6 +113,18 @@ def test_files_that_we_did_not_make_are_never_replaced(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name] and (tmp_path / name).read_text() == "mine"
 
 
+def test_a_damaged_store_is_not_exported(tmp_path):
+    corpus = wb.Corpus.from_texts(["Some text.", "Some more."])
+    wb.tokenize(corpus, "bytes", tmp_path / "store", executor=wb.Serial())
+    shard = tmp_path / "store/000000.tokens"
+    shard.write_bytes(shard.read_bytes().replace(b"m", b"n"))
+    store = wb.open_tokens(tmp_path / "store")
+    for data in (store, store.take(5), wb.Mix({"only": store}, tokens={"only": 5})):
+        with pytest.raises(wb.WorkbenchError, match="fails its checksum"):
+            wb.export(data, tmp_path / "out", format="npy")
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_failed_export_leaves_the_earlier_one_whole(tmp_path):
     wb.export(wb.TokenStore.from_ids([1, 2, 3]), tmp_path, format="nanogpt")
     wide = wb.TokenStore.from_ids([*range(50), 70_000])
