@@ -35,19 +35,17 @@ def _tokenizer_folder(folder: Path, digest: str) -> Path:
     return folder / "tokenizers" / digest[:_NAME_DIGITS]
 
 
-def _save_tokenizer(tokenizer: Tokenizer | None, folder: Path) -> str | None:
-    """Keep a copy of `tokenizer` below `folder`, and return its fingerprint."""
-    if tokenizer is None:
-        return None
-    digest = fingerprint(tokenizer.spec())
-    place = _tokenizer_folder(folder, digest)
+def _save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+    place = _tokenizer_folder(folder, fingerprint(tokenizer.spec()))
     if not (place / TOKENIZER_FILE).exists():
         tokenizer.save(place)
-    return digest
 
 
 def save_batches(batches: Batches, folder: Path) -> dict[str, Any]:
-    """JSON from which `restore_batches` rebuilds `batches`. The tokenizer, and a store in memory, go below `folder`."""
+    """JSON from which `restore_batches` rebuilds `batches`. Tokenizers, and a store in memory, go below `folder`."""
+    for store in batches.stores.values():
+        if store.tokenizer is not None:
+            _save_tokenizer(store.tokenizer, folder)
     mix = None
     if isinstance(batches.data, Mix):
         stages = [[start, weights] for start, weights in batches.data.stages.items()]
@@ -55,7 +53,6 @@ def save_batches(batches: Batches, folder: Path) -> dict[str, Any]:
     objective: Any = batches.objective  # every built-in one is a dataclass
     return {
         "stores": {name: store.reference(folder) for name, store in batches.stores.items()},
-        "tokenizer": _save_tokenizer(batches.data.tokenizer, folder),
         "mix": mix,
         "objective": {
             "name": objective.name,
@@ -102,25 +99,20 @@ def restore_batches(saved: Mapping[str, Any], folder: Path, objective: Objective
         return Batches(mix, objective, **saved["options"])
 
 # %% ../../nbs/feed/06_restore.ipynb #3140b440
-def _store_tokenizers(saved: Mapping[str, Any], spec: Mapping[str, Any], folder: Path) -> list[Tokenizer]:
-    """The tokenizer of each store that has one, from wherever it still is. The store's tokens may have changed."""
-    store_specs = spec["data"]["stores"] if saved["mix"] else dict.fromkeys(saved["stores"], spec["data"])
-    found = []
-    for name, reference in saved["stores"].items():
-        digest = store_specs[name]["tokenizer"]
-        if digest is not None:
-            place = reference["tokenizer"] or f"{reference['path']}/{TOKENIZER_FOLDER}"
-            found.append(SavedTokenizer(Path(os.path.normpath(folder.resolve() / place)), digest).loaded)
-    return found
-
-
 def restore_tokenizer(saved: Mapping[str, Any], spec: Mapping[str, Any], folder: Path) -> Tokenizer | None:
     """The tokenizer of the stores of saved batches, whose spec is `spec`, without the objective's special tokens."""
-    digest = saved.get("tokenizer")
-    if digest is not None and _tokenizer_folder(folder, digest).exists():
-        return SavedTokenizer(_tokenizer_folder(folder, digest), digest).loaded
-    try:  # release 0.1 kept no copy
-        tokenizers = _store_tokenizers(saved, spec, folder)
+    store_specs = spec["data"]["stores"] if saved["mix"] else dict.fromkeys(saved["stores"], spec["data"])
+    found = {}
+    for name, reference in saved["stores"].items():
+        digest = store_specs[name]["tokenizer"]
+        if digest is None:
+            continue
+        place = _tokenizer_folder(folder, digest)
+        if not place.exists():  # release 0.1 kept no copy, but a store that was built again may have the same one
+            place = Path(os.path.normpath(folder.resolve() / reference["path"])) / TOKENIZER_FOLDER
+        found[digest] = SavedTokenizer(place, digest)
+    try:
+        tokenizers = [each.loaded for each in found.values()]
     except WorkbenchError as error:
         raise WorkbenchError(
             f"{folder} has no copy of its tokenizer, and its stores no longer hold it. Put them back, or pass "

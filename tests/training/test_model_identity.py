@@ -77,9 +77,6 @@ def as_released(run, stock_model):
     about = read_json(run.path / "about.json") | {"blueprint": about["blueprint"]}
     del about["edits"]
     write_json(run.path / "about.json", about)
-    saved = read_json(run.path / "batches.json")
-    del saved["tokenizer"]
-    write_json(run.path / "batches.json", saved)
     shutil.rmtree(run.path / "tokenizers")
     return wb.open_run(run.path)
 
