@@ -16,8 +16,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..core.batch import IGNORE, Batch, Ints
-from ..core.errors import WorkbenchError, check_choice, check_int
+from ..core.errors import WorkbenchError, check_choice, check_int, warn
 from ..feed.batches import Batches
+from ..feed.mix import Mix
 from .devices import get_device
 
 # %% auto #0
@@ -128,7 +129,14 @@ class TorchDataset(Dataset[dict[str, Tensor]]):
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Tensor]]:
         """The rows at `indices`, built together. A `DataLoader` calls this in place of asking for each."""
         rows = range(len(self))  # indexing it takes negative numbers, and raises IndexError as a list would
-        batch = self.batches.take_rows(np.array([rows[index] for index in indices], np.int64))
+        numbers = [rows[index] for index in indices]
+        data = self.batches.data
+        if isinstance(data, Mix) and len(data.stages) > 1 and numbers != sorted(numbers):
+            warn(
+                "These rows are read out of order, which undoes the stages of their mix. Give the DataLoader "
+                "shuffle=False, or transformers' Trainer train_sampling_strategy='sequential'."
+            )
+        batch = self.batches.take_rows(np.array(numbers, np.int64))
         if self.format == "batch":
             tensors = _as_in_batch(batch)
         else:
