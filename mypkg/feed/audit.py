@@ -15,9 +15,10 @@ import numpy as np
 from ..core.batch import IGNORE, Ints
 from ..core.markup import Html, card, facts, notice, table
 from .rows import RowStream, SourceSampler
+from .windows import PackedIndex
 
 # %% auto #0
-__all__ = ['SourceUse', 'VariantUse', 'Audit', 'audit']
+__all__ = ['SourceUse', 'VariantUse', 'Audit', 'audit', 'source_warnings']
 
 # %% ../../nbs/feed/04_audit.ipynb #9b7ef38d
 @dataclass(frozen=True)
@@ -60,17 +61,34 @@ def _count_coverage(sampler: SourceSampler, n_rows: int, overlap: int) -> tuple[
     return drawn, repeated, never_seen
 
 
-def _estimate_coverage(sampler: SourceSampler, n_rows: int) -> tuple[int, int, int]:
+def _share_hit(draws: float, choices: float) -> float:
+    """The expected share of many `choices` that come up at least once in `draws` draws with replacement."""
+    return -math.expm1(-draws / choices)
+
+
+def _estimate_coverage(sampler: SourceSampler, n_rows: int, overlap: int) -> tuple[int, int, int]:
     """Like `_count_coverage`, from the mean length of a window."""
-    index, held = sampler.index, sampler.store.n_tokens
-    drawn = round(n_rows * index.stride)
-    usable = min(index.n_windows * index.stride, held)
+    index = sampler.index
+    n_tokens = sampler.store.n_tokens
     if sampler.order == "random":
-        chance_of_being_drawn = -math.expm1(-drawn / usable)  # 1 - exp(-epochs)
-        seen = round(usable * chance_of_being_drawn)
+        n_visited = index.n_windows * _share_hit(n_rows, index.n_windows)
+    elif sampler.order == "sequential":
+        n_visited = min(n_rows, sampler.per_epoch)  # every epoch leaves out the same windows
     else:
-        seen = round(min(drawn, usable))
-    return drawn, drawn - seen, held - seen
+        n_visited = min(n_rows, index.n_windows)
+
+    drawn_per_row = index.stride
+    if isinstance(index, PackedIndex):  # its stride counts the overlap of each chunk
+        drawn_per_row -= overlap * len(index.starts) / index.n_windows
+        seen = n_visited * index.stride
+    elif sampler.order == "random":
+        seen = n_tokens * _share_hit(n_rows * (index.stride + overlap), n_tokens)
+    else:
+        # A window's overlap adds to what is seen if the window before it was not visited.
+        n_runs = 1 if sampler.order == "sequential" else 1 + n_visited * (1 - n_visited / index.n_windows)
+        seen = n_visited * index.stride + n_runs * overlap
+    drawn = round(n_rows * drawn_per_row)
+    return drawn, drawn - round(n_visited * drawn_per_row), max(n_tokens - round(seen), 0)
 
 
 def _source_use(stream: RowStream, n_rows: int, max_counted: int) -> dict[str, SourceUse]:
@@ -79,7 +97,7 @@ def _source_use(stream: RowStream, n_rows: int, max_counted: int) -> dict[str, S
     coverages = []
     for sampler, n_taken in zip(stream.samplers, taken, strict=True):
         if n_taken > max_counted:
-            coverages.append(_estimate_coverage(sampler, n_taken))
+            coverages.append(_estimate_coverage(sampler, n_taken, stream.layout.overlap))
         else:
             coverages.append(_count_coverage(sampler, n_taken, stream.layout.overlap))
     total_drawn = sum(drawn for drawn, _, _ in coverages)
@@ -282,7 +300,14 @@ def _rate_warnings(stream: RowStream, by_variant: dict[str, Counter[str]]) -> It
             yield f"{name} hides {found:.1%} of the text, not {wanted:.1%}. Its windows may be too short for that rate."
 
 
-def _source_warnings(stream: RowStream, sources: dict[str, SourceUse]) -> Iterator[str]:
+def _source_warnings(stream: RowStream, sources: dict[str, SourceUse], n_rows: int) -> Iterator[str]:
+    stage_starts = stream.interleaving.starts
+    n_reached = int((stage_starts < n_rows).sum())
+    if n_reached < len(stage_starts):
+        yield (
+            f"These steps end in stage {n_reached} of the mix's {len(stage_starts)}, so its later weights are never "
+            "used. Train for longer, or start the stages sooner."
+        )
     for sampler in stream.samplers:
         name = sampler.name
         use = sources[name]
@@ -338,6 +363,11 @@ def audit(stream: RowStream, batch_size: int, steps: int, *, quick: bool = False
         warnings=[
             *_row_warnings(stream, total, counts.target_ids),
             *_rate_warnings(stream, counts.by_variant),
-            *_source_warnings(stream, sources),
+            *_source_warnings(stream, sources, steps * batch_size),
         ],
     )
+
+
+def source_warnings(stream: RowStream, n_rows: int) -> list[str]:
+    """An audit's warnings about how the first `n_rows` rows use the sources. It builds no row, and takes no time."""
+    return list(_source_warnings(stream, _source_use(stream, n_rows, max_counted=0), n_rows))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import mypkg as wb
+from mypkg.feed.audit import source_warnings
 from tests.feed.samples import OBJECTIVES, batches_of, store_of, texts, tokenizer
 
 
@@ -55,3 +56,26 @@ class Unshifted(wb.Objective):
 def test_what_is_suspicious_is_said_in_plain_words(objective, options, message):
     audit = batches_of(store_of(texts(300), tokenizer("bytes")), objective, batch_size=8, **options).audit(20)
     assert any(message in warning for warning in audit.warnings) and message in repr(audit)
+
+
+@pytest.mark.parametrize("packing", ["concat", "documents"])
+@pytest.mark.parametrize("order", ["shuffle", "sequential", "random"])
+@pytest.mark.parametrize("epochs", [0.7, 1.5])
+def test_the_estimate_of_a_quick_audit_is_close_to_the_count(packing, order, epochs):
+    lengths = np.random.default_rng(0).integers(2, 9, 60_000)
+    store = wb.TokenStore.from_ids(np.split(np.ones(lengths.sum(), int), lengths.cumsum()[:-1]))
+    batches = wb.Batches(store, seq_len=8, batch_size=8, order=order, packing=packing)
+    steps = round(epochs * len(batches))
+    counted = batches.audit(steps).sources["ids"]
+    estimated = batches.audit(steps, quick=True).sources["ids"]
+    assert estimated.estimated and not counted.estimated
+    for name in ("tokens", "repeated", "never_seen"):
+        assert abs(getattr(estimated, name) - getattr(counted, name)) < 0.01 * store.n_tokens, name
+
+
+def test_a_stage_that_the_steps_never_reach_is_named():
+    stores = {"a": wb.TokenStore.from_ids(np.arange(5000)), "b": wb.TokenStore.from_ids(np.arange(5000))}
+    batches = wb.Batches(wb.Mix(stores, weights=[1, 1], stages={4000: [1, 3]}), seq_len=10, batch_size=10)
+    assert "stage 1 of the mix's 2" in batches.audit(40).warnings[0]
+    assert source_warnings(batches.stream, 400) == batches.audit(40).warnings
+    assert batches.audit(41).warnings == []
