@@ -54,6 +54,7 @@ def _interleave(stages: Mapping[int, Mapping[str, float]], tokens_per_row: Mappi
 
 # %% ../../nbs/feed/05_batches.ipynb #177ef78f
 MAX_ROWS = 2**62  # row numbers are int64, with room to add to them
+_VERIFIED_BYTES = 1 << 27  # of all stores together, which takes a small fraction of a second
 _SHOWN_ROWS = 2
 _SHOWN_TOKENS = 256
 _LISTED_TOKENS = 5  # in the warning about special tokens
@@ -101,6 +102,10 @@ class Batches(HasSpec):
         note = self._added_tokens_note()
         if note is not None:
             warn(note)
+        for name, store in self.stores.items():
+            damaged = store.stream.damaged_shards(store.n_tokens, _VERIFIED_BYTES // len(self.stores))
+            if damaged:
+                warn(f"{damaged[0]} of {name!r} fails its checksum, so these batches hold wrong tokens. Run check().")
 
     # The settings
 

@@ -193,3 +193,13 @@ def test_batches_load_neither_torch_nor_transformers():
         "sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.filterwarnings("error::mypkg.core.errors.WorkbenchWarning")
+def test_batches_of_a_damaged_store_say_so(tmp_path):
+    store = wb.tokenize(wb.Corpus.from_texts(["Low tide. " * 50]), "bytes", tmp_path / "web")
+    wb.Batches(store, seq_len=8, batch_size=2)
+    with (tmp_path / "web/000000.tokens").open("rb+") as file:
+        file.write(b"l")
+    with pytest.warns(wb.WorkbenchWarning, match="000000.tokens of 'web' fails its checksum"):
+        wb.Batches(wb.open_tokens(tmp_path / "web"), seq_len=8, batch_size=2)

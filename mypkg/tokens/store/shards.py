@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
 import os
 import sys
@@ -22,6 +23,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
+from ...core.files import checksum
 
 # %% auto #0
 __all__ = ['Extent', 'DocumentLabel', 'Shard', 'FileShard', 'ArrayShard', 'TokenStream']
@@ -363,6 +365,7 @@ class TokenStream:
         self.dtype: np.dtype[Any] = np.result_type(*dtypes).newbyteorder("=")
         self._mapped = _MappedShards(len(shards))
         self._gather_limit = self.n_tokens  # how far the addresses reach: `in_memory` may copy only a shard's start
+        self._is_intact: dict[int, bool] = {}  # for each shard that was verified
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.shards,)
@@ -434,6 +437,26 @@ class TokenStream:
             ids.flags.writeable = False
             copy._mapped.add(number, ids)
         return copy
+
+    def damaged_shards(self, stop: int, max_bytes: int) -> list[str]:
+        """The names of shards before position `stop` that fail their checksums. Each is read only the first time.
+
+        Only evenly spaced shards of at most `max_bytes` in all are verified.
+        """
+        spacing = math.ceil(stop * self.dtype.itemsize / max(max_bytes, 1))
+        damaged = []
+        for number in range(0, self.shard_at(stop - 1) + 1, max(spacing, 1)):
+            shard = self.shards[number]
+            start, end = self.bounds[number : number + 2].tolist()
+            n_bytes = shard.n_tokens * self.dtype.itemsize
+            if shard.checksum is None or n_bytes > max_bytes or end > self._gather_limit:
+                continue
+            max_bytes -= n_bytes
+            if number not in self._is_intact:
+                self._is_intact[number] = checksum(self.read(start, end).view(np.uint8).data) == shard.checksum
+            if not self._is_intact[number]:
+                damaged.append(shard.name)
+        return damaged
 
     def _map_shard(self, number: int) -> None:
         """Map shard `number`, unless it is mapped already or cannot be."""
