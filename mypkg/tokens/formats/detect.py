@@ -303,6 +303,13 @@ def interpret(
         elif receipt is None and assume:
             tokenizer = _assume_tokenizer(found, sample)
     chosen = tokenizer if saved is None else saved
+    if tokenizer is not None and found.format.recognise is None:  # nothing else shows that these bytes are ids
+        outside = sample[(sample < 0) | (sample >= tokenizer.vocab_size)]
+        if len(outside):
+            found.notes.append(
+                f"{len(outside):,} of the first {len(sample):,} ids, such as {outside[0]:,}, are not among the "
+                f"{tokenizer.vocab_size:,} of {tokenizer.name}. The tokenizer, the dtype or the format is another."
+            )
 
     if receipt is not None and separator in (None, receipt.separator):
         # A store that was exported without a separator may have one under the tokenizer that is given now.

@@ -59,6 +59,7 @@ def guess_dtype(path: Path) -> np.dtype[Any]:
 # %% ../../../nbs/tokens/formats/01_flat.ipynb #e3940c4d
 _NANOGPT_DTYPE = "<u2"
 _PADDING = slice(64, 1024)  # bytes that are zero in a padded header, and never all zero in text
+_MIN_TEXT_BYTES = 64  # fewer may be printable by chance
 
 
 def read_bare(path: Path, name: str, dtype: np.dtype[Any] | None = None) -> FileShard:
@@ -69,6 +70,13 @@ def read_bare(path: Path, name: str, dtype: np.dtype[Any] | None = None) -> File
     if size < dtype.itemsize:
         raise WorkbenchError(f"{path} has {size} bytes, so it holds no token. Write it again, or leave it out.")
     return FileShard(name, Extent(path, dtype, size // dtype.itemsize))
+
+
+def _is_text(head: bytes) -> bool:
+    """Whether these first bytes of a file are printable UTF-8, which two-byte ids never are for long."""
+    text = head.decode(errors="replace").rstrip("\ufffd")  # the last character may be cut
+    printed = "".join(text.split())
+    return len(printed) >= _MIN_TEXT_BYTES and printed.isprintable() and "\ufffd" not in printed
 
 
 def _check_bare_files(files: TokenFiles) -> None:
@@ -82,6 +90,15 @@ def _check_bare_files(files: TokenFiles) -> None:
             files.notes.append(
                 f"{shard.name} starts with a run of zeros, which may be a header that is damaged or of another tool."
             )
+        if shard.dtype.itemsize > 1 and _is_text(head):
+            files.notes.append(f"{shard.name} looks like text, not like ids. For text, use wb.read and wb.tokenize.")
+    other_suffixes = [path for path in files.paths if path.suffix.lower() not in files.format.suffixes]
+    if other_suffixes and files.dtype_is_guessed:
+        path = other_suffixes[0]
+        files.notes.append(
+            f"{path.name} lacks the header or the index of a {path.suffix} file, so it is read as bare ids. Restore "
+            "that, or pass dtype= if they are."
+        )
 
 
 def write_nanogpt(path: Path, contents: FileContents) -> None:

@@ -338,6 +338,17 @@ def is_hdf5(path: Path, head: bytes) -> bool:
     return head.startswith(_MAGIC) or path.suffix.lower() in _SUFFIXES
 
 
+_SAMPLED_ROWS = 16
+
+
+def _rows_are_shuffled(rows: RowFile) -> bool:
+    """Whether most of the first full rows are not followed by a row that starts with their last label."""
+    block = rows.read(0, _SAMPLED_ROWS)
+    is_full = block[:-1, MASK].all(axis=1)
+    jumps = block[:-1, LABELS, -1] != block[1:, INPUTS, 0]
+    return bool(2 * (jumps & is_full).sum() > is_full.sum())
+
+
 def _combine(files: TokenFiles) -> None:
     """Leave out each last label that the next file starts with, and note if more than padding is masked."""
     shards = [shard for shard in files.shards if isinstance(shard, Hdf5Shard)]
@@ -349,6 +360,11 @@ def _combine(files: TokenFiles) -> None:
         n_masked = sum(shard.n_masked for shard in shards)
         files.notes.append(
             f"{n_masked:,} masked positions are left out, and of the labels only each file's last is read."
+        )
+    first = shards[0].rows
+    if _rows_are_shuffled(first):
+        files.notes.append(
+            f"The rows do not follow one another, so the text jumps every {first.seq_len:,} tokens, even in a window."
         )
 
 

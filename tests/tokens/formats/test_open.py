@@ -203,3 +203,30 @@ def test_what_is_not_tokens_is_refused_by_name(tmp_path, name, write, message):
     write(tmp_path / name)
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.open_tokens(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.ds", np.array([72, 105, 256], "<u2").tobytes(), "lacks the header or the index of a .ds file"),
+        ("a.npy", np.array([72, 105, 256], "<u2").tobytes(), "lacks the header or the index of a .npy file"),
+        ("a.bin", "Plain text, naïvely saved.\n".encode() * 100, "looks like text"),
+        ("a.bin", np.linspace(0.1, 1, 500, dtype="<f4").tobytes(), "are not among the 257"),
+        ("a.bin", np.array([72, 105, 256], ">u2").tobytes(), "2 of the first 3 ids, such as 18,432"),
+    ],
+    ids=["no index", "no header", "text", "weights", "big-endian"],
+)
+def test_a_file_that_only_has_a_known_suffix_is_not_taken_for_ids_in_silence(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.warns(wb.WorkbenchWarning, match=message):
+        wb.open_tokens(tmp_path, tokenizer="bytes")
+
+
+def test_rows_that_were_shuffled_are_noted(tmp_path):
+    ids = np.arange(81)
+    rows = np.stack([ids[:-1], np.ones(80, int), ids[1:]]).reshape(3, 10, 8).swapaxes(0, 1).astype(np.int32)
+    write_rows(tmp_path / "a.h5", rows)
+    write_rows(tmp_path / "b.h5", rows[::-1])
+    assert not wb.open_tokens(tmp_path / "a.h5", tokenizer="bytes").notes
+    with pytest.warns(wb.WorkbenchWarning, match="jumps every 8 tokens"):
+        wb.open_tokens(tmp_path / "b.h5", tokenizer="bytes")
