@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.fingerprint import describe, is_library
+from ..core.fingerprint import describe
+from ..core.libraries import is_library
 
 # %% auto #0
 __all__ = ['TOKEN_NAMES', 'CLASS_PLACE', 'uncompiled', 'settings', 'patched_classes', 'additions', 'edits']
@@ -52,7 +53,7 @@ def _compared_settings(part: nn.Module) -> dict[str, Any]:
 
 
 def _parts(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    return model.named_modules(prefix="model", remove_duplicate=False)
+    yield from model.named_modules(prefix="model", remove_duplicate=False)
 
 
 def _hooks_and_buffers(model: nn.Module) -> dict[str, Any]:

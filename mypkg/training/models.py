@@ -217,7 +217,8 @@ def _layers_get_mask(model: Any, mask: Tensor | None) -> Iterator[None]:
 
 def losses_with_balancing(model: nn.Module, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
     """`token_losses` of a model that has a `balancing_weight`, and its balancing loss before that weight."""
-    options = _transformers_options(model, batch) | {"output_router_logits": True}
+    options = _transformers_options(model, batch)
+    options["output_router_logits"] = True
     is_not_padding = _is_not_padding(batch)
     if "attention_mask" in options or not is_not_padding.all():
         with _layers_get_mask(model, options.pop("attention_mask", None)):

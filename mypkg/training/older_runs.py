@@ -23,9 +23,8 @@ __all__ = ['records_edits', 'replayable_step', 'gives_logged_losses']
 
 # %% ../../nbs/training/13_older_runs.ipynb #1b047a48
 _POSITIONS_REPLAYED = 2048
-# How far the mean loss of a row may be from the log, in nats. A GPU rounds in other places than the CPU that replays.
-_CPU_TOLERANCE = 0.002
-_GPU_TOLERANCE = 0.02
+_FLOAT32_ROUNDING = 2e-5  # nats for each token, between two machines or two shapes of batch
+_BFLOAT16_MARGIN = 5  # another device may round up to this many times as much as the one that replays
 _CPU = torch.device("cpu")
 
 
@@ -45,7 +44,7 @@ def gives_logged_losses(
 ) -> bool | None:
     """Whether `model`, with the `weights` of checkpoint `step`, gives the losses that `run` logged for that step.
 
-    None means that dropout leaves it open. This overwrites the weights of `model`, and moves it to the CPU.
+    None means that rounding or dropout leaves it open. This overwrites the weights of `model`, and moves it to the CPU.
     """
     try:
         model.to(_CPU).load_state_dict(weights)
@@ -55,15 +54,20 @@ def gives_logged_losses(
     batch = batches[step].rows(0, n_rows).map(torch.from_numpy)
     scored = (batch.targets != IGNORE).sum(1).numpy()
     logged_nats = np.nan_to_num(run.row_losses[step, :n_rows]) * scored
-    tolerance = _CPU_TOLERANCE if run.about["device"] == "cpu" else _GPU_TOLERANCE
 
+    replays = []
     for precision in ("float32", "bfloat16"):  # a run does not record which it used
         with torch.no_grad(), seeded(derive_key(run.recipe["seed"], "dropout", step, 0), _CPU):
             random_state = torch.get_rng_state()
             with autocast(_CPU, precision):
-                nats = token_losses(model.train(), batch).sum(1).numpy()
+                replays.append(token_losses(model.train(), batch).numpy())
             has_dropout = not torch.equal(random_state, torch.get_rng_state())
-        if np.abs(nats - logged_nats).sum() <= tolerance * scored.sum():
+        gap = np.abs(replays[-1].sum(1) - logged_nats).sum()
+        if gap <= _FLOAT32_ROUNDING * scored.sum():
             return True
-    # Dropout draws the same masks only for a whole batch that was computed at once, on the CPU.
-    return None if has_dropout else False
+    if has_dropout:  # it draws the same masks only for a whole batch that was computed at once, on the CPU
+        return None
+    # What bfloat16 does to each row here: its bias, and its noise, which may happen to cancel in the sum.
+    errors = replays[1] - replays[0]
+    rounding = (np.abs(errors.sum(1)) + np.linalg.norm(errors, axis=1)).sum()
+    return False if gap > _BFLOAT16_MARGIN * rounding else None
