@@ -134,6 +134,11 @@ def _statements(text: str) -> tuple[ast.stmt, ...]:
     return tuple(ast.parse(text).body)
 
 
+@lru_cache(maxsize=1024)
+def _functions_in(statement: ast.stmt) -> list[ast.FunctionDef | ast.Lambda]:
+    return [node for node in ast.walk(statement) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+
+
 @lru_cache(maxsize=64)
 def _compiled(statements: tuple[ast.stmt, ...]) -> CodeType:
     module = ast.Module(list(statements), [])
@@ -172,10 +177,13 @@ class _WrittenFStrings(ast.NodeTransformer):
     """Keeps each f-string as it stands in `text`, since `ast.unparse` quotes them differently in each Python."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.lines = text.encode().splitlines(keepends=True)  # columns count bytes
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.Name:
-        return ast.Name(ast.get_source_segment(self.text, node) or ast.unparse(node))
+        # Not `ast.get_source_segment`, which splits the whole file again at each call, a character at a time.
+        *earlier, last = self.lines[node.lineno - 1 : node.end_lineno]
+        written = b"".join([*earlier, last[: node.end_col_offset]])[node.col_offset :]
+        return ast.Name(written.decode())
 
 
 @lru_cache(maxsize=4096)
@@ -184,10 +192,10 @@ def _verified_source(code: CodeType, text: str) -> str | None:
     with warnings.catch_warnings(action="ignore"), suppress(SyntaxError):  # the file may be in the midst of an edit
         statements = _statements(text)
         for statement in statements:
-            if (statement.end_lineno or 0) < code.co_firstlineno:
+            first_line = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
+            if not first_line <= code.co_firstlineno <= (statement.end_lineno or 0):
                 continue
-            functions = (node for node in ast.walk(statement) if isinstance(node, ast.FunctionDef | ast.Lambda))
-            candidates = [node for node in functions if _encloses(node, code)]
+            candidates = [node for node in _functions_in(statement) if _encloses(node, code)]
             # A notebook compiles statement by statement, and a module as a whole; the bytecode can differ.
             if candidates and (_compiles_to((statement,), code) or _compiles_to(statements, code)):
                 if len(candidates) > 1:

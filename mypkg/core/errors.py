@@ -61,7 +61,7 @@ def warn(message: str) -> None:
     """Issue a `WorkbenchWarning`, attributed to the nearest caller outside this package."""
     frame = inspect.currentframe()
     level = 1
-    while frame is not None and _package(frame) == "mypkg":
+    while frame is not None and _package(frame) in ("mypkg", "contextlib"):  # which runs our `with` blocks
         frame = frame.f_back
         level += 1
     warnings.warn(message, WorkbenchWarning, stacklevel=level)

@@ -322,6 +322,7 @@ def _describe_class(cls: type, walk: _Walk) -> Any:
 
 # %% ../../nbs/core/02_fingerprint.ipynb #5587a19d
 _PICKLE_PROTOCOL = 4  # fixed, so that specs stay the same when Python changes its default
+_OUR_NOTE = "trained_token_names"  # `load_model` sets it on a module, and stored recipes know that module without it
 
 
 def _describe_special(value: Any, walk: _Walk) -> Any:
@@ -391,6 +392,8 @@ def _describe_object(value: Any, walk: _Walk) -> Any:
     # After the constructor come its arguments, the state, and iterators over the items of a list or a dict.
     parts = [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
     parts[0] = [argument for argument in parts[0] if argument is not type(value)]
+    if len(parts) > 1 and type(parts[1]) is dict and _OUR_NOTE in parts[1]:
+        parts[1] = {name: item for name, item in parts[1].items() if name != _OUR_NOTE}
     nonempty = [part for part in parts if isinstance(part, np.ndarray) or part]  # an array has no truth value
     return spec | {"state": _describe_briefly(nonempty, walk)}
 

@@ -81,9 +81,11 @@ def _listed_code() -> dict[int, object]:
     """The listed functions and classes that are loaded, by id. `from re import search` holds one without its module."""
     code = {}
     for module in _PURE_MEMBERS.keys() & sys.modules.keys():
-        for name, value in list(vars(sys.modules[module]).items()):
-            if callable(value) and _is_listed(module, name):
-                code[id(value)] = value
+        members = getattr(sys.modules[module], "__dict__", {})
+        listed = _PURE_MEMBERS[module]
+        for name in list(members) if listed == "*" else listed.split():
+            if not name.startswith("_") and callable(members.get(name)):
+                code[id(members[name])] = members[name]
     return code
 
 # %% ../../nbs/core/16_purity.ipynb #927e86fd
@@ -95,21 +97,27 @@ _RESULTS = (re.Match, np.ndarray, urllib.parse.ParseResult, difflib.SequenceMatc
 _TIME_ATTRIBUTES = (
     "date day days fromisoformat hour isoformat minute month strftime strptime total_seconds weekday year"
 )
-_OTHER_ATTRIBUTES = "id text meta name value args intdigest __name__ __contains__ __getitem__ __init__ __call__"
+_DOCUMENT_ATTRIBUTES = "id text meta documents files ids metas records select texts with_texts"
+_OTHER_ATTRIBUTES = "name value args intdigest __name__ __contains__ __getitem__ __init__ __call__"
 _KNOWN_ATTRIBUTES = frozenset(
     [name for kind in (*_SCALARS, *_SEQUENCES, *_TABLES, *_RESULTS, re.Pattern) for name in dir(kind) if name[0] != "_"]
-    + f"{_TIME_ATTRIBUTES} {_OTHER_ATTRIBUTES} _asdict _replace".split()
+    + f"{_TIME_ATTRIBUTES} {_DOCUMENT_ATTRIBUTES} {_OTHER_ATTRIBUTES} _asdict _replace".split()
 )
 _FILE_ATTRIBUTES = "exists is_file open read read_bytes read_text readline readlines stem suffix"
 
 # %% ../../nbs/core/16_purity.ipynb #c72b2b51
-_MAX_FUNCTIONS = 500  # more are not read, and count as a doubt
+_MAX_VISITS = 400  # to functions and classes
 _SETUP_METHODS = ("__init__", "__post_init__", "__new__")
+_COPYING_METHODS = ("__getstate__", "__reduce__", "__reduce_ex__")
+
+
+class _TooMuchCode(Exception):
+    """A proof has made all its visits."""
 
 
 def _name_of(value: Any) -> str:
     """What a message calls a library's function, class or object."""
-    is_code = isinstance(value, type) or inspect.isroutine(value)
+    is_code = isinstance(value, type | FunctionType | BuiltinMethodType)
     named = value if is_code else type(value)
     module = top_package(getattr(named, "__module__", None) or "builtins").lstrip("_")
     name = str(named.__name__) if module == "builtins" else f"{module}.{named.__name__}"
@@ -135,7 +143,15 @@ class _Proof:
         self.known_attributes = set(_KNOWN_ATTRIBUTES)
         self._listed = _listed_code()
         self._values: dict[int, object] = {}  # they are kept alive, so that no other gets their id
-        self._functions: set[tuple[FunctionType, frozenset[str]]] = set()
+        self._visited: set[tuple[int, object]] = set()
+
+    def _is_first_visit(self, code: object, role: object) -> bool:
+        if (id(code), role) in self._visited:
+            return False
+        self._visited.add((id(code), role))
+        if len(self._visited) > _MAX_VISITS:
+            raise _TooMuchCode
+        return True
 
     def value(self, value: Any) -> None:
         """Check a value that is held."""
@@ -186,6 +202,8 @@ class _Proof:
             held = list(value) if isinstance(value, _SEQUENCES) else []
         if isinstance(value, enum.Enum):
             held.append(value.value)
+        elif any(is_users_method(getattr(kind, name)) for name in _COPYING_METHODS):
+            self.doubts.append(f"holds a {kind.__name__}, which may keep a part of its state out of its spec")
         elif kind.__module__ != _TOKENIZER_MODULE:  # a tokenizer's spec covers all of it
             state = _state_of(value)
             self.known_attributes.update(state)
@@ -209,6 +227,8 @@ class _Proof:
             if id(kind) not in self._listed and not is_error:
                 self.doubts.append(f"uses {_name_of(kind)}")
             return
+        if not self._is_first_visit(kind, instance is None):
+            return
         self.known_attributes.update(getattr(kind, "__dataclass_fields__", ()))
         for base in kind.__bases__:
             self._class(base, instance)
@@ -225,7 +245,7 @@ class _Proof:
 
     def _members(self, kind: type) -> Iterator[tuple[str, Any]]:
         """The members of a user's class, without those that Python has put there."""
-        for name, member in vars(kind).items():
+        for name, member in list(vars(kind).items()):
             is_special = re.fullmatch(r"_.*_|_abc_impl", name)
             is_of_named_tuple = getattr(member, "__module__", None) == "collections" and inspect.isroutine(member)
             if is_of_named_tuple or type(member).__name__ in ("member_descriptor", "_tuplegetter"):  # a slot or field
@@ -250,11 +270,7 @@ class _Proof:
 
     def _function(self, function: FunctionType, given: Mapping[str, Any]) -> None:
         """Check a function, of whose parameters those in `given` are held values."""
-        if id(function) in self._listed or (function, frozenset(given)) in self._functions:
-            return
-        self._functions.add((function, frozenset(given)))
-        if len(self._functions) > _MAX_FUNCTIONS:
-            self.doubts.append("leads to more code than can be read")
+        if id(function) in self._listed or not self._is_first_visit(function, frozenset(given)):
             return
         closure = closure_of(function)
         if is_library(function.__globals__.get("__name__")):
@@ -271,10 +287,10 @@ class _Proof:
 
         self.attributes += names_used(code, "LOAD_ATTR", "LOAD_METHOD")
         self.known_attributes.update(names_used(code, "STORE_ATTR"), vars(function))
+        self._uses(list(uses(code, held_globals, closure | defaults | dict(given))))
         built_in = {name: vars(builtins).get(name) for name in names}
         self._names(function, built_in | held_globals | closure)
         self.value([*defaults.values(), *(item for name, item in vars(function).items() if name[:2] != "__")])
-        self._uses(list(uses(code, held_globals, closure | defaults | dict(given))))
 
     def _names(self, function: FunctionType, reads: Mapping[str, Any]) -> None:
         """Check all that `function` imports, and each name that it reads from `reads`."""
@@ -313,14 +329,16 @@ class _Proof:
             self.value(vars(module)[name])
 
     def _uses(self, found: list[Use]) -> None:
-        """Note a function's uses. A helper that is given a held container may change it through any parameter."""
+        """Note a function's uses, and follow each held container into the helper that it is given to."""
         self.uses += [use for use in found if ".meta" not in use.name]  # each call gets a copy of a document's meta
-        passed = {use.step: use.value for use in found if isinstance(use.value, list | set | dict | collections.deque)}
+        helpers = {use.step: use.value for use in found if isinstance(use.value, FunctionType)}
         for use in found:
-            if isinstance(use.value, FunctionType) and use.step in passed:
-                code = use.value.__code__
+            if use.step in helpers and use.action == "read" and isinstance(use.value, (*_SEQUENCES, dict)):
+                code = helpers[use.step].__code__
                 parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-                self._function(use.value, dict.fromkeys(parameters, passed[use.step]))
+                if use.position is not None:
+                    parameters = parameters[use.position : use.position + 1]
+                self._function(helpers[use.step], dict.fromkeys(parameters, use.value))
 
 
 class Purity(NamedTuple):
@@ -340,8 +358,10 @@ def purity(value: object) -> Purity:
     proof = _Proof()
     try:
         proof.value(value)
-    except RecursionError:
-        proof.doubts.append("leads to more code than can be read")
+    except (RecursionError, _TooMuchCode):
+        proof.doubts.insert(0, "leads to more code than can be read")
+        # That much code is someone's library, whose bookkeeping would pass for a memory.
+        proof.uses = [use for use in proof.uses if use.line[0] == proof.uses[0].line[0]]
     changes = next(iter(changed(proof.uses)), None)
     doubts = [f"changes {changes}"] if changes else []
     doubts += proof.doubts

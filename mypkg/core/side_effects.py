@@ -58,8 +58,10 @@ def _action(steps: Sequence[Instruction], at: int, above: int) -> Action | None:
     return "test" if above == 0 and "JUMP" in step.operation and "_IF_" in step.operation else None
 
 
-def _follow(steps: Sequence[Instruction], load: int) -> tuple[list[str], Action, int]:
-    """For the value that step number `load` loads: the attributes that are taken of it, its use, and that step."""
+def _follow(steps: Sequence[Instruction], load: int) -> tuple[list[str], Action, int, int]:
+    """For the value that step number `load` loads: the attributes taken of it, its use, the number of that step,
+    and how many values lie above it then.
+    """
     attributes: list[str] = []
     reading: Action = "read"
     above = 0
@@ -73,7 +75,7 @@ def _follow(steps: Sequence[Instruction], load: int) -> tuple[list[str], Action,
             skip_to = step.argument
         elif above == 0 and step.operation in _ATTRIBUTE_LOADS:
             if step.argument in _CHANGING_METHODS:
-                return attributes, _CHANGING_METHODS[step.argument], at
+                return attributes, _CHANGING_METHODS[step.argument], at, above
             if step.argument == "get":
                 reading = "look up"
             elif reading == "read":
@@ -82,23 +84,24 @@ def _follow(steps: Sequence[Instruction], load: int) -> tuple[list[str], Action,
             reading = "look up"
             above = 0
         elif action in ("read", "test") and reading == "look up":
-            return attributes, reading, at
+            return attributes, reading, at, above
         elif action is not None:
             target = steps[at + 1] if step.operation == "COPY" else step
             if action != "read" and target.operation.endswith("_ATTR") and reading == "read":
                 attributes.append(target.argument)
-            return attributes, action, at
+            return attributes, action, at, above
         elif above + step.effect <= 0:
-            return attributes, reading, at
+            return attributes, reading, at, above
         else:
             above += step.effect
-    return attributes, reading, len(steps) - 1
+    return attributes, reading, len(steps) - 1, above
 
 # %% ../../nbs/core/15_side_effects.ipynb #93ccf884
 class Use(NamedTuple):
     """One use of a held value. `name` is the value's, with any attributes, and `value` is what its first word names.
 
-    Uses with the same `step` are by one operation, as those of a function and its arguments are.
+    Uses with the same `step` are by one operation, as those of a function and its arguments are. `position` is that
+    of an argument, in a call without keywords.
     """
 
     name: str
@@ -106,6 +109,7 @@ class Use(NamedTuple):
     action: Action
     line: tuple[str, int | None]
     step: tuple[CodeType, int]
+    position: int | None = None
 
 
 _CONTAINERS = (list, set, dict, deque, bytearray)
@@ -115,6 +119,11 @@ def _is_module(value: object, attributes: Sequence[str]) -> bool:
     for name in attributes:
         value = vars(value).get(name) if isinstance(value, ModuleType) else None
     return isinstance(value, ModuleType)
+
+
+def _position(steps: Sequence[Instruction], at: int, above: int) -> int | None:
+    is_plain_call = steps[at].operation in ("PRECALL", "CALL") and steps[at - 1].operation != "KW_NAMES"
+    return int(steps[at].argument) - 1 - above if is_plain_call else None
 
 
 def uses(code: CodeType, global_values: Mapping[str, Any], local_values: Mapping[str, Any]) -> Iterator[Use]:
@@ -138,7 +147,7 @@ def uses(code: CodeType, global_values: Mapping[str, Any], local_values: Mapping
                     held_locals.pop(step.argument, None)
             elif is_load and step.operation != "LOAD_FAST_AND_CLEAR" and step.argument in held:
                 head, value = held[step.argument]
-                attributes, action, end = _follow(steps, at)
+                attributes, action, end, above = _follow(steps, at)
                 name = ".".join([head, *attributes])
                 is_whole = not attributes and not any(map(_is_subscript, steps[at:end]))
                 if action == "operate":
@@ -146,7 +155,7 @@ def uses(code: CodeType, global_values: Mapping[str, Any], local_values: Mapping
                 if _is_module(value, attributes) and steps[end].operation in _ATTRIBUTE_LOADS:
                     action = "read"  # np.append changes no module
                 stored[end] = (name, value if is_whole else None)
-                yield Use(name, value, action, line, (inner, end))
+                yield Use(name, value, action, line, (inner, end), _position(steps, end, above))
 
 # %% ../../nbs/core/15_side_effects.ipynb #b6cd57a7
 _CHANGES = ("assign", "accumulate", "exchange")

@@ -60,6 +60,8 @@ PURE = [
     "BASE = {'a'}\ndef keep(doc):\n  words = BASE\n  words = words.copy()\n  words.add(doc.text)\n  return words",
     "SITES = {'a': 1}\ndef tag(doc, sites): doc.meta['site'] = sites.get('a'); return doc\n"
     "keep = lambda doc: tag(doc, SITES)",
+    "STOP = {'a'}\ndef last(words, stop): return words.pop() not in stop\n"
+    "keep = lambda doc: last(doc.text.split(), STOP)",
     "def depth(n): return n and 1 + depth(n // 2)\nkeep = lambda doc, limit=3: depth(len(doc.text)) > limit",
     "def above(n):\n  def keep(doc): return len(doc.text) > n\n  return keep\nkeep = above(5)",
     "def keep(doc):\n  n = 0\n  def count():\n    nonlocal n\n    n += 1\n  count()\n  return n",
@@ -91,7 +93,7 @@ REMEMBERING = [
     "seen = {}\ndef keep(doc):\n  new = doc.text not in seen\n  seen[doc.text] = True\n  return new",
     "seen = Counter()\ndef keep(doc):\n  seen[doc.text] += 1\n  return seen[doc.text] < 2",
     "seen = {}\ndef keep(doc):\n  seen[doc.text] = seen.get(doc.text, 0) + 1\n  return seen[doc.text] < 2",
-    "seen = defaultdict(set)\ndef keep(doc):\n  new = doc.text not in seen[doc.meta['url']]\n  seen[doc.meta['url']].add(doc.text)\n"
+    "seen = defaultdict(set)\ndef keep(doc):\n  new = doc.text not in seen['all']\n  seen['all'].add(doc.text)\n"
     "  return new",
     "seen = defaultdict(list)\ndef keep(doc):\n  own = seen[doc.meta['url']]\n  own.append(1)\n  return len(own) < 2",
     "def keep(doc, seen=set()):\n  new = doc.text not in seen\n  seen |= {doc.text}\n  return new",
@@ -129,6 +131,8 @@ def test_a_function_that_remembers_is_found(source):
         "    model = models['en'] = len\n  return model(doc.text)",
         "@functools.cache\ndef limit(): return 5\nkeep = lambda doc: len(doc.text) > limit()",
         "import random; keep = lambda doc: random.Random().random() < 2",
+        "class Keep:\n  def __getstate__(self): return {}\n  def __call__(self, doc): return self.n\n"
+        "keep = Keep(); keep.n = 1",
         "import time; keep = lambda doc: time.time() > 0",
         "keep = lambda doc: datetime.datetime.now().year > 2000",
         "keep = lambda doc: hash(doc.text) != -1",
@@ -156,6 +160,6 @@ def test_a_stage_that_loads_the_file_in_its_field_is_proven(tmp_path):
             return set(self.file.read_text().split())
 
         def measure(self, block):
-            return super().measure(block) * len(self.loaded)
+            return super().measure(block) * len(self.loaded.intersection(block.texts))
 
     assert Listed().purity().doubt is None

@@ -83,6 +83,8 @@ def tell_once(stage: Stage, label: str, reason: str) -> None:
     )
     if stage.purity().changes:
         message += f" Its answers must not depend on earlier documents. {_WHY_NO_MEMORY} {_WHAT_WORKS}"
+    elif reason.startswith(("uses", "imports")):
+        message += " If you have changed a value inside a library, use executor=wb.Serial(): workers do not see that."
     warn(message)
 
 # %% ../../../nbs/text/engine/01_keys.ipynb #3bde8456

@@ -50,6 +50,12 @@ def cautions(recipe: Recipe, tally: Tally) -> list[str]:
         caution = stage.caution(count.read, sum(count.dropped.values()))
         if caution:
             found.append(caution)
+    n_damaged = tally.dropped.get(f"{READER}: damaged file", 0)
+    if n_damaged:
+        found.append(
+            f'Each drop as "{READER}: damaged file" ({n_damaged:,} in all) stands for the rest of a file, which may be '
+            "many documents."
+        )
     if tally.read and not tally.kept:
         reason = max(tally.dropped, key=lambda reason: tally.dropped[reason])
         found.append(f'All {tally.read:,} documents were dropped, {tally.dropped[reason]:,} of them as "{reason}".')

@@ -83,9 +83,8 @@ def test_a_stage_that_measures_by_its_threshold_is_refused():
 @pytest.mark.parametrize("executor", [wb.Serial(), wb.Processes(2)], ids=repr)
 def test_a_model_is_loaded_once_in_each_process_and_not_for_cached_scores(executor, tmp_path):
     def weights(n_parts, factor):
-        corpus = (
-            wb.Corpus(Numbers(n_parts)).map(Weighed(str(tmp_path), factor)).filter(wb.Meta("weight", min=2 * factor))
-        )
+        weighed = wb.Corpus(Numbers(n_parts)).map(Weighed(str(tmp_path), factor), version=1)  # it writes a log
+        corpus = weighed.filter(wb.Meta("weight", min=2 * factor))
         parts = corpus.map_blocks(lambda _, block: [meta["weight"] for meta in block.metas], executor=executor)
         return {weight for _, found in parts for weight in found}
 
@@ -150,13 +149,13 @@ class Labelled(Weighed):
 
 
 def test_a_model_that_names_the_measures_is_not_loaded_for_each_part(tmp_path):
-    wb.Corpus(Numbers(12)).map(Labelled(str(tmp_path), 1)).report(executor=wb.Processes(2))
+    wb.Corpus(Numbers(12)).map(Labelled(str(tmp_path), 1), version=1).report(executor=wb.Processes(2))
     assert len(list(tmp_path.iterdir())) <= 4  # two workers, the caller's stage, and the job's copy of it
 
 
 def test_equal_stages_share_a_model_and_jobs_that_take_turns_keep_theirs(tmp_path):
-    first, second = (wb.Corpus(Numbers(6)).map(Weighed(str(tmp_path), factor)) for factor in (1, 2))
-    twice = first.map(lambda doc: doc.text + "!").map(Weighed(str(tmp_path), 1))
+    first, second = (wb.Corpus(Numbers(6)).map(Weighed(str(tmp_path), factor), version=1) for factor in (1, 2))
+    twice = first.map(lambda doc: doc.text + "!").map(Weighed(str(tmp_path), 1), version=1)
     assert all(2 * a.meta["weight"] > b.meta["weight"] for a, b in zip(twice, second, strict=True))
     assert len(list(tmp_path.iterdir())) == 2
 
