@@ -55,8 +55,8 @@ class ForeignStore(TokenStore):
 
     @property
     def rewritten_by(self) -> tuple[str, ...]:
-        # These files keep no text, so their documents are what the ids decode to.
-        return () if self.tokenizer is None or self.tokenizer.lossless else ("decoding",)
+        # Only Dolma's index names source documents. It strips their text, and keeps none beside the ids.
+        return ("Dolma's tokenizing",) if self.format == "dolma" else ()
 
     def spec(self) -> dict[str, Any]:
         return super().spec() | {"store": self.identity | {"content": self.files.content}}

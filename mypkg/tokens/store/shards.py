@@ -70,7 +70,7 @@ def _system_copy() -> Any:
         return None
     copy = _libc().process_vm_writev
     copy.restype = ctypes.c_ssize_t
-    pieces = [ctypes.POINTER(_Piece), ctypes.c_ulong]
+    pieces: list[Any] = [ctypes.POINTER(_Piece), ctypes.c_ulong]
     copy.argtypes = [ctypes.c_int, *pieces, *pieces, ctypes.c_ulong]
     byte = ctypes.c_char()
     piece = _Piece(ctypes.addressof(byte), 1)

@@ -9,7 +9,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -84,7 +84,7 @@ _NAME_DIGITS = 16  # of a fingerprint, in the name of a folder
 _SHOWN_DROP_REASONS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Origin:
     """Where a token came from. `text` is characters `start` to `end` of the document's text in the store.
 
@@ -105,6 +105,12 @@ class Origin:
     # These describe the store, so two tokens from the same characters have equal origins.
     position: int | None = field(default=None, compare=False)
     rewritten: bool = field(default=False, compare=False)
+
+    def __repr__(self) -> str:
+        names = [each.name for each in fields(self) if each.compare]
+        if self.rewritten:
+            names.append("rewritten")
+        return f"Origin({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
 def _relative_path(path: Path, base: Path) -> str:

@@ -5,7 +5,6 @@ import json
 import unicodedata
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tokenizers
 from hypothesis import given
@@ -52,7 +51,7 @@ def test_an_origin_says_whether_its_offsets_fit_the_original(tmp_path, corpus, s
         text = store.document_around(origin.position).text
         assert text[origin.start : origin.end] == origin.text
         assert origin.rewritten == (text != corpus.original(origin.document_id).text)
-        assert f"rewritten={bool(stages)}" in repr(origin)
+        assert ("rewritten=True" in repr(origin)) == bool(stages)
     shown = source_html(batches.traced_row(0, 1), 9, batches.trace(0, 1, 9))
     assert ("rewritten" in shown) == ("rewritten" in store._repr_html_()) == bool(stages)
 
@@ -86,10 +85,10 @@ NFKC = normalising(tokenizers.normalizers.NFKC())
 UNACCENTED = normalising(tokenizers.normalizers.BertNormalizer(handle_chinese_chars=False))
 
 
-def test_other_tools_files_say_when_decoding_may_change_the_text(tmp_path):
-    np.array([*b"tea", BYTES.eos_id], "<u2").tofile(tmp_path / "train.bin")
-    assert not wb.open_tokens(tmp_path, tokenizer=BYTES).origin(0).rewritten
-    assert wb.open_tokens(tmp_path, tokenizer=UNACCENTED).origin(0).rewritten
+def test_of_other_tools_files_only_those_that_name_a_source_can_differ_from_it(shared_data, hub):
+    gpt2 = hub("openai-community/gpt2")
+    assert wb.open_tokens(shared_data / "formats/dolma", tokenizer=gpt2).origin(0).rewritten
+    assert not wb.open_tokens(shared_data / "formats/nanogpt", tokenizer=gpt2).origin(0).rewritten
 
 
 def test_a_trace_in_decomposed_text_gives_whole_characters(tmp_path):
