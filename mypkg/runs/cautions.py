@@ -14,7 +14,7 @@ from ..core.files import read_json
 from .comparing import Basis
 
 # %% auto #0
-__all__ = ['FINDINGS', 'Findings', 'Caution', 'read_findings', 'leak_cautions', 'held_out_cautions', 'confounds',
+__all__ = ['FINDINGS', 'Findings', 'Caution', 'read_findings', 'leak_cautions', 'held_out_cautions', 'short_warning', 'confounds',
            'merge_by_variant']
 
 # %% ../../nbs/runs/09_cautions.ipynb #ee183486
@@ -27,7 +27,7 @@ _CUT_BY_DEFAULT_BUDGET = range(131_072 - 24, 131_072 + 1)
 
 @dataclass(frozen=True)
 class Caution:
-    """A reason to distrust a score, as a word or two and as a sentence."""
+    """A reason to distrust a score, as a few words and as a sentence."""
 
     label: str
     sentence: str
@@ -45,7 +45,7 @@ def leak_cautions(leak: Mapping[str, Any]) -> Iterator[Caution]:
         share = f"{leak['share']:.0%}" if leak["share"] >= 0.01 else "under 1%"
         rewritten = f", {leak['by_origin']:,} with their text changed" if leak["by_origin"] else ""
         yield Caution(
-            "leak",
+            "held-out text trained on",
             f"{found:,} of the {leak['documents']:,} documents of the held-out set {leak['set']!r} ({share} of its "
             f"text) {'is' if found == 1 else 'are'} also trained on, in {leak['source']!r}{rewritten}. "
             "That flatters the score.",
@@ -72,8 +72,14 @@ def held_out_cautions(findings: Findings | None, basis: Basis, set_name: str = "
                 f"Only the start of the held-out set {name!r} was scored ({basis['sets'][name]['bytes']:,} bytes), "
                 "which may be unlike the rest. Train again at a new path, or score all of it with wb.evaluate."
             )
-            cautions.append(Caution("start only", sentence))
+            cautions.append(Caution("only the start scored", sentence))
     return cautions
+
+# %% ../../nbs/runs/09_cautions.ipynb #af6ff149
+def short_warning(cautions: Iterable[Caution]) -> str | None:
+    """The labels of `cautions` on one line, for a plot. None if there are none."""
+    labels = dict.fromkeys(caution.label for caution in cautions)
+    return f"Caution: {', '.join(labels)}" if labels else None
 
 # %% ../../nbs/runs/09_cautions.ipynb #b002fe36
 def confounds(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from ..core.errors import WorkbenchError, check_choice, check_int, check_number
 from ..core.files import StrPath, as_path, read_json
@@ -109,6 +110,16 @@ class Run:
     def checkpoints(self) -> list[int]:
         """The steps for which weights are saved."""
         return checkpoint_steps(self._folder)
+
+    @property
+    def first_weights(self) -> str | None:
+        """A checksum of the weights before the first step, or None if their checkpoint is gone."""
+        try:
+            with safe_open(checkpoint_path(self._folder, 0), "np") as file:
+                checksum: str | None = (file.metadata() or {}).get("model checksum")
+        except (SafetensorError, OSError):
+            return None
+        return checksum
 
     @property
     def metrics(self) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -86,7 +86,13 @@ def _record(runs: Mapping[int, Run], metric: str) -> VariantRecord:
     recipe = next(iter(runs.values())).recipe
     findings = next(filter(None, (read_findings(run.path) for run in runs.values())), None)
     cautions = held_out_cautions(findings, recipe["val"], set_name)
-    return VariantRecord(recipe, losses, cautions, has_findings=findings is not None)
+    notes = findings.get("notes", ()) if findings else ()
+    return VariantRecord(recipe, losses, cautions, notes, has_findings=findings is not None)
+
+
+def _share_first_weights(runs: Iterable[Run]) -> bool:
+    checksums = list(filter(None, (run.first_weights for run in runs)))
+    return len(set(checksums)) < len(checksums)
 
 
 def _number_text(value: float, format: str = ".4f") -> str:
@@ -148,6 +154,12 @@ class Study:
         comparisons_per_pair = 1 if sets == 1 else sets + 1  # each set, and all together
         records = {name: _record(runs[name], metric) for name in bases}
         notes = list(self.notes)
+        with_fixed_weights = [repr(name) for name in bases if _share_first_weights(runs[name].values())]
+        if with_fixed_weights:
+            notes.append(
+                f"The seeds of {' and '.join(with_fixed_weights)} start from the same weights, so intervals leave out "
+                "the noise of the first weights."
+            )
         if any(len(values[name]) < len(self.seeds) for name in wanted):
             notes.append("Some runs have not finished, so this can still change.")
         return Scores(metric, values, check_confidence(confidence), comparisons_per_pair, records, notes)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -146,12 +146,14 @@ class VariantRecord:
 
     recipe: that of any of its runs.
     losses: by seed, on the held-out set that is compared.
+    notes: on how it uses its training data, such as a source that is repeated many times.
     has_findings: whether its held-out text was examined. Release 0.1 did not do that.
     """
 
     recipe: Mapping[str, Any]
     losses: Mapping[int, DocumentLosses]
     cautions: Sequence[Caution] = ()
+    notes: Sequence[str] = ()
     has_findings: bool = True
 
 
@@ -265,6 +267,12 @@ class Scores:
         if reason:
             remedy = _REMEDIES.get(reason, "Leaving that seed out would flatter it: mend the variant.")
             raise WorkbenchError(f"{a!r} and {b!r} cannot be ranked: {reason}. {remedy}")
+        verdict = self._verdict_on_pair(a, b)
+        notes = (*verdict.notes, *self._variant_notes([a, b]))
+        return replace(verdict, notes=notes, cautions=tuple(self.cautions([a, b])))
+
+    def _verdict_on_pair(self, a: str, b: str) -> Verdict:
+        """The verdict, without what is said of each variant alone."""
         scores_a, scores_b = zip(*self._pairs(a, b), strict=True)
         losses = self._paired_losses(a, b)
         found = paired_difference(
@@ -275,7 +283,7 @@ class Scores:
             comparisons=self.comparisons,
         )
         notes = self._notes(a, b, found, has_losses=losses is not None)
-        return Verdict(a, b, self.metric, found, self.method, tuple(notes), tuple(self.cautions([a, b])))
+        return Verdict(a, b, self.metric, found, self.method, tuple(notes))
 
     def _paired_losses(self, a: str, b: str) -> tuple[list[DocumentLosses], list[DocumentLosses]] | None:
         """The losses by document of the runs in `_pairs`, if all of them have kept theirs."""
@@ -293,7 +301,7 @@ class Scores:
 
     def _notes(self, a: str, b: str, found: Difference, *, has_losses: bool) -> list[str]:
         if a not in self.records or b not in self.records:
-            return list(self.notes)
+            return []
         first = self.records[a]
         second = self.records[b]
         notes = [_amount_of_text(first, self.metric), *_noise_notes(found, has_losses)]
@@ -302,7 +310,11 @@ class Scores:
                 "The runs did not record whether that is only the start of the held-out set, or is also in the "
                 "training data. The same call to ablate finds out, and trains nothing again."
             )
-        return [*notes, *confounds(first.recipe, second.recipe), *self.notes]
+        return [*notes, *confounds(first.recipe, second.recipe)]
+
+    def _variant_notes(self, variants: Sequence[str]) -> list[str]:
+        by_variant = {name: self.records[name].notes for name in variants if name in self.records}
+        return [*merge_by_variant(by_variant), *self.notes]
 
     def cautions(self, variants: Sequence[str] | None = None) -> list[str]:
         """Reasons to distrust the scores of these `variants`, by default of all."""
@@ -310,9 +322,10 @@ class Scores:
         return merge_by_variant({name: [each.sentence for each in self.records[name].cautions] for name in names})
 
     def table_notes(self, baseline: str) -> list[str]:
-        """The notes of each verdict against `baseline`, and then `method`."""
+        """The notes of each verdict against `baseline` and of each variant, and then `method`."""
         ranked = [name for name in self.values if name != baseline and not self.why_not_ranked(baseline, name)]
-        return [*merge_by_variant({name: self.verdict(baseline, name).notes for name in ranked}), self.method]
+        of_pairs = merge_by_variant({name: self._verdict_on_pair(baseline, name).notes for name in ranked})
+        return [*of_pairs, *self._variant_notes(list(self.records)), self.method]
 
     def table(self, baseline: str) -> pd.DataFrame:
         """A row for each variant: its mean and spread over seeds, and its difference from `baseline`.

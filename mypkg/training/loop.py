@@ -20,7 +20,9 @@ from ..core.executors import deferred_signals
 from ..core.files import StrPath, as_path
 from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
+from ..feed.audit import source_warnings
 from ..feed.batches import Batches
+from ..runs.cautions import Findings
 from ..runs.metrics.sets import VAL_BYTES, HeldOutSets, Val
 from ..runs.run import Run, open_run
 from ..runs.status import read_status, stop_requested, write_status
@@ -106,13 +108,21 @@ def _train_in_child(plan: TrainingPlan, folder: Path, threads: int, report: Call
     _train_loop(Trainer(plan, World()), folder, report, progress=False)
 
 
+def _findings(plan: TrainingPlan) -> Findings | None:
+    """What a reader of the run's held-out scores should know of them, and of how the run uses its sources."""
+    if plan.evaluator is None:
+        return None
+    notes = source_warnings(plan.batches.stream, plan.steps * plan.batches.batch_size)
+    return plan.evaluator.findings() | {"notes": notes}
+
+
 def _launch(
     plan: TrainingPlan, path: Path, callback: Callback | None, *, background: bool, overwrite: bool, progress: bool
 ) -> None:
     """Train the run at `path`, unless it has finished or is in the background already."""
     world = World.join(plan.device)
-    recipe = plan.recipe()
-    findings = plan.evaluator.findings() if plan.evaluator else None
+    recipe = plan.recipe(None if overwrite else path)
+    findings = _findings(plan)
     folder = path.resolve()
     if background and world.size > 1:
         raise WorkbenchError("background=True does not work under torchrun. Start torchrun in the background instead.")
@@ -170,7 +180,9 @@ def train(
 
     Args:
         model: A preset ("nano", "micro", "mini", "gpt2", each also with "-classic"), a `ModelConfig`, a function from
-            `vocab_size` to a module, or a module. A module is copied: `load_model(run)` gives the trained one.
+            `vocab_size` to a module, or a module. A function runs under `seed`. A module is copied: `load_model(run)`
+            gives the trained one. `torch.compile(module)` means the module with `compile=True`. A mixture of experts
+            from transformers also trains on its balancing loss, which is logged apart as "balancing_loss".
         schedule: A function from step to the rate of the optimizer's first group. The other groups keep their ratio to
             it. A usual peak is 0.02 with Muon and 0.001 with AdamW. The default decays from the optimizer's own rate.
         optimizer: "muon", "adamw", or a function from the module to a torch optimizer. The default is Muon for the

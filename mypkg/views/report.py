@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from ..core.errors import WorkbenchError, check_int
 from ..core.files import StrPath, as_path, atomic_path, writing
 from ..core.markup import MONO, Html, card, join, notice, table, tag
+from ..core.ownership import save_aside
 from ..feed.batches import Batches
 from ..runs.run import Run
 from ..runs.study import Study
@@ -271,16 +272,18 @@ def _page(title: str, intro: str | None, sections: Sequence[tuple[str, object]])
     return f"{_SIGNATURE}{tag('head', *head)}{body}</html>\n"
 
 
-def _check_target(path: Path, overwrite: bool) -> None:
-    """Refuse to replace a folder or, unless `overwrite`, a file that is neither empty nor a report."""
+def _is_foreign(path: Path, overwrite: bool) -> bool:
+    """Whether `path` is a file that is neither empty nor a report. Refuses one without `overwrite`, and any folder."""
     if path.is_dir():
         raise WorkbenchError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
-    if overwrite or not path.exists():
-        return
+    if not path.exists():
+        return False
     with writing(path), path.open("rb") as file:
         beginning = file.read(len(_SIGNATURE))
-    if beginning and beginning != _SIGNATURE.encode():
+    is_foreign = beginning not in (b"", _SIGNATURE.encode())
+    if is_foreign and not overwrite:
         raise WorkbenchError(f"{path} exists and is not a report. Choose another path, or pass overwrite=True.")
+    return is_foreign
 
 
 def html_report(
@@ -299,18 +302,20 @@ def html_report(
     It shows the batch and the gradients of `step`, by default the last. `before` and `sections` add sections of your
     own, by heading, in front and behind. Each is text, a figure, a data frame, a study, a view from `inspect`, a
     result with an HTML form, or a list of these. An earlier report at `path` is replaced; any other file only with
-    `overwrite`.
+    `overwrite`, and it is then kept as `.<name>.saved-1`.
     """
     target = as_path("path", path)
     for name, extra in {"before": before, "sections": sections}.items():
         if not isinstance(extra, Mapping | None):
             raise WorkbenchError(f"{name} must be a dict from headings to contents, not a {type(extra).__name__}.")
-    _check_target(target, overwrite)
+    is_foreign = _is_foreign(target, overwrite)
     if step is not None:
         step = check_int("step", step)
     default_title, standard = _standard_sections(run_or_study, step)
     all_sections = [*(before or {}).items(), *standard, *(sections or {}).items()]
     page = _page(title or default_title, intro, all_sections)
+    if is_foreign:
+        save_aside(target)
     with atomic_path(target) as temporary:
         temporary.write_bytes(page.encode(errors="replace"))
     return target

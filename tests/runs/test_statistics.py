@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from mypkg.core.errors import WorkbenchError
-from mypkg.runs.statistics import paired_difference
+from mypkg.runs.statistics import DocumentNoise, document_noise, paired_difference
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 30])
@@ -54,3 +54,50 @@ def test_one_seed_and_equal_scores_detect_nothing():
 def test_missing_scores_are_refused(a, b):
     with pytest.raises(WorkbenchError, match="one finite score for each seed"):
         paired_difference(a, b)
+
+
+def simulated_sums(rng, seeds, documents, effect_spread, seed_spread):
+    """Sums of two variants that differ by 0.01, with uneven lengths, and effects that are larger on short documents."""
+    lengths = rng.lognormal(7, 1.2, documents)
+    effects = 0.01 + effect_spread * rng.standard_t(5, documents) * (1 + 300 / (300 + lengths))
+    difficulty = rng.normal(2, 0.4, documents)
+    sums = []
+    for effect in (0, effects):
+        luck = rng.normal(0, seed_spread, (seeds, 1)) + rng.normal(0, 0.3, (seeds, documents)) / np.sqrt(lengths)
+        sums.append(np.stack(np.broadcast_arrays((difficulty + effect + luck) * lengths, lengths), axis=-1))
+    return sums
+
+
+def difference_of(a, b, sets=None):
+    noise = document_noise(a, b, np.zeros(a.shape[1]) if sets is None else sets, np.divide)
+    scores = [sums[..., 0].sum(axis=1) / sums[..., 1].sum(axis=1) for sums in (a, b)]
+    return paired_difference(*scores, documents=noise)
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+@pytest.mark.parametrize(
+    ("documents", "effect_spread", "seed_spread"),
+    [(60, 0.05, 0.001), (200, 0.05, 0.001), (200, 0.02, 0.003), (200, 0.002, 0.01), (200, 0, 0)],
+)
+def test_a_95_percent_interval_covers_the_truth_94_to_97_times_in_100(seeds, documents, effect_spread, seed_spread):
+    rng = np.random.default_rng(0)
+    studies = (simulated_sums(rng, seeds, documents, effect_spread, seed_spread) for _ in range(3000))
+    intervals = np.array([difference_of(*sums).interval for sums in studies])
+    assert 0.94 <= np.mean((intervals[:, 0] < 0.01) & (intervals[:, 1] > 0.01)) <= 0.97
+
+
+def test_a_difference_between_named_sets_is_no_noise_and_one_document_shows_none():
+    a = np.ones((3, 40, 2))
+    b = a.copy()
+    b[:, :20, 0] += 0.5
+    assert difference_of(a, b).documents.error == pytest.approx(np.std([0.5, 0] * 20, ddof=1) / math.sqrt(40))
+    assert difference_of(a, b, sets=np.repeat(["code", "prose"], 20)).documents.error == pytest.approx(0)
+    assert difference_of(a[:, :1], b[:, :1]).documents is None
+
+
+def test_no_number_of_seeds_removes_the_noise_of_documents():
+    gaps = [0.1, 1.0, 1.9]
+    needed = [
+        paired_difference([0, 0, 0], gaps, documents=DocumentNoise(error, 100)).seeds_needed for error in (0, 0.3, 0.5)
+    ]
+    assert needed[0] < needed[1] and needed[2] is None

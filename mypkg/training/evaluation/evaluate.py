@@ -27,13 +27,14 @@ from ...runs.comparing import METRICS
 from ...runs.metrics.base import Totals
 from ...runs.metrics.held_out import read_held_out
 from ...runs.metrics.rows import EvalSettings, window_rows
+from ...runs.metrics.sets import Val, named_sources
 from ...runs.run import Run, open_run
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.load import load_tokenizer
 from .. import models
 from ..checkpoints import load_checkpoint, run_settings, run_tokenizer
 from ..devices import get_device
-from .scores import Evaluator, Val, evaluating, named_sources
+from .scores import Evaluator, evaluating
 from ..model_checks import check_tokenizer
 from ..models import ModelChoice
 
@@ -230,9 +231,10 @@ def evaluate(
 ) -> Evaluation:
     """Score a run or a model on a store, a corpus, or a dict of them by name. The same call gives the same numbers.
 
-    `max_bytes` takes the same text from each set for every tokenizer; `max_tokens` takes that many targets, which is
-    another text for another tokenizer. `metrics` picks some of those that suit the objective. A bare model takes its
-    `tokenizer` from the store unless one is given. `checkpoint`, `model` and `device` are passed to `load_model`.
+    A set that is larger than a budget is sampled all over. `max_bytes` takes the same text for every tokenizer;
+    `max_tokens` takes that many targets, which is another text for another tokenizer. `metrics` picks some of those
+    that suit the objective. A bare model takes its `tokenizer` from the store unless one is given. `checkpoint`,
+    `model` and `device` are passed to `load_model`.
     """
     sources = named_sources(store)
     if max_tokens is not None:
@@ -252,7 +254,7 @@ def evaluate(
     )
     settings = loaded.settings
     texts = {
-        name: read_held_out(source, settings.tokenizer, max_bytes=max_bytes, max_tokens=max_tokens)
+        name: read_held_out(source, settings.tokenizer, max_bytes=max_bytes, max_tokens=max_tokens, progress=progress)
         for name, source in sources.items()
     }
     evaluator = Evaluator.for_texts(texts, settings)

@@ -27,7 +27,7 @@ from ...runs.document_losses import DocumentLosses
 from ...runs.metrics.base import Metric, TargetLosses, Totals
 from ...runs.metrics.held_out import HeldOutText
 from ...runs.metrics.rows import EvalBatch, EvalSettings, RowMaker, objective_rows
-from ...runs.metrics.sets import HeldOutSets, Texts, Val, named_sources  # noqa: F401
+from ...runs.metrics.sets import HeldOutSets, Texts, Val
 from ...runs.run import open_run
 from .. import models
 

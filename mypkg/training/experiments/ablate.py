@@ -112,7 +112,7 @@ class _StudyRun:
         names = {field.name for field in fields(TrainingPlan)} - {"device"}
         settings = {name: value for name, value in self.arguments.items() if name in names}
         try:
-            recipe = TrainingPlan(evaluator=self.arguments["val"], **settings).recipe()
+            recipe = TrainingPlan(evaluator=self.arguments["val"], **settings).recipe(self.folder)
         except WorkbenchError as error:
             raise WorkbenchError(f"The variant {self.variant!r} cannot be trained: {error}") from error
         as_stored: dict[str, Any] = json.loads(json.dumps(recipe))
@@ -203,18 +203,21 @@ def _listing_runs(file: Path, listing: Mapping[str, Any], runs: Sequence[_StudyR
         raise
 
 
-def _confounds(by_variant: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]) -> Iterator[str]:
-    """What in these arguments makes a comparison unfair, or its interval too narrow."""
-    schedule = shared.get("schedule")
+def _schedule_note(by_variant: Mapping[str, Mapping[str, Any]], schedule: object) -> str | None:
+    """What is unfair about `schedule`, which all variants get that have none of their own."""
     lengths = {arguments["steps"] for arguments in by_variant.values() if arguments.get("schedule") is schedule}
-    if hasattr(schedule, "total") and len(lengths) > 1:
-        yield (
-            f"One schedule is shared by variants of {min(lengths):,} and {max(lengths):,} steps, so it cannot fit all "
-            "of them. Give each its own, or leave it out."
-        )
+    if not hasattr(schedule, "total") or len(lengths) < 2:
+        return None
+    return (
+        f"One schedule is shared by variants of {min(lengths):,} and {max(lengths):,} steps, so it cannot fit all "
+        "of them. Give each its own, or leave it out."
+    )
+
+
+def _warn_of_fixed_weights(by_variant: Mapping[str, Mapping[str, Any]]) -> None:
     with_fixed_weights = [name for name, arguments in by_variant.items() if isinstance(arguments["model"], nn.Module)]
     if with_fixed_weights:
-        yield (
+        warn(
             f"Every seed of {with_fixed_weights[0]!r} starts from the weights of one module, so the intervals leave "
             "out the noise of the first weights. To train from scratch, pass a function that builds the module."
         )
@@ -257,9 +260,14 @@ def _piece_bytes(study: Path, all_batches: Iterable[Batches]) -> int:
     return default_piece_bytes(min(batches.seq_len for batches in all_batches))
 
 
-def _first_basis(folder: Path, pattern: str) -> Basis | None:
-    """What the first run that matches `pattern` in `folder` is scored on."""
-    return next(filter(None, map(recorded_basis, sorted(folder.glob(pattern)))), None)
+def _first_basis(study: Path, variants: Iterable[str]) -> Basis | None:
+    """What the first run of these variants that has started is scored on."""
+    for variant in variants:
+        for folder in sorted(_variant_folder(study, variant).glob("seed-[0-9]*")):
+            basis = recorded_basis(folder)
+            if basis:
+                return basis
+    return None
 
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #3abd5bb7
 def ablate(
@@ -315,8 +323,8 @@ def ablate(
                 batches,
                 piece_bytes=min(piece_bytes, default_piece_bytes(batches.seq_len)),
                 # A new seed gets the metrics of its variant, and a new variant the text of its study.
-                recorded=_first_basis(_variant_folder(folder, name), "seed-[0-9]*"),
-                text_like=_first_basis(folder, "*/seed-[0-9]*"),
+                recorded=_first_basis(folder, [name]),
+                text_like=_first_basis(folder, _variants_so_far(folder)),
             )
         bases = {name: final_basis(arguments["val"].spec()) for name, arguments in by_variant.items()}
         common_metric(bases)  # raises if the variants could not be ranked
@@ -328,13 +336,13 @@ def ablate(
             for name, arguments in by_variant.items():
                 runs.append(_plan_run(folder, name, seed, arguments, overwrite))
         runs.sort(key=lambda run: not run.has_started())
-        notes = list(_confounds(by_variant, shared))
-        for note in notes:
-            warn(note)
+        _warn_of_fixed_weights(by_variant)
 
         listing = {"variants": list(by_variant), "seeds": seeds, "piece_bytes": piece_bytes}
-        if notes:
-            listing["notes"] = notes
+        note = _schedule_note(by_variant, shared.get("schedule"))
+        if note:
+            warn(note)
+            listing["notes"] = [note]
         earlier_variants = sorted(set(_variants_so_far(folder)) - by_variant.keys())
         if earlier_variants:
             listing["earlier_variants"] = earlier_variants

@@ -20,6 +20,7 @@ from matplotlib.lines import Line2D
 
 from ...core.errors import WorkbenchError, check_choice, check_int
 from ...core.files import StrPath, as_path
+from ...runs.cautions import held_out_cautions, read_findings, short_warning
 from ...runs.comparing import METRICS, common_metric, most_shared_metric, obstacle, split_metric
 from ...runs.run import Run, open_run
 from ...runs.study import PLAN, Study, open_study
@@ -90,16 +91,26 @@ def _training_loss_obstacle(runs: Sequence[Run]) -> str | None:
     return None
 
 
+def _held_out_warning(runs: Sequence[Run], column: str) -> str | None:
+    _, set_name = split_metric(column)
+    cautions = []
+    for run in runs:
+        if run.recipe["val"]:
+            cautions += held_out_cautions(read_findings(run.path), run.recipe["val"], set_name)
+    return short_warning(cautions)
+
+
 def comparison_warning(groups: Mapping[str, Sequence[Run]], column: str) -> str | None:
-    """Why the curves of `column`, a column of `run.metrics`, cannot be compared. None if they can."""
-    if len(groups) < 2:
-        return None
+    """Why the curves of `column`, a column of `run.metrics`, cannot be compared or trusted. None if they can."""
+    first_runs = {label: runs[0] for label, runs in groups.items()}
     reason = None
-    if column == "loss" or column.startswith("loss/"):
-        reason = _training_loss_obstacle([runs[0] for runs in groups.values()])
-    elif column.startswith("val_"):
-        reason = obstacle(column, {label: runs[0].recipe["val"] for label, runs in groups.items()})
-    return f"Not comparable: {reason}" if reason else None
+    if len(groups) > 1 and (column == "loss" or column.startswith("loss/")):
+        reason = _training_loss_obstacle(list(first_runs.values()))
+    elif len(groups) > 1 and column.startswith("val_"):
+        reason = obstacle(column, {label: run.recipe["val"] for label, run in first_runs.items()})
+    if reason:
+        return f"Not comparable: {reason}"
+    return _held_out_warning(list(first_runs.values()), column) if column.startswith("val_") else None
 
 
 def held_out_column(groups: Mapping[str, Sequence[Run]]) -> str | None:

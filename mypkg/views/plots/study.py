@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from ...core.errors import WorkbenchError, check_choice
 from ...core.files import StrPath
 from ...core.markup import shorten
+from ...runs.cautions import short_warning
 from ...runs.study import Study
 from ...runs.verdicts import Scores, metric_label
 from .curves import open_run_or_study
@@ -26,6 +27,10 @@ __all__ = ['plot_study']
 _SEED_SPREAD = 0.3  # a variant's seeds are spread over this share of its row, so that equal scores do not overlap
 
 
+def _warning(scores: Scores) -> str | None:
+    return short_warning(caution for record in scores.records.values() for caution in record.cautions)
+
+
 def _draw_seeds(ax: Axes, scores: Scores) -> None:
     """Draw a marker for each run's score, and a line at each variant's mean."""
     for row, by_seed in enumerate(scores.values.values()):
@@ -36,7 +41,8 @@ def _draw_seeds(ax: Axes, scores: Scores) -> None:
         style = series_style(row, linestyle="none")
         ax.plot(values, row + offsets, alpha=0.8, markersize=6, markeredgecolor="white", **style)
         ax.vlines(np.mean(values), row - 0.27, row + 0.27, color=TEXT_COLOUR, linewidth=1.2)
-    style_axes(ax, "Each seed, and the mean", metric_label(scores.metric))
+    room_for_warning = "" if _warning(scores) else None
+    style_axes(ax, "Each seed, and the mean", metric_label(scores.metric), warning=room_for_warning)
 
 
 def _draw_differences(ax: Axes, scores: Scores, baseline: str) -> None:
@@ -65,7 +71,7 @@ def _draw_differences(ax: Axes, scores: Scores, baseline: str) -> None:
     x_label = f"{scores.confidence * 100:g}% interval"
     if scores.comparisons > 1:
         x_label += f", corrected for {scores.comparisons} comparisons"
-    style_axes(ax, f"Difference from {shorten(baseline, 30)}", x_label)
+    style_axes(ax, f"Difference from {shorten(baseline, 30)}", x_label, warning=_warning(scores))
 
 
 def plot_study(

@@ -282,9 +282,10 @@ def _latest_numbers(history: History) -> dict[str, object]:
     numbers: dict[str, object] = {"last loss": f"{history['loss'][-1]:.4g}"}
     metrics = held_out_metrics(history.run)
     if metrics:
-        _, scores = history.held_out(f"val_{metrics[0]}")
-        if len(scores):
-            numbers[metric_label(metrics[0])] = f"{scores[-1]:.4f}"
+        for prefix, suffix in (("val", ""), ("final", ", on the study's final text")):
+            _, scores = history.held_out(f"{prefix}_{metrics[0]}")
+            if len(scores):
+                numbers[metric_label(metrics[0]) + suffix] = f"{scores[-1]:.4f}"
     numbers["tokens"] = short_number(history["tokens"][-1])
     numbers["training time"] = _duration(history["seconds"][-1])
     if history.status == "running" and len(history) > 1:
@@ -299,8 +300,7 @@ def facts_html(history: History) -> Html:
     setup = {name: about[name] for name in ("objective", "model", "parameters", "optimizer", "device")}
     setup["batch"] = f"{about['batch_size']:,} × {about['seq_len']:,}"
     parts = [facts(_latest_numbers(history) | setup)]
-    if history.message:
-        parts.append(notice(history.message))
+    parts += [notice(text) for text in (history.message, *history.run.cautions) if text]
     if history.status in ("stopped", "interrupted"):
         parts.append(tag("div", "The same call to train carries on from the last checkpoint.", style=MUTED))
     return join(parts)

@@ -168,9 +168,10 @@ def _list_checkpoints(menu: ipywidgets.Dropdown, named_choices: Sequence[str], c
 def _model_options(run: Run, model: object) -> dict[str, Any]:
     """The `model` and `device` with which a view loads `run`. Beside a live run it is the CPU, to spare GPU memory."""
     if model is None and run.about["blueprint"] is None:
+        from mypkg.training.checkpoints import missing_model_reason  # it imports torch
+
         raise WorkbenchError(
-            f"This run trained a module of your own ({run.about['model']}), and code is never loaded from disk. "
-            "Pass what you gave to train again, as in wb.inspect(run, model=...)."
+            f"{missing_model_reason(run)} Pass what you gave to train again, as in wb.inspect(run, model=...)."
         )
     return {"model": model, "device": "cpu" if run.status == "running" else None}
 
@@ -339,7 +340,6 @@ class PromptPanel(View):
 
     def _write(self) -> None:
         options = _model_options(self.run, self.model)
-        _require_batches(self.run)  # they hold the tokenizer
         checkpoints = self.run.checkpoints
         if not checkpoints:
             raise WorkbenchError("The run has no checkpoint yet. Try again when it has begun to train.")

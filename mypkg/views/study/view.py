@@ -19,9 +19,9 @@ import numpy as np
 from ...core.errors import WorkbenchError
 from ...core.files import StrPath
 from ...core.markup import MUTED, Html, join, notice, shorten, table, tag
-from ...runs.comparing import METRICS, common_metric, obstacle, split_metric
+from ...runs.comparing import METRICS, common_metric, final_basis, obstacle, split_metric
 from ...runs.study import Study, open_study
-from ...runs.verdicts import Scores, metric_label
+from ...runs.verdicts import Scores, metric_label, remarks_html
 from ..plots.curves import comparison_warning, higher_is_better, label_with_direction
 from ..run.charts import CURVE_POINTS, Y_MARGIN, status_badge
 from ..run.history import History
@@ -162,8 +162,10 @@ def study_curves(histories: Histories, metric: str | None, x: Axis, *, smoothing
         variants = [seed_curves(seeds, column, smoothing) for seeds in drawn.values()]
         charts.append(_variants_chart(title, variants, x, log=log, warning=comparison_warning(runs, column)))
     labels = [f"{shorten(name, 30)} ({_describe_seeds(drawn[name], histories[name].values())})" for name in drawn]
-    note = tag("div", "A line is the mean over seeds. Its band is their range, not an interval.", style=MUTED)
-    return join([legend_html(labels), side_by_side(*charts), note])
+    note = "A line is the mean over seeds. Its band is their range, not an interval."
+    if any("final" in seeds[0].recipe["val"] for seeds in runs.values()):
+        note += " The held-out curves are measured on a smaller sample than the final scores."
+    return join([legend_html(labels), side_by_side(*charts), tag("div", note, style=MUTED)])
 
 # %% ../../../nbs/views/study/01_view.ipynb #5c504514
 def _interval_svg(low: float, middle: float, high: float, axis: Axis, colour: str) -> Html:
@@ -209,7 +211,10 @@ def scores_html(scores: Scores, baseline: str) -> Html:
 # %% ../../../nbs/views/study/01_view.ipynb #e84292b4
 def fair_metrics(histories: Histories) -> list[str]:
     """The metrics that compare across the variants that have started, on all held-out text and on each set of it."""
-    bases = {name: history.run.recipe["val"] for name, by_seed in histories.items() for history in by_seed.values()}
+    bases = {}
+    for name, by_seed in histories.items():
+        for history in by_seed.values():
+            bases[name] = final_basis(history.run.recipe["val"])
     if not bases:
         return []
     sets = list(next(iter(bases.values()))["sets"])
@@ -232,19 +237,22 @@ def best_rival(scores: Scores, baseline: str) -> str | None:
 
 
 def verdict_html(scores: Scores, a: str, b: str) -> Html:
-    """The verdict on variant `b` against `a`, or the reason why there is none."""
+    """The verdict on variant `b` against `a`, or the reason why there is none, with the study's cautions."""
     colour = GREY
+    evidence = ""
     if a == b:
         sentence = "A verdict needs two different variants."
     elif reason := scores.why_not_ranked(a, b):
         sentence = f"{b} against {a}: no verdict, because {reason}."
     else:
         verdict = scores.verdict(a, b)
-        sentence = verdict.sentence
+        sentence = verdict.finding
+        evidence = verdict.evidence
         if verdict.winner is not None:
             colour = BLUE
-    style = f"border-left:3px solid {colour};background:{colour}1f;padding:8px 12px;margin:4px 0 10px;font-size:110%"
-    return tag("div", shorten(sentence, 600), role="status", style=style)
+    style = f"border-left:3px solid {colour};background:{colour}1f;padding:8px 12px;margin:4px 0;font-size:110%"
+    headline = tag("div", shorten(sentence, 600), role="status", style=style)
+    return tag("div", headline, remarks_html(scores.cautions(), [evidence]), style="margin-bottom:10px")
 
 # %% ../../../nbs/views/study/01_view.ipynb #bd7ad560
 _REFRESH_SECONDS = 2

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mypkg as wb
-from mypkg.runs.metrics.held_out import read_held_out
+from mypkg.runs.metrics.held_out import read_held_out, read_start
 from mypkg.runs.metrics.rows import pieces
 
 TEXTS = [
@@ -71,10 +71,10 @@ def test_a_lossy_tokenizer_is_marked_and_counts_the_bytes_of_the_source(hub, tmp
     assert 0 < read_held_out(store.take(5), tokenizer).n_bytes < 30
 
 
-def test_a_budget_reads_only_the_start_of_a_file_without_separators():
+def test_the_start_of_a_file_without_separators_ends_with_a_whole_character():
     tokenizer = wb.load_tokenizer("bytes")
     store = wb.TokenStore.from_ids(tokenizer.encode("é" * 5000), tokenizer)
-    assert read_held_out(store, tokenizer, max_bytes=101).utf8 == ("é" * 50).encode()
+    assert read_start(store, tokenizer, max_bytes=101).utf8 == ("é" * 50).encode()
     assert len(read_held_out(store, tokenizer, max_tokens=100).ids) == 101
 
 
@@ -83,3 +83,37 @@ def test_appended_special_tokens_leave_the_stored_ids_as_they_are():
     ids = [tokenizer.eos_id, 104, 105, tokenizer.eos_id, 0xA9, 33]
     store = wb.TokenStore.from_ids(ids, tokenizer)
     assert read_held_out(store, tokenizer.with_special_tokens(["[S2S]"])).ids.tolist() == ids
+
+
+def kinds(text):
+    """The share of the bytes that each of the letters a, b and c has."""
+    counts = np.array([text.utf8.count(letter) for letter in (b"a", b"b", b"c")])
+    return counts / counts.sum()
+
+
+def test_a_sample_is_spread_over_the_set_whatever_its_order_its_files_and_its_workers(tmp_path):
+    tokenizer = wb.load_tokenizer("bytes")
+    texts = ["aaaa " * 60_000, *(f"{i} " + "bbbb " * 100 for i in range(1200)), "cccc " * 20_000]
+    expected = read_held_out(wb.Corpus.from_texts(texts), tokenizer, max_bytes=60_000)
+    assert expected.extent == "sample" and expected.set_bytes == len("".join(texts))
+    assert kinds(expected) == pytest.approx([0.3, 0.6, 0.1], abs=0.1)
+
+    for number, part in enumerate((texts[700:][::-1], texts[:700])):
+        wb.Corpus.from_texts(part).write(tmp_path / "files" / f"{number}.jsonl")
+    files = wb.read(tmp_path / "files")
+    for source in (files, wb.tokenize(files, tokenizer, tmp_path / "store")):
+        found = read_held_out(source, tokenizer, max_bytes=60_000, executor=wb.Processes(2))
+        assert found.identity() == expected.identity()
+
+
+def test_a_file_without_documents_or_a_tokenizer_is_sampled_all_over():
+    store = wb.TokenStore.from_ids(np.repeat(np.arange(10), 500_000) * 1000 + np.arange(5_000_000) % 997)
+    sample = read_held_out(store, None, max_tokens=40_000)
+    assert len(sample.ids) == 40_001 and len(np.unique(sample.ids // 1000)) == 10
+
+
+def test_an_export_that_lost_the_source_text_is_marked_as_lossy_like_its_store(hub, tmp_path):
+    tokenizer = wb.load_tokenizer(hub("google-t5/t5-small"))
+    store = wb.tokenize(wb.Corpus.from_texts(TEXTS), tokenizer, tmp_path / "store")
+    wb.export(store, tmp_path / "export" / "val.bin", format="nanogpt")
+    assert read_held_out(wb.open_tokens(tmp_path / "export" / "val.bin", tokenizer=tokenizer), tokenizer).lossy

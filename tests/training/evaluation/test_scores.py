@@ -157,25 +157,6 @@ def test_ids_without_a_tokenizer_get_a_loss_and_no_bits_per_byte():
     assert scores == {"val_loss": pytest.approx(math.log(7))}
 
 
-def test_holding_out_the_training_store_warns():
-    batches = batches_for(wb.Causal())
-    with pytest.warns(wb.WorkbenchWarning, match="also trained on"):
-        Evaluator.prepare(batches.data, batches)
-
-
-@pytest.mark.filterwarnings("error")
-def test_held_out_documents_that_were_tokenized_with_the_rest_warn():
-    def batches_on(*corpora):
-        documents = [[*BYTES.encode(document.text), BYTES.eos_id] for corpus in corpora for document in corpus]
-        return wb.Batches(wb.TokenStore.from_ids(documents, BYTES), seq_len=48, batch_size=2)
-
-    rest, held_out = VAL.split(0.3)
-    for val in (VAL, held_out):
-        with pytest.warns(wb.WorkbenchWarning, match="also trained on"):
-            Evaluator.prepare(val, batches_on(VAL))
-    Evaluator.prepare(held_out, batches_on(rest, held_out.take(1)))  # one shared document is no slip
-
-
 @pytest.mark.parametrize(
     ("val", "message"),
     [("stores/val", "open_tokens"), ({}, "empty"), ({3: VAL}, "name"), (wb.Corpus.from_texts(["x"]), "no text")],

@@ -100,7 +100,7 @@ def test_tokenizers_are_compared_on_the_same_bytes_of_each_named_set(tmp_path):
     assert ours["text"] == theirs["text"] and ours["tokens"] > 2 * theirs["tokens"]
     assert study.table().attrs["metric"] == "bits_per_byte" and "3 comparisons" in repr(study)
     last = study.runs["bpe"][1].metrics.iloc[-1]
-    assert study.scores("bits_per_byte/other").values["bpe"][1] == last["val_bits_per_byte/other"]
+    assert study.scores("bits_per_byte/other").values["bpe"][1] == last["final_bits_per_byte/other"]
     with pytest.raises(wb.WorkbenchError, match="different tokenizers"):
         study.table("loss")
 

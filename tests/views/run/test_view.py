@@ -142,7 +142,7 @@ def test_a_run_without_its_stores_keeps_its_curves_and_its_logged_rows(run, tmp_
     view = wb.inspect(shutil.copytree(run.path, tmp_path / "far" / "away" / "run"), step=3)
     assert "cannot be replayed" in view.batch.messages.html and "row 0" in view.batch.logged.html
     view.prompt.write.click()
-    assert "cannot be replayed" in view.prompt.messages.html and "<polyline" in view.curves.charts.html
+    assert view.prompt.error is None and view.prompt.result.html and "<polyline" in view.curves.charts.html
 
 
 @dataclass(frozen=True)
