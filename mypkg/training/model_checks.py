@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -71,18 +72,30 @@ def _has_16_bit_weights(model: nn.Module) -> bool:
     )
 
 
+def _gain(weight: Tensor) -> float:
+    """The power of two that makes a small matrix keep the size of its input. Dividing by it again is exact."""
+    size = float(weight.norm()) / math.sqrt(len(weight)) if weight.ndim >= 2 else 1.0
+    return 2.0 ** math.floor(-math.log2(size)) if 0 < size < 1 else 1.0
+
+
 @contextmanager
-def _without_zero_layers(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """Put `model` in evaluation mode, with noise in each weight that is all zeros. The zeros come back after."""
+def _without_faint_layers(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Put `model` in evaluation mode, with noise for zero weights and small ones scaled up. All come back after."""
     model.eval()
-    zeros = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight) and not weight.any()]
-    zeros = [weight for weight in zeros if weight.is_floating_point()]
+    weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
+    weights = [weight for weight in weights if weight.is_floating_point()]
     with torch.no_grad(), seeded(0, device):
+        zeros = [weight for weight in weights if not weight.any()]
+        gains = [(weight, _gain(weight)) for weight in weights if weight.any()]
+        for weight, gain in gains:
+            weight.mul_(gain)
+        for weight in zeros:
+            weight.normal_(0, _NOISE_STD)
         try:
-            for weight in zeros:
-                weight.normal_(0, _NOISE_STD)
             yield
         finally:
+            for weight, gain in gains:
+                weight.div_(gain)
             for weight in zeros:
                 weight.zero_()
 
@@ -91,11 +104,11 @@ def _leaks(model: nn.Module, row: Batch[Tensor], position: int, other_id: int) -
     """Whether the logits at `position` of `row` move with the tokens that it may not see."""
     device = row.inputs.device
     seen = row.map(lambda array: array.cpu().numpy()).attention_mask()[:, position]
-    zeros = torch.zeros_like(row.inputs)
-    changed = zeros.masked_fill(torch.from_numpy(~seen).to(device), other_id)
+    same = torch.full_like(row.inputs, max(other_id - 1, 0))  # not id 0, which often pads and is embedded as zeros
+    changed = same.masked_fill(torch.from_numpy(~seen).to(device), other_id)
     found = []
-    with _without_zero_layers(model, device):
-        for inputs in (zeros, changed):
+    with _without_faint_layers(model, device):
+        for inputs in (same, changed):
             with seeded(0, device):
                 found.append(logits(model, replace(row, inputs=inputs))[0, position].float())
     before, after = found

@@ -344,7 +344,14 @@ def test_the_balancing_loss_is_trained_on_and_logged_apart(batches, tmp_path):
 
 @pytest.mark.parametrize(
     ("make", "message"),
-    [(qwen3_next, "leaks across documents"), (partial(stock, "MambaForCausalLM"), "cannot be told which tokens")],
+    [
+        (qwen3_next, "leaks across documents"),
+        (
+            partial(stock, "Lfm2ForCausalLM", num_hidden_layers=2, layer_types=["conv", "full_attention"]),
+            "leaks across",
+        ),
+        (partial(stock, "MambaForCausalLM"), "cannot be told which tokens"),
+    ],
 )
 def test_a_model_that_cannot_isolate_documents_is_refused(batches, tmp_path, make, message):
     with pytest.raises(wb.WorkbenchError, match=message):
