@@ -298,7 +298,8 @@ def objective_rows(text: HeldOutText, settings: EvalSettings, batch_size: int) -
         batch = batches.take_rows(numbers)
         rows, _ = batches.stream.rows(numbers)
         (placement,) = batches.stream.place(numbers)
-        positions = placement.ranges.starts[:, None] + _target_origins(rows.all_origins(), predicts_next)
+        origins = _target_origins(rows.all_origins().astype(np.int64), predicts_next)
+        positions = np.add(placement.ranges.starts[:, None], origins)
         yield EvalBatch(batch, documents[positions], n_bytes=np.zeros_like(batch.targets))
 
 

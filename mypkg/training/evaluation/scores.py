@@ -263,7 +263,7 @@ class Evaluator(HasSpec):
         return {f"val_{name}": totals.value for name, totals in self.measure(model, device).items()}
 
     def score_final(self, model: nn.Module, device: torch.device) -> tuple[dict[str, float], DocumentLosses]:
-        """The columns of the last evaluation, with "final_" ones if it has texts of its own, and each document's sums."""
+        """The columns of the last evaluation, with "final_" ones if it has its own texts, and the sums by document."""
         texts = self.final_texts or self.texts
         totals = replace(self, texts=texts).measure(model, device)
         losses = DocumentLosses.of(texts, {name: totals[name] for name in self.metrics})
