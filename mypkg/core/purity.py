@@ -219,8 +219,11 @@ class _Proof:
     def _class(self, kind: type, instance: object = None) -> None:
         """Check a class. What set up an `instance` has run already, and its outcome is among the instance's state."""
         if self._is_ours(kind):
-            self.known_attributes.update(name for name in dir(kind) if not name.startswith("_"))
-            self.known_attributes.update(getattr(kind, "__dataclass_fields__", ()))
+            # A stage is handed objects of the classes that are listed beside its own.
+            beside = [code for code in self._listed.values() if getattr(code, "__module__", None) == kind.__module__]
+            for ours in (kind, *beside):
+                self.known_attributes.update(name for name in dir(ours) if not name.startswith("_"))
+                self.known_attributes.update(getattr(ours, "__dataclass_fields__", ()))
             return
         if is_library(kind.__module__):
             is_error = issubclass(kind, BaseException) and kind.__module__ == "builtins"
