@@ -2,9 +2,9 @@
 
 One study trains three mixes of two corpora on six seeds. Then, 400 times, the held-out documents are dealt into two
 halves, and each half gives a verdict on each pair of mixes, from three of the seeds. Two halves agree if their
-differences are no further apart than their two margins, added in quadrature. For 95% intervals that should happen 95
-times in 100, or more often where the seeds are the larger noise: two margins together are better known than one, and
-shared seeds cancel. The peer is the paired t interval over seeds.
+differences are no further apart than their two facing margins, added in quadrature. For 95% intervals that should
+happen 95 times in 100, or more often where the seeds are the larger noise: two margins together are better known than
+one, and shared seeds cancel. The peer is the paired t interval over seeds.
 """
 
 import itertools
@@ -46,8 +46,9 @@ def agreement(study: wb.Study, *, same_seeds: bool, with_documents: bool) -> tup
         halves = [np.ix_(*half) for half in zip(seeds, documents, strict=True)]
         for a, b in itertools.combinations(variants, 2):
             first, second = (difference(a[half], b[half], with_documents=with_documents) for half in halves)
-            margin = math.hypot(first.interval[1] - first.mean, second.interval[1] - second.mean)
-            agree.append(abs(first.mean - second.mean) <= margin)
+            lower, higher = (first, second) if first.mean < second.mean else (second, first)
+            margin = math.hypot(lower.interval[1] - lower.mean, higher.mean - higher.interval[0])
+            agree.append(higher.mean - lower.mean <= margin)
             opposite.append(first.detected and second.detected and first.mean * second.mean < 0)
     return float(np.mean(agree)), float(np.mean(opposite))
 

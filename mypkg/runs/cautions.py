@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..core.files import read_json
-from .comparing import Basis
+from ..core.fingerprint import spec_changes
+from .comparing import Basis, size_unit
 
 # %% auto #0
 __all__ = ['FINDINGS', 'Findings', 'Caution', 'read_findings', 'leak_cautions', 'held_out_cautions', 'short_warning', 'confounds',
@@ -22,7 +23,7 @@ FINDINGS = "held_out.json"
 Findings: TypeAlias = Mapping[str, Any]
 
 # Release 0.1 stored no findings. It cut a set between words, at most 24 bytes before its default budget.
-_CUT_BY_DEFAULT_BUDGET = range(131_072 - 24, 131_072 + 1)
+_CUT_BY_DEFAULT_BUDGET = (*range(131_072 - 24, 131_072 + 1), 32_769)  # the last is for ids without a tokenizer
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,9 @@ def held_out_cautions(findings: Findings | None, basis: Basis, set_name: str = "
             cautions += leak_cautions(leak)
     for name in findings["starts"]:
         if set_name in ("", name):
+            text = basis["sets"][name]
             sentence = (
-                f"Only the start of the held-out set {name!r} was scored ({basis['sets'][name]['bytes']:,} bytes), "
+                f"Only the start of the held-out set {name!r} was scored ({text['bytes']:,} {size_unit(text)}), "
                 "which may be unlike the rest. Train again at a new path, or score all of it with wb.evaluate."
             )
             cautions.append(Caution("only the start scored", sentence))
@@ -96,7 +98,10 @@ def confounds(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[str]:
             "predict. With short documents that counts against it."
         )
     same_rate = a["optimizer"] == b["optimizer"] and a["schedule"] == b["schedule"]
-    if same_rate and (a["model"] != b["model"] or batches_differ("batch_size")):
+    # These two follow from the tokenizer, the objective and the rows.
+    changes = [change.where for change in spec_changes(a["model"], b["model"])]
+    models_differ = bool(set(changes) - {"config.vocab_size", "config.max_positions"})
+    if same_rate and (models_differ or batches_differ("batch_size")):
         yield "The models or batch sizes differ, and neither was given a learning rate of its own."
 
 # %% ../../nbs/runs/09_cautions.ipynb #e3a34ac0

@@ -14,7 +14,8 @@ from ..core.errors import WorkbenchError, check_choice
 from .metrics.base import Metric
 
 # %% auto #0
-__all__ = ['METRICS', 'Basis', 'split_metric', 'final_basis', 'set_records', 'obstacle', 'common_metric', 'most_shared_metric']
+__all__ = ['METRICS', 'Basis', 'split_metric', 'final_basis', 'set_records', 'size_unit', 'obstacle', 'common_metric',
+           'most_shared_metric']
 
 # %% ../../nbs/runs/05_comparing.ipynb #f35d80ef
 # Each name with its "module:class" in `runs.metrics`. The most widely comparable come first, as they do in menus.
@@ -59,6 +60,11 @@ def set_records(basis: Basis, set_name: str) -> list[Basis]:
     if set_name:
         return [basis["sets"][set_name]]
     return list(basis["sets"].values())
+
+
+def size_unit(text: Basis) -> str:
+    """What the sizes in a set's record count. Ids without a tokenizer have no text."""
+    return "tokens" if text["text"] == text["ids"] else "bytes"
 
 
 def _recorded(basis: Basis, set_name: str, key: str) -> object:

@@ -30,32 +30,44 @@ __all__ = ['FINAL_LOSSES', 'DocumentLosses', 'read_document_losses']
 
 # %% ../../nbs/runs/08_document_losses.ipynb #3c169342
 FINAL_LOSSES = "final_losses.npz"
+_COLUMNS = ("set", "document_id", "digest", "factor")  # any other array in it is a metric
 
 
 @dataclass(frozen=True, eq=False)
 class DocumentLosses:
-    """For each held-out document: its set, its id and, in `sums[metric]`, its (score, weight).
+    """For each held-out document: its set, its id, a digest of its text and, in `sums[metric]`, its (score, weight).
 
+    `factors` has how much its set counts when sets are pooled. A set of one document has a row for each part of it.
     Runs that were scored on the same text list its documents in the same order.
     """
 
     sets: NDArray[np.str_]
     ids: NDArray[np.str_]
+    digests: NDArray[np.uint64]
+    factors: NDArray[np.float64]
     sums: Mapping[str, NDArray[np.float64]]
 
     @classmethod
-    def of(cls, texts: Mapping[str, HeldOutText], totals: Mapping[str, Totals]) -> DocumentLosses:
+    def of(
+        cls, texts: Mapping[str, HeldOutText], factors: Mapping[str, float], totals: Mapping[str, Totals]
+    ) -> DocumentLosses:
         """The sums in each metric's `totals`, which were measured on the named `texts`."""
         items = []
-        ids = []
+        labels = []
         for name in sorted(texts):
-            for document_id, number in texts[name].numbers_by_id.items():
+            for label, number in texts[name].items.items():
                 items.append((name, number))
-                ids.append(document_id)
+                labels.append(label)
         sums = {}
         for metric, each in totals.items():
             sums[metric] = np.array([each.item_sums.get(item, (0.0, 0.0)) for item in items])
-        return cls(np.array([name for name, _ in items]), np.array(ids), sums)
+        return cls(
+            sets=np.array([name for name, _ in items]),
+            ids=np.array([label.id for label in labels]),
+            digests=np.array([label.digest for label in labels], np.uint64),
+            factors=np.array([factors[name] for name, _ in items]),
+            sums=sums,
+        )
 
     def of_set(self, name: str) -> DocumentLosses:
         """The documents of the held-out set `name`, or all if it is empty."""
@@ -63,7 +75,24 @@ class DocumentLosses:
             return self
         chosen = self.sets == name
         sums = {metric: each[chosen] for metric, each in self.sums.items()}
-        return DocumentLosses(self.sets[chosen], self.ids[chosen], sums)
+        return DocumentLosses(self.sets[chosen], self.ids[chosen], self.digests[chosen], self.factors[chosen], sums)
+
+    @property
+    def lone_sets(self) -> list[str]:
+        """The sets that are one document."""
+        return [name for name in np.unique(self.sets).tolist() if len(np.unique(self.ids[self.sets == name])) == 1]
+
+    def by_text(self, sums: NDArray[np.float64]) -> tuple[NDArray[np.str_], NDArray[np.float64]]:
+        """The set of each distinct text, and `sums` of [runs, documents, 2] pooled for each.
+
+        Copies are held out together, so they are one draw.
+        """
+        texts = np.rec.fromarrays([self.sets, self.digests])
+        _, first, numbers = np.unique(texts, return_index=True, return_inverse=True)
+        pooled = np.zeros((len(sums), len(first), 2))
+        for of_run, own in zip(pooled, sums, strict=True):
+            np.add.at(of_run, numbers, own * self.factors[:, None])
+        return self.sets[first], pooled
 
     def frame(self, metric: str) -> pd.DataFrame:
         """A row for each document that `metric` has scored, with its value and its weight in the whole."""
@@ -75,13 +104,14 @@ class DocumentLosses:
             "set": self.sets[scored],
             "document_id": self.ids[scored],
             metric: METRICS[metric].value(scores[scored], weights[scored]),
-            "weight": weights[scored],
+            "weight": (weights * self.factors)[scored],
         }
         return pd.DataFrame(columns)
 
     def save(self, folder: Path) -> None:
         """Write these into the run at `folder`."""
-        arrays: dict[str, Any] = {"set": self.sets, "document_id": self.ids, **self.sums}
+        arrays: dict[str, Any] = dict(zip(_COLUMNS, (self.sets, self.ids, self.digests, self.factors), strict=True))
+        arrays.update(self.sums)
         with atomic_path(folder / FINAL_LOSSES) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
@@ -94,7 +124,8 @@ def read_document_losses(folder: Path) -> DocumentLosses | None:
     try:
         with path.open("rb") as file:
             arrays = dict(np.load(file))
-        return DocumentLosses(arrays.pop("set"), arrays.pop("document_id"), arrays)
+        sets, ids, digests, factors = (arrays.pop(name) for name in _COLUMNS)
+        return DocumentLosses(sets, ids, digests, factors, arrays)
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise WorkbenchError(
             f"{path} is damaged. Restore it, or delete it: intervals then leave out the noise of documents."

@@ -27,11 +27,13 @@ _POWER = 0.8  # the chance of detecting a real difference that those seeds shoul
 class DocumentNoise:
     """The standard `error` that the choice of held-out documents gives a difference.
 
-    effective_documents: how many documents of equal length would weigh as these do.
+    effective_documents: how many documents of equal length, with normal effects, would show that error as well.
+    skew: of the difference over draws of documents. It is large where a few documents pull it one way.
     """
 
     error: float
     effective_documents: float
+    skew: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -60,21 +62,26 @@ class Difference:
         variance = of_seeds + self.documents.error**2
         share = of_seeds / variance
         # Satterthwaite's formula squares both shares. But when a few seeds agree by luck, their share is too low just
-        # as the interval is too short. So theirs is not squared, and with two seeds we take its root.
-        seed_term = np.where(seeds == 2, np.sqrt(share), share) / (seeds - 1)
+        # as the interval is too short. So theirs gets a lower power, at which simulated intervals hold as they say.
+        seed_term = share ** np.where(seeds == 2, 0.5, 1.2) / (seeds - 1)
         document_term = (1 - share) ** 2 / max(self.documents.effective_documents - 1, 1)
         return np.sqrt(variance), 1 / (seed_term + document_term)
 
     @property
     def interval(self) -> tuple[float, float]:
         """Student's interval for the true difference. It is infinite for one seed."""
-        from scipy.special import stdtrit  # as scipy.stats.t.ppf, which is slow to import
+        from scipy.special import ndtri, stdtrit  # the quantiles of scipy.stats, which is slow to import
 
         if self.seeds == 1:
             return -math.inf, math.inf
         error, freedom = self._error_and_freedom(self.seeds)
         margin = float(stdtrit(freedom, 1 - self.alpha / 2) * error)
-        return self.mean - margin, self.mean + margin
+        extra = 0.0
+        if self.documents and self.documents.error:
+            # Johnson's correction for skew. It is itself an estimate, so it may lengthen a side but not shorten one.
+            skew = self.documents.skew * (self.documents.error / error) ** 3
+            extra = float(skew * (2 * ndtri(1 - self.alpha / 2) ** 2 + 1) / 6 * error)
+        return self.mean - margin + min(extra, 0), self.mean + margin + max(extra, 0)
 
     @property
     def detected(self) -> bool:
@@ -144,14 +151,19 @@ def document_noise(
         rest = sums.sum(axis=1, keepdims=True) - sums[:, scored]
         return value(rest[..., 0], rest[..., 1])
 
+    # How far each document pulls the difference, on each seed.
     gaps = without_each(b) - without_each(a)
-    covariance = np.zeros((n_seeds, n_seeds))
+    pulls = np.empty_like(gaps)
     for number, size in enumerate(set_sizes):
-        in_set = gaps[:, set_numbers == number]
-        deviations = in_set - in_set.mean(axis=1, keepdims=True)
-        covariance += (size - 1) / size * deviations @ deviations.T
-    between_seeds = covariance[np.triu_indices(n_seeds, k=1)].mean()
+        in_set = set_numbers == number
+        pulls[:, in_set] = (gaps[:, in_set].mean(axis=1, keepdims=True) - gaps[:, in_set]) * math.sqrt(1 - 1 / size)
+    variance = (pulls @ pulls.T)[np.triu_indices(n_seeds, k=1)].mean()
 
     weights = a[0, scored, 1]
-    effective_documents = weights.sum() ** 2 / (weights**2).sum()  # Kish's formula
-    return DocumentNoise(math.sqrt(max(between_seeds, 0)), float(effective_documents))
+    by_length = float(weights.sum() ** 2 / (weights**2).sum())  # Kish's formula
+    if variance <= 0:
+        return DocumentNoise(0.0, by_length)
+    pull = pulls.mean(axis=0)
+    pull /= np.linalg.norm(pull)
+    by_pull = float(3 / (pull**4).sum())  # 3 is the kurtosis of normal effects
+    return DocumentNoise(math.sqrt(variance), min(by_length, by_pull), float((pull**3).sum()))

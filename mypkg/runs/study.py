@@ -17,7 +17,7 @@ from ..core.files import StrPath, as_path, checksum, read_json
 from ..core.fingerprint import differences
 from ..core.markup import card, facts, notice, table
 from ..core.results import MARKER, read_recipe
-from .cautions import held_out_cautions, read_findings
+from .cautions import Findings, held_out_cautions, read_findings
 from .comparing import METRICS, Basis, common_metric, final_basis, obstacle, split_metric
 from .document_losses import read_document_losses
 from .logs import SCORES, read_lines
@@ -75,7 +75,7 @@ def _basis(variant: str, runs: Sequence[Run]) -> Basis | None:
     return final_basis(basis) if basis else None
 
 
-def _record(runs: Mapping[int, Run], metric: str) -> VariantRecord:
+def _record(runs: Mapping[int, Run], metric: str, findings: Findings | None) -> VariantRecord:
     """What the runs of one variant have kept about `metric`. They share their data, and so their findings."""
     _, set_name = split_metric(metric)
     losses = {}
@@ -84,7 +84,7 @@ def _record(runs: Mapping[int, Run], metric: str) -> VariantRecord:
         if kept:
             losses[seed] = kept.of_set(set_name)
     recipe = next(iter(runs.values())).recipe
-    findings = next(filter(None, (read_findings(run.path) for run in runs.values())), None)
+    findings = findings or next(filter(None, (read_findings(run.path) for run in runs.values())), None)
     cautions = held_out_cautions(findings, recipe["val"], set_name)
     notes = findings.get("notes", ()) if findings else ()
     return VariantRecord(recipe, losses, cautions, notes, has_findings=findings is not None)
@@ -104,7 +104,7 @@ class Study:
     """A run for each variant and seed. The first variant is the baseline.
 
     `positions` is the budget of each run: its steps times the batch size times the row length. `notes` is what
-    `ablate` warned of.
+    `ablate` warned of, and `unsaved_findings` what it found out about variants whose folders it cannot write to.
     """
 
     path: Path
@@ -112,6 +112,7 @@ class Study:
     seeds: tuple[int, ...]
     positions: int
     notes: tuple[str, ...] = field(default=(), compare=False)
+    unsaved_findings: Mapping[str, Findings] = field(default_factory=dict, compare=False)
 
     @property
     def name(self) -> str:
@@ -152,7 +153,7 @@ class Study:
                     values[name][seed] = score
         sets = max(len(basis["sets"]) for basis in bases.values() if basis)
         comparisons_per_pair = 1 if sets == 1 else sets + 1  # each set, and all together
-        records = {name: _record(runs[name], metric) for name in bases}
+        records = {name: _record(runs[name], metric, self.unsaved_findings.get(name)) for name in bases}
         notes = list(self.notes)
         with_fixed_weights = [repr(name) for name in bases if _share_first_weights(runs[name].values())]
         if with_fixed_weights:

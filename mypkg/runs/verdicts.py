@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from ..core.errors import WorkbenchError, check_choice
 from ..core.markup import MUTED, Html, card, join, notice, tag
 from .cautions import Caution, confounds, merge_by_variant
-from .comparing import METRICS, final_basis, set_records, split_metric
+from .comparing import METRICS, final_basis, set_records, size_unit, split_metric
 from .document_losses import DocumentLosses
 from .statistics import MAX_SEEDS, Difference, DocumentNoise, document_noise, paired_difference
 
@@ -138,6 +138,7 @@ def remarks_html(cautions: Sequence[str], notes: Sequence[str]) -> Html:
 
 # %% ../../nbs/runs/06_verdicts.ipynb #a092a4c6
 _FEW_DOCUMENTS = 20
+_ROWS_IN_A_PASSAGE = 2  # with fewer, most rows of a sample hold the start of a passage
 
 
 @dataclass(frozen=True)
@@ -157,40 +158,59 @@ class VariantRecord:
     has_findings: bool = True
 
 
-def _amount_of_text(record: VariantRecord, name: str) -> str:
+def _text_notes(record: VariantRecord, name: str) -> Iterator[str]:
+    """How much text the metric `name` was measured on, and how that differs from whole documents."""
     metric, set_name = split_metric(name)
-    texts = set_records(final_basis(record.recipe["val"]), set_name)
-    unit = "tokens" if texts[0]["text"] == texts[0]["ids"] else "bytes"  # ids without a tokenizer have no text
+    basis = final_basis(record.recipe["val"])
+    texts = set_records(basis, set_name)
+    samples = [text for text in texts if "sample_of_bytes" in text]
+    losses = next(iter(record.losses.values()), None)
+    unit = size_unit(texts[0])
+
     size = sum(text["bytes"] for text in texts)
-    whole = sum(text.get("sample_of_bytes", text["bytes"]) for text in texts)
     documents = ""
-    if record.losses:
-        weights = next(iter(record.losses.values())).sums[metric][:, 1]
-        count = np.count_nonzero(weights)
+    if losses:
+        weights = losses.sums[metric][:, 1]
+        is_own_document = (weights > 0) & ~np.isin(losses.sets, losses.lone_sets)
+        count = np.count_nonzero(is_own_document) + len(losses.lone_sets)
         documents = f" in {count:,} document{'s' if count > 1 else ''}"
         if METRICS[metric].per_byte:  # a metric may score only a part of its text
             size = int(weights.sum())
-    sample = f", sampled from {whole:,} {unit}" if any("sample_of_bytes" in text for text in texts) else ""
-    return f"The scores rest on {size:,} {unit} of held-out text{documents}{sample}."
+    whole = sum(text.get("sample_of_bytes", text["bytes"]) for text in texts)
+    sample = f", sampled from {whole:,} {unit}" if samples else ""
+    yield f"The scores rest on {size:,} {unit} of held-out text{documents}{sample}."
+
+    if losses and losses.lone_sets:
+        yield "A held-out set is one document. Its parts stand in for documents, and may differ less than those do."
+    for text in samples:
+        row_bytes = basis["seq_len"] * text["bytes"] / text["tokens"]
+        if text["passage_bytes"] < _ROWS_IN_A_PASSAGE * row_bytes:
+            yield (
+                f"The sample has passages of up to {text['passage_bytes']:,} {unit}, which cuts the context of these "
+                "rows. final_bytes=None scores whole documents."
+            )
+            break
 
 
-def _noise_notes(found: Difference, has_losses: bool) -> list[str]:
+def _noise_notes(found: Difference, has_losses: bool) -> Iterator[str]:
     if found.seeds == 1:
-        return []
+        return
     if found.documents is None:
-        reason = "one document cannot show how others differ" if has_losses else "the runs kept no losses by document"
-        return [f"The interval covers only the noise of seeds, on this very text: {reason}."]
-    notes = []
+        reason = "there is too little of it to show another" if has_losses else "the runs kept no losses by document"
+        yield f"The interval covers only the noise of seeds, on this very text: {reason}."
+        return
+    needs_text = found.documents.error > 0 and not found.detected and found.seeds_needed is None
     if found.documents.error > found.seed_error:
-        notes.append("The choice of documents is the larger noise: to narrow the interval, add held-out text.")
+        yield "The choice of documents is the larger noise: to narrow the interval, add held-out text."
+    elif needs_text:
+        yield "The seeds are the larger noise, but so small a difference needs both more seeds and more held-out text."
     elif found.seed_error > 0:
-        notes.append("The seeds are the larger noise: to narrow the interval, add seeds.")
+        yield "The seeds are the larger noise: to narrow the interval, add seeds."
     if found.documents.effective_documents < _FEW_DOCUMENTS:
-        notes.append(
-            f"The documents count as about {found.documents.effective_documents:.0f} of equal length, "
-            "so their noise is only roughly known."
+        yield (
+            f"A few documents decide much of this: they count as about {found.documents.effective_documents:.0f} of "
+            "equal weight, so the interval may be too short."
         )
-    return notes
 
 # %% ../../nbs/runs/06_verdicts.ipynb #d7e09a0e
 _NO_NOISE = "the seed changes nothing, so the noise is unknown"
@@ -295,16 +315,16 @@ class Scores:
 
     def _document_noise(self, a: list[DocumentLosses], b: list[DocumentLosses]) -> DocumentNoise | None:
         metric, _ = split_metric(self.metric)
-        sums_a = np.stack([losses.sums[metric] for losses in a])
-        sums_b = np.stack([losses.sums[metric] for losses in b])
-        return document_noise(sums_a, sums_b, a[0].sets, METRICS[metric].value)
+        # One run's labels serve for all, since ids depend on how the text was read.
+        sets, sums = a[0].by_text(np.stack([losses.sums[metric] for losses in [*a, *b]]))
+        return document_noise(sums[: len(a)], sums[len(a) :], sets, METRICS[metric].value)
 
     def _notes(self, a: str, b: str, found: Difference, *, has_losses: bool) -> list[str]:
         if a not in self.records or b not in self.records:
             return []
         first = self.records[a]
         second = self.records[b]
-        notes = [_amount_of_text(first, self.metric), *_noise_notes(found, has_losses)]
+        notes = [*_text_notes(first, self.metric), *_noise_notes(found, has_losses)]
         if not (first.has_findings and second.has_findings):
             notes.append(
                 "The runs did not record whether that is only the start of the held-out set, or is also in the "

@@ -101,3 +101,12 @@ def test_no_number_of_seeds_removes_the_noise_of_documents():
         paired_difference([0, 0, 0], gaps, documents=DocumentNoise(error, 100)).seeds_needed for error in (0, 0.3, 0.5)
     ]
     assert needed[0] < needed[1] and needed[2] is None
+
+
+def test_an_effect_on_a_few_documents_counts_as_few_and_lengthens_the_interval_on_its_side():
+    a = np.ones((3, 300, 2))
+    b = a + np.random.default_rng(0).normal(0, 0.001, (3, 300, 1)) * [1, 0]
+    b[:, :5, 0] += 1
+    found = difference_of(a, b)
+    low, high = found.interval
+    assert found.documents.effective_documents < 20 and high - found.mean > 1.1 * (found.mean - low)

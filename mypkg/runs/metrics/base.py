@@ -148,10 +148,10 @@ class Totals(HasSpec):
             earlier_score, earlier_weight = self.item_sums.get((set_name, item), (0.0, 0.0))
             self.item_sums[set_name, item] = (earlier_score + score, earlier_weight + weight)
 
-    def add_set(self, other: Totals) -> None:
-        """Add the sums of another held-out set."""
-        self.score += other.score
-        self.weight += other.weight
+    def add_set(self, other: Totals, factor: float = 1.0) -> None:
+        """Add the sums of another held-out set, which count `factor` times in the value."""
+        self.score += factor * other.score
+        self.weight += factor * other.weight
         self.tokens += other.tokens
         self.item_sums |= other.item_sums
         self.nats += other.nats

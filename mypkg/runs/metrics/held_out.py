@@ -5,15 +5,18 @@
 # %% ../../../nbs/runs/metrics/00_held_out.ipynb #2621b910
 from __future__ import annotations
 
+import heapq
+import itertools
 import math
 import re
 import sys
 import unicodedata
-from collections.abc import Generator, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import xxhash
@@ -30,7 +33,7 @@ from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['TextSource', 'Documents', 'HeldOutText', 'read_start', 'read_held_out']
+__all__ = ['TextSource', 'Documents', 'Label', 'HeldOutText', 'read_start', 'read_held_out']
 
 # %% ../../../nbs/runs/metrics/00_held_out.ipynb #11a0fac5
 TextSource: TypeAlias = TokenStore | Corpus
@@ -42,6 +45,21 @@ def _is_continuation_byte(value: Any) -> Any:
     return value & 0xC0 == 0x80
 
 
+class Label(NamedTuple):
+    """A document's id, and a digest of its whole text, which its copies share."""
+
+    id: str
+    digest: int
+
+
+def _digest(content: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(content)
+
+
+_PARTS_OF_A_LONE_DOCUMENT = 32
+_LEAST_PART_BYTES = 1024
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class HeldOutText:
     """Consecutive documents. Token i covers `utf8[offsets[i] : offsets[i + 1]]`, and `document_ends` are in bytes too.
@@ -49,8 +67,9 @@ class HeldOutText:
     Ids that came without a tokenizer have no `utf8`, and count as one byte each. `lossy` says that the ids hold less
     than the text does, as after lower-casing, so that they are easier to predict than the text is.
 
-    `document_ids` has an entry for each of `document_ends`. In a sample, those end passages, and the passages of one
-    document repeat its id. `extent` says which part of its set this is, and a sample knows the set's `set_bytes`.
+    `labels` has an entry for each of `document_ends`. In a sample, those end passages, and the passages of one
+    document repeat its label. `extent` says which part of its set this is. A sample also knows the size of its set,
+    and of its passages.
     """
 
     ids: Ids
@@ -58,18 +77,32 @@ class HeldOutText:
     utf8: bytes | None
     document_ends: Ints
     lossy: bool = False
-    document_ids: tuple[str, ...] = ("",)
+    labels: tuple[Label, ...] = (Label("", 0),)
     extent: Literal["whole", "sample", "start"] = "whole"
     set_bytes: int | None = None
+    passage_bytes: int | None = None
 
     @cached_property
-    def numbers_by_id(self) -> dict[str, int]:
-        """The number of each document, in the order in which they first appear."""
-        return {document_id: number for number, document_id in enumerate(dict.fromkeys(self.document_ids))}
+    def _item_of_each(self) -> tuple[Ints, tuple[Label, ...]]:
+        """The end of each stretch of text that belongs to one item, and that item."""
+        if len({label.id for label in self.labels}) > 1:
+            return self.document_ends, self.labels
+        # One document, such as a file without separators, has no other to vary from. So its parts stand in.
+        size = int(self.document_ends[-1])
+        n_parts = min(max(size // _LEAST_PART_BYTES, 1), _PARTS_OF_A_LONE_DOCUMENT)
+        ends = size * np.arange(1, n_parts + 1) // n_parts
+        return ends, tuple(Label(self.labels[0].id, part) for part in range(n_parts))
+
+    @cached_property
+    def items(self) -> dict[Label, int]:
+        """The number of each document, in the order in which they first appear, or of each part of a lone one."""
+        _, labels = self._item_of_each
+        return {label: number for number, label in enumerate(dict.fromkeys(labels))}
 
     @cached_property
     def _numbers(self) -> Ints:
-        return np.array([self.numbers_by_id[document_id] for document_id in self.document_ids], np.int64)
+        _, labels = self._item_of_each
+        return np.array([self.items[label] for label in labels], np.int64)
 
     @property
     def n_bytes(self) -> int:
@@ -87,8 +120,9 @@ class HeldOutText:
         return start, int(self.document_ends[index])
 
     def document_numbers(self, start: int, stop: int) -> Ints:
-        """The document in which each token from `start` to `stop` ends. A separator is in the one that it closes."""
-        return self._numbers[np.searchsorted(self.document_ends, self.offsets[start + 1 : stop + 1])]
+        """The item in which each token from `start` to `stop` ends. A separator is in the one that it closes."""
+        ends, _ = self._item_of_each
+        return self._numbers[np.searchsorted(ends, self.offsets[start + 1 : stop + 1])]
 
     def cut_point(self, offset: int, within: int = 24) -> int:
         """A place to cut, at most `within` bytes before `offset`: between words if it can, and never in a character."""
@@ -111,7 +145,7 @@ class HeldOutText:
             offsets=self.offsets[: n_tokens + 1],
             utf8=None if self.utf8 is None else self.utf8[:n_bytes],
             document_ends=document_ends,
-            document_ids=self.document_ids[: len(document_ends)],
+            labels=self.labels[: len(document_ends)],
             extent="start",
         )
 
@@ -128,11 +162,16 @@ class HeldOutText:
         utf8 = None if self.utf8 is None else self.utf8[start:stop]
         return replace(self, ids=ids, offsets=offsets, utf8=utf8, document_ends=np.array([stop - start]))
 
+    @property
+    def scale(self) -> float:
+        """How many bytes of its set each byte of this text stands for."""
+        return (self.set_bytes or 0) / int(self.document_ends[-1]) or 1.0
+
     def identity(self) -> dict[str, Any]:
         """Checksums of the text and of its tokenization, by which scores are known to be comparable."""
         of_ids = checksum(self.ids.astype("<u4").tobytes())
         of_text = of_ids if self.utf8 is None else checksum(self.utf8 + self.document_ends.astype("<i8").tobytes())
-        identity = {
+        identity: dict[str, Any] = {
             "text": of_text,
             "bytes": int(self.document_ends[-1]),
             "ids": of_ids,
@@ -140,7 +179,7 @@ class HeldOutText:
             "lossy": self.lossy,
         }
         if self.extent == "sample":
-            identity["sample_of_bytes"] = self.set_bytes
+            identity |= {"sample_of_bytes": self.set_bytes, "passage_bytes": self.passage_bytes}
         return identity
 
 # %% ../../../nbs/runs/metrics/00_held_out.ipynb #03d8cec0
@@ -219,10 +258,13 @@ def _covered_text(document: StoredDocument) -> str:
 
 def _document(document_id: str, ids: Ids, text: str | None, tokenizer: Tokenizer | None) -> HeldOutText:
     """One document. `ids` include its separator, and `text` may be None if they are sure to spell it."""
+    ids = ids.astype("<u4")
     if tokenizer is None:
-        return HeldOutText(ids, np.arange(len(ids) + 1), None, np.array([len(ids)]), document_ids=(document_id,))
+        label = Label(document_id, _digest(ids.tobytes()))
+        return HeldOutText(ids, np.arange(len(ids) + 1), None, np.array([len(ids)]), labels=(label,))
     utf8, ends, lossy = _align(tokenizer, ids, text)
-    return HeldOutText(ids.astype(np.uint32), np.append(0, ends), utf8, np.array([len(utf8)]), lossy, (document_id,))
+    label = Label(document_id, _digest(utf8))
+    return HeldOutText(ids, np.append(0, ends), utf8, np.array([len(utf8)]), lossy, (label,))
 
 
 def _encoded(ids_and_texts: Iterable[tuple[str, str]], tokenizer: Tokenizer | None) -> Documents:
@@ -284,7 +326,7 @@ def _join(documents: Iterable[HeldOutText], max_bytes: int | None, max_tokens: i
     all_ids: list[Ids] = [np.empty(0, np.uint32)]
     offsets = [np.zeros(1, np.int64)]
     texts = []
-    ids_by_end: dict[int, str] = {}
+    labels_by_end: dict[int, Label] = {}
     n_tokens = 0
     n_bytes = 0
     lossy = False
@@ -294,15 +336,17 @@ def _join(documents: Iterable[HeldOutText], max_bytes: int | None, max_tokens: i
         texts.append(document.utf8)
         n_tokens += len(document.ids)
         n_bytes += int(document.document_ends[-1])
-        ids_by_end.setdefault(n_bytes, document.document_ids[0])  # an empty document adds no end
+        labels_by_end.setdefault(n_bytes, document.labels[0])  # an empty document adds no end
         lossy = lossy or document.lossy
         if max_tokens and n_tokens > max_tokens + 1:  # the first token is no target
             break
         if max_bytes and n_bytes > max_bytes + 1:  # `cut_point` looks two bytes beyond the budget
             break
     utf8 = None if None in texts else b"".join(filter(None, texts))
-    ends = np.array(list(ids_by_end), np.int64)
-    text = HeldOutText(np.concatenate(all_ids), np.concatenate(offsets), utf8, ends, lossy, tuple(ids_by_end.values()))
+    ends = np.array(list(labels_by_end), np.int64)
+    text = HeldOutText(
+        np.concatenate(all_ids), np.concatenate(offsets), utf8, ends, lossy, tuple(labels_by_end.values())
+    )
 
     if max_tokens and max_tokens + 1 < len(text.ids):
         text = text.head(max_tokens + 1, int(text.offsets[max_tokens + 1]))
@@ -340,101 +384,91 @@ def read_start(
         return _join(documents, max_bytes, max_tokens)
 
 # %% ../../../nbs/runs/metrics/00_held_out.ipynb #20ff0a42
-_SAMPLE_SEED = 0  # runs record the text that this selects, so it must not change
 _PASSAGE_BYTES_PER_ROOT = 4
 _TOKENS_PER_TASK = 2**22
+_Result = TypeVar("_Result")
 
 
-@dataclass
-class _Sampler:
-    """Keeps the passages with the lowest keys, as many as pass a budget. `set_bytes` counts all that it was shown."""
+class _Unread(NamedTuple):
+    """A document of which only the digest and the length are known. `read` tokenizes it, if that is still to do."""
 
-    tokenizer: Tokenizer | None
-    max_bytes: int | None
-    max_tokens: int | None
-    passages: list[tuple[int, HeldOutText]]  # with their keys
-    set_bytes: int = 0
-    highest_key: float = math.inf  # a passage above it can no longer be chosen
-    n_after_pruning: int = 0
-
-    @property
-    def passage_bytes(self) -> int:
-        budget = self.max_bytes or _USUAL_BYTES_PER_TOKEN * (self.max_tokens or 1)
-        size = _PASSAGE_BYTES_PER_ROOT * math.isqrt(budget)
-        return size if self.tokenizer else size // _USUAL_BYTES_PER_TOKEN
-
-    def _open_passages(self, content: bytes, length: int) -> list[tuple[int, int]]:
-        """The key and the offset of each passage of a document that can still be chosen."""
-        document_key = xxhash.xxh3_64_intdigest(content, _SAMPLE_SEED)
-        offsets = range(0, length, self.passage_bytes)
-        keys = (xxhash.xxh3_64_intdigest(offset.to_bytes(8, "little"), document_key) for offset in offsets)
-        return [(key, offset) for key, offset in zip(keys, offsets, strict=True) if key <= self.highest_key]
-
-    def add_documents(self, documents: Iterable[HeldOutText]) -> None:
-        size = self.passage_bytes
-        separator = None if self.tokenizer is None else self.tokenizer.eos_id
-        for document in documents:
-            content = document.ids.astype("<u4").tobytes() if document.utf8 is None else document.utf8
-            self.set_bytes += document.n_bytes
-            for key, offset in self._open_passages(content, document.n_bytes):
-                start = document.cut_point(offset, size // 4)
-                stop = document.cut_point(offset + size, size // 4)
-                self.passages.append((key, document.passage(start, stop, separator)))
-            if len(self.passages) > 2 * self.n_after_pruning:
-                self._prune()
-
-    def add_text(self, document_id: str, text: str) -> None:
-        """Add a document, which is tokenized only if a part of it can still be chosen."""
-        content = text.encode(errors="replace")
-        if self._open_passages(content, len(content)):
-            self.add_documents(_encoded([(document_id, text)], self.tokenizer))
-        else:
-            self.set_bytes += len(content)
-
-    def add_sampler(self, other: _Sampler) -> None:
-        self.passages += other.passages
-        self.set_bytes += other.set_bytes
-        self._prune()
-
-    def _prune(self) -> None:
-        self.passages.sort(key=lambda entry: entry[0])
-        n_bytes = 0
-        n_tokens = 0
-        for count, (key, passage) in enumerate(self.passages, 1):
-            n_bytes += passage.n_bytes
-            n_tokens += len(passage.ids)
-            if n_bytes > (self.max_bytes or math.inf) + 1 or n_tokens > (self.max_tokens or math.inf) + 1:
-                del self.passages[count:]
-                self.highest_key = key
-                break
-        self.n_after_pruning = len(self.passages)
+    digest: int
+    n_bytes: int
+    read: Callable[[], HeldOutText]
 
 
-def _sample_block(empty: _Sampler, index: int, block: Block) -> _Sampler:
-    sampler = replace(empty, passages=[])
+_Task: TypeAlias = Callable[[Iterable[_Unread]], _Result]
+
+
+def _on_block(task: _Task[_Result], tokenizer: Tokenizer | None, index: int, block: Block) -> _Result:
+    documents = []
     for document_id, text in zip(block.ids, block.texts, strict=True):
-        sampler.add_text(document_id, text)
-    return sampler
+        utf8 = text.encode(errors="replace")
+        documents.append(_Unread(_digest(utf8), len(utf8), _encoded([(document_id, text)], tokenizer).__next__))
+    return task(documents)
 
 
-def _sample_range(empty: _Sampler, store: TokenStore, positions: range) -> _Sampler:
-    sampler = replace(empty, passages=[])
-    sampler.add_documents(_store_documents(store, sampler.tokenizer, positions, stretch=_TOKENS_PER_TASK))
-    return sampler
+def _on_range(task: _Task[_Result], tokenizer: Tokenizer | None, store: TokenStore, positions: range) -> _Result:
+    documents = _store_documents(store, tokenizer, positions, stretch=_TOKENS_PER_TASK)
+    return task(_Unread(each.labels[0].digest, each.n_bytes, partial(replace, each)) for each in documents)
 
 
-def _sample_parts(source: TextSource, empty: _Sampler, executor: Executor | None, progress: bool) -> Iterator[_Sampler]:
-    """A sample of each part of `source`."""
+def _map_parts(
+    source: TextSource, tokenizer: Tokenizer | None, executor: Executor | None, progress: bool, task: _Task[_Result]
+) -> Iterator[_Result]:
+    """`task` of the documents in each part of `source`."""
     label = "Sampling held-out text"
     if isinstance(source, Corpus):
-        parts = source.map_blocks(partial(_sample_block, empty), executor=executor, progress=progress, label=label)
-        yield from (sampler for _, sampler in parts)
+        parts = source.map_blocks(
+            partial(_on_block, task, tokenizer), executor=executor, progress=progress, label=label
+        )
+        yield from (result for _, result in parts)
         return
     ranges = [range(start, start + _TOKENS_PER_TASK) for start in range(0, source.n_tokens, _TOKENS_PER_TASK)]
     with progress_bar(label, total=len(ranges), unit="part", show=progress and len(ranges) > 1) as bar:
-        for sampler in as_executor(executor).map(partial(_sample_range, empty, source), ranges):
-            yield sampler
+        for result in as_executor(executor).map(partial(_on_range, task, tokenizer, source), ranges):
+            yield result
             bar.update()
+
+# %% ../../../nbs/runs/metrics/00_held_out.ipynb #0f78ff9c
+_GOLDEN_STEP = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio: its multiples spread most evenly
+
+
+def _count_copies(documents: Iterable[_Unread]) -> Counter[tuple[int, int]]:
+    return Counter((document.digest, document.n_bytes) for document in documents)
+
+
+def _draw(copies: Mapping[tuple[int, int], int], size: int, budget: int) -> list[tuple[int, int]]:
+    """The digest and the offset of the passages with the lowest keys, in that order, until they pass `budget`.
+
+    Runs record the text that this selects, so the keys must not change.
+    """
+    drawn: list[tuple[int, int, int, int]] = []  # a heap, with the highest key on top
+    n_drawn = 0
+    for (digest, n_bytes), count in copies.items():
+        for number, (_, offset) in enumerate(itertools.product(range(count), range(0, n_bytes, size))):
+            key = (digest + number * _GOLDEN_STEP) % 2**64
+            length = min(size, n_bytes - offset)
+            heapq.heappush(drawn, (-key, digest, offset, length))
+            n_drawn += length
+            while n_drawn - drawn[0][-1] > budget:
+                n_drawn -= heapq.heappop(drawn)[-1]
+    return [(digest, offset) for _, digest, offset, _ in sorted(drawn, reverse=True)]
+
+
+def _read_passages(
+    offsets: Mapping[int, set[int]], size: int, separator: int | None, documents: Iterable[_Unread]
+) -> dict[tuple[int, int], HeldOutText]:
+    """Those of the passages at `offsets[digest]` that lie in `documents`."""
+    passages = {}
+    for digest, _, read in documents:
+        if digest in offsets:
+            document = read()
+            for offset in offsets[digest]:
+                start = document.cut_point(offset, size // 4)
+                stop = document.cut_point(offset + size, size // 4)
+                passages[digest, offset] = document.passage(start, stop, separator)
+    return passages
 
 
 def read_held_out(
@@ -452,9 +486,32 @@ def read_held_out(
         return text
 
     max_bytes, max_tokens = _budgets(tokenizer, max_bytes, max_tokens)
-    empty = _Sampler(tokenizer, max_bytes, max_tokens, passages=[])
-    sampler = replace(empty, passages=[])
-    for part in _sample_parts(source, empty, executor, progress):
-        sampler.add_sampler(part)
-    text = _join((passage for _, passage in sampler.passages), max_bytes, max_tokens)
-    return replace(text, extent="sample", set_bytes=sampler.set_bytes)
+    budget = max_bytes or _USUAL_BYTES_PER_TOKEN * (max_tokens or 1)
+    size = _PASSAGE_BYTES_PER_ROOT * math.isqrt(budget)
+    if tokenizer is None:  # ids count as one byte each
+        size //= _USUAL_BYTES_PER_TOKEN
+    separator = None if tokenizer is None else tokenizer.eos_id
+    map_parts = partial(_map_parts, source, tokenizer, executor, progress)
+
+    copies: Counter[tuple[int, int]] = Counter()
+    for counted in map_parts(_count_copies):
+        copies.update(counted)
+    set_bytes = sum(n_bytes * count for (_, n_bytes), count in copies.items())
+
+    # Passages end between words and their tokens are not yet known, so we draw more than the budget, and cut that.
+    while True:
+        budget *= 2
+        drawn = _draw(copies, size, budget)
+        offsets = defaultdict(set)
+        for digest, offset in drawn:
+            offsets[digest].add(offset)
+        passages: dict[tuple[int, int], HeldOutText] = {}
+        for found in map_parts(partial(_read_passages, offsets, size, separator)):
+            passages = found | passages
+        if not passages.keys() >= set(drawn):
+            raise WorkbenchError(
+                "The held-out corpus gave other text when it was read again. Write it to a file first."
+            )
+        text = _join((passages[place] for place in drawn), max_bytes, max_tokens)
+        if text.extent != "whole" or budget >= set_bytes:
+            return replace(text, extent="sample", set_bytes=set_bytes, passage_bytes=size)

@@ -72,18 +72,18 @@ class HeldOutSets:
         self._texts: dict[tuple[str, int | None], Texts] = {}  # by tokenizer and budget
         self._leaks: dict[tuple[str, TokenStore], Leak] = {}
 
-    def texts(self, tokenizer: Tokenizer | None, recorded: Basis | None = None) -> tuple[Texts, Texts]:
-        """The text of each set for the curves, and for the final score.
+    def texts(self, tokenizer: Tokenizer | None, recorded: Basis | None = None) -> tuple[Texts, Texts | None]:
+        """The text of each set for the curves, and for the final score if that gets more.
 
-        If a run has `recorded` the start of these sets, as release 0.1 did, both are that.
+        A run that has `recorded` the start of these sets, as those of release 0.1 have, keeps it.
         """
         starts = self._recorded_starts(tokenizer, recorded) if recorded else None
         if starts:
-            return starts, starts
+            return starts, None
         for_curves = self._read(tokenizer, self.val_bytes)
         is_all = all(text.extent == "whole" for text in for_curves.values())
         if is_all or self.val_bytes is None or (self.final_bytes is not None and self.final_bytes <= self.val_bytes):
-            return for_curves, for_curves
+            return for_curves, None
         return for_curves, self._read(tokenizer, self.final_bytes)
 
     def _read(self, tokenizer: Tokenizer | None, budget: int | None) -> Texts:
@@ -96,6 +96,7 @@ class HeldOutSets:
         return self._texts[key]
 
     def _recorded_starts(self, tokenizer: Tokenizer | None, recorded: Basis) -> Texts | None:
+        """The start of each set, which may be all of it, if that is the text in `recorded`."""
         if recorded["sets"].keys() != self.sources.keys():
             return None
         starts = {}

@@ -203,7 +203,7 @@ class Evaluation:
     def _repr_html_(self) -> str:
         rows = []
         for name, totals in self.totals.items():
-            n_bytes = f"{totals.weight:,.0f}" if totals.metric.per_byte else ""
+            n_bytes = f"{totals.bytes:,}" if totals.metric.per_byte else ""
             rows.append((name, f"{totals.value:.4f}", totals.tokens, n_bytes))
         caution = notice("The tokenizer loses part of this text: do not compare with another tokenizer.")
         title = f"Evaluation: {self.basis['objective_name']}, rows of {self.basis['seq_len']:,}"

@@ -122,6 +122,12 @@ def _no_target(name: str) -> WorkbenchError:
     return WorkbenchError(f"The held-out set {name!r} is too short to give a target. Hold out more text.")
 
 
+def _pooling_factors(texts: Texts) -> dict[str, float]:
+    """How much each text counts when sets are pooled. A sample weighs as its whole set does, whatever the budget."""
+    least = min(text.scale for text in texts.values())
+    return {name: text.scale / least for name, text in texts.items()}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluator(HasSpec):
     """Named held-out sets, and the metrics to measure on them. Scoring draws no random numbers and changes nothing.
@@ -166,8 +172,7 @@ class Evaluator(HasSpec):
         sets = val if isinstance(val, HeldOutSets) else HeldOutSets(val)
         texts, final_texts = sets.texts(batches.tokenizer, recorded or text_like)
         evaluator = cls.for_texts(texts, replace(EvalSettings.of(batches), fixed_piece_bytes=piece_bytes))
-        if final_texts is not texts:
-            evaluator = replace(evaluator, final_texts=final_texts)
+        evaluator = replace(evaluator, final_texts=final_texts)
         if recorded and recorded.get("metrics") != list(evaluator.metrics):
             as_recorded = evaluator.only(recorded.get("metrics", []))
             if as_recorded.spec() == recorded:
@@ -252,8 +257,9 @@ class Evaluator(HasSpec):
                     raise _no_target(set_name)
 
         pooled = {name: Totals(metric) for name, metric in self.metrics.items()}
-        for (name, _), totals in by_set.items():
-            pooled[name].add_set(totals)
+        factors = _pooling_factors(self.texts)
+        for (name, set_name), totals in by_set.items():
+            pooled[name].add_set(totals, factors[set_name])
         if list(self.texts) == ["val"]:
             return pooled
         return pooled | {f"{name}/{set_name}": totals for (name, set_name), totals in by_set.items()}
@@ -266,7 +272,7 @@ class Evaluator(HasSpec):
         """The columns of the last evaluation, with "final_" ones if it has its own texts, and the sums by document."""
         texts = self.final_texts or self.texts
         totals = replace(self, texts=texts).measure(model, device)
-        losses = DocumentLosses.of(texts, {name: totals[name] for name in self.metrics})
+        losses = DocumentLosses.of(texts, _pooling_factors(texts), {name: totals[name] for name in self.metrics})
         if self.final_texts is None:
             return {f"val_{name}": each.value for name, each in totals.items()}, losses
         return self.score(model, device) | {f"final_{name}": each.value for name, each in totals.items()}, losses

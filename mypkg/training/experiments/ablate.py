@@ -348,4 +348,5 @@ def ablate(
             listing["earlier_variants"] = earlier_variants
         with _listing_runs(folder / PLAN, listing, runs):
             _train_all(runs, pool, progress)
-    return open_study(target)
+    unsaved = {run.variant: run.arguments["val"].findings() for run in runs if is_read_only(run.folder)}
+    return replace(open_study(target), unsaved_findings=unsaved)

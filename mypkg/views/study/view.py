@@ -10,7 +10,7 @@ import statistics
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import ipywidgets
@@ -308,7 +308,7 @@ class StudyView(View):
 
     def refresh(self) -> None:
         """Read the study's folder again, and keep doing so while it is being trained."""
-        self.study = open_study(self.study.path)
+        self.study = replace(open_study(self.study.path), unsaved_findings=self.study.unsaved_findings)
         self.histories = _update_histories(self.study, self.histories)
         variants = self.study.variants
         choices = [(name, name) for name in variants]

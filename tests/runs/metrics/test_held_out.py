@@ -117,3 +117,15 @@ def test_an_export_that_lost_the_source_text_is_marked_as_lossy_like_its_store(h
     store = wb.tokenize(wb.Corpus.from_texts(TEXTS), tokenizer, tmp_path / "store")
     wb.export(store, tmp_path / "export" / "val.bin", format="nanogpt")
     assert read_held_out(wb.open_tokens(tmp_path / "export" / "val.bin", tokenizer=tokenizer), tokenizer).lossy
+
+
+@pytest.mark.parametrize("page", range(5))
+def test_a_page_with_many_copies_gets_its_share_of_a_sample(page):
+    texts = [f"{page} " + "aaaa " * 20] * 900 + [f"{i} " + "bbbb " * 20 for i in range(2100)]
+    sample = read_held_out(wb.Corpus.from_texts(texts), wb.load_tokenizer("bytes"), max_bytes=30_000)
+    assert kinds(sample)[0] == pytest.approx(0.3, abs=0.05)
+
+
+def test_a_budget_in_tokens_is_met_however_long_the_tokens_are():
+    corpus = wb.Corpus.from_texts([f"{i}" + " internationalization" * 50 for i in range(100)])
+    assert len(read_held_out(corpus, wb.train_tokenizer(corpus, vocab_size=410), max_tokens=1000).ids) == 1001

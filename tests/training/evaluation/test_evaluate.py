@@ -70,7 +70,7 @@ def test_a_run_scores_as_it_logged_from_a_path_a_model_or_a_corpus(run):
 def test_budgets_and_named_sets(run):
     assert wb.evaluate(run, store_of(TEXTS), max_tokens=50).totals["loss"].tokens == 50
     sample = wb.evaluate(run, store_of(TEXTS), max_bytes=40).basis["sets"]["val"]
-    assert (sample["bytes"], sample["sample_of_bytes"]) == (40, len("".join(TEXTS).encode()))
+    assert (sample["bytes"], sample["sample_of_bytes"]) == (38, len("".join(TEXTS).encode()))
     both = wb.evaluate(run, {"a": store_of(TEXTS[:1]), "b": store_of(TEXTS[1:])}, metrics=["bits_per_byte"]).scores
     assert both["bits_per_byte/a"] == wb.evaluate(run, store_of(TEXTS[:1])).bits_per_byte
     low, high = sorted([both["bits_per_byte/a"], both["bits_per_byte/b"]])

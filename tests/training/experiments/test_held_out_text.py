@@ -1,6 +1,7 @@
 """A verdict rests on the whole held-out set, covers both noises, and says what is wrong with it."""
 
 import json
+import os
 import random
 
 import numpy as np
@@ -85,6 +86,25 @@ def test_final_bytes_caps_each_set_and_the_verdict_says_so(tmp_path):
     assert f"sampled from {len(''.join(HELD_OUT[15:])):,} bytes" in on_digits.method
 
 
+def test_pooled_sets_weigh_as_their_whole_sizes_whatever_the_budget(study):
+    val = {"letters": wb.Corpus.from_texts(HELD_OUT[:15]), "digits": wb.Corpus.from_texts(HELD_OUT[15:])}
+    run = study.runs["digits"][0]
+    whole = wb.evaluate(run, val).scores
+    assert whole["bits_per_byte/letters"] > whole["bits_per_byte/digits"] + 0.3  # so equal weights would add over 0.1
+    assert wb.evaluate(run, val, max_bytes=1000).bits_per_byte == pytest.approx(whole["bits_per_byte"], abs=0.05)
+
+
+def test_copies_count_as_one_document_and_a_lone_document_is_cut_into_parts(study, tmp_path):
+    noise = study.verdict("letters", "digits").document_noise
+    copied = wb.ablate(VARIANTS, tmp_path / "copied", val=wb.Corpus.from_texts(HELD_OUT * 4), **OPTIONS)
+    assert copied.verdict("letters", "digits").document_noise == pytest.approx(noise, rel=0.05)
+    assert len(copied.runs["digits"][0].document_losses()) == 400
+
+    lone = wb.ablate(VARIANTS, tmp_path / "lone", val=wb.Corpus.from_texts([" ".join(HELD_OUT)]), **OPTIONS)
+    verdict = lone.verdict("letters", "digits")
+    assert verdict.document_noise > noise and "in 1 document." in verdict.method and "Its parts" in verdict.method
+
+
 @pytest.mark.filterwarnings("ignore:.*needs special tokens")
 @pytest.mark.parametrize("objective", [wb.MLM(), wb.UL2(), wb.FIM()], ids=lambda objective: objective.name)
 def test_every_objective_credits_its_losses_to_the_right_documents(objective, tmp_path):
@@ -135,6 +155,10 @@ def test_a_study_on_the_start_of_its_set_carries_on_there_and_says_so(tmp_path, 
         file.unlink()
     before = json.loads((path / "letters/seed-0/workbench.json").read_text())
 
+    with monkeypatch.context() as patch:  # as in a read-only folder, which root does not notice by its mode
+        patch.setattr(os, "access", lambda file, mode: not str(file).startswith(str(path)))
+        read_only = wb.ablate({"letters": VARIANTS["letters"]}, path, seeds=2, **options)
+    assert not list(path.rglob("held_out.json")) and "Only the start" in repr(read_only)
     wb.ablate({"letters": VARIANTS["letters"]}, path, seeds=2, callback=pytest.fail, **options)
     study = wb.ablate(VARIANTS, path, seeds=3, **options)
     assert all(run.recipe["val"] == before["recipe"]["val"] for runs in study.runs.values() for run in runs.values())
