@@ -82,6 +82,8 @@ class Corpus(HasSpec):
 
         With `by="text"` equal texts stay together, but a document may change sides when a cleaner rewrites it. With
         `by="id"` it keeps its side through any cleaning, but copies of a text may fall on both, so `dedup` first.
+        An id is a file's name and a record's number, so it changes if the file is read through another folder, and it
+        survives `write` only with `keep_ids=True`.
         """
         rest, held_out = split_stages(self.stages, fraction, seed, by)
         return self._then(rest), self._then(held_out)

@@ -455,10 +455,15 @@ def _check_alone(store: TokenStore, advance: Callable[[int], object]) -> Finding
 # %% ../../../nbs/tokens/store/06_check.ipynb #8d83c195
 def _leak_notes(leak: Leak, held_out: str, trained: str, other: str) -> Iterator[str]:
     if leak.trivial:
-        yield f"{leak.describe(held_out, trained)} They are tiny, or parts of longer documents."
+        yield f"{leak.describe(held_out, trained)} They are tiny, parts of longer documents, or near copies."
     elif not leak.found:
-        how = "by content or by origin" if leak.origins_compared else "by content; origins are not recorded in both"
-        yield f"It shares no document with {other}, {how}. decontaminate finds near copies."
+        how = "by content or by origin" if leak.origins_compared else "by content"
+        yield f"It shares no document with {other}, {how}. decontaminate finds looser overlaps."
+    if leak.documents and not leak.origins_compared:
+        yield (
+            "Origins could not be compared, since the two record no common source file, so a short or heavily "
+            "rewritten copy would be missed. Where a corpus is saved and read again, write(keep_ids=True) keeps them."
+        )
     yield f"{other} was only compared. Its own check looks for its faults."
 
 

@@ -24,8 +24,8 @@ from ...text.corpus import Corpus
 from ...text.documents import Block
 from .build import encode_block
 from .manifest import ShardContents, read_manifest
-from .origins import have_same_origin, shared_files
-from .overlap import Side, Sought, find_overlap, sought_documents
+from .origins import have_same_origin, is_same_source, shared_files
+from .overlap import Overlap, Side, Sought, find_overlap, sought_documents
 from .passages import NOT_FOUND, WINDOW
 from .shards import ArrayShard, DocumentLabel
 from .store import TokenStore
@@ -41,12 +41,14 @@ class Leak:
 
     documents: the held-out documents that are not empty. In a file without separators, pieces of 1,024 tokens.
     by_content: those whose text is in the training data, as a document or inside one.
-    by_origin: the others whose source document is there, with its text changed.
+    by_origin: the others of which another version is there: one from the same source record, or a near copy.
     share: the part of the held-out tokens that lies in those documents.
     examples: the ids of a few, the longest first.
     unchecked: why copies may have been missed, as a sentence.
-    trivial: all that was found is tiny documents or parts of longer ones, and makes up less than 1% of the tokens.
-    origins_compared: both sides record where their documents came from. Most other tools' files do not.
+    trivial: all that was found is tiny documents, parts of longer ones or near copies under another id, and makes up
+        less than 1% of the tokens.
+    origins_compared: both sides name a common source file, so that ids could show a heavily rewritten document.
+        Most other tools' files name none, and `Corpus.write` keeps the names only with `keep_ids=True`.
     """
 
     documents: int = 0
@@ -79,7 +81,7 @@ class Leak:
         if self.by_content:
             ways.append(f"{self.by_content:,} by content (the same text)")
         if self.by_origin:
-            ways.append(f"{self.by_origin:,} by origin (the same source document, cleaned differently)")
+            ways.append(f"{self.by_origin:,} by origin (another version of the same document)")
         share = f"{self.share:.1%}" if self.share >= 0.001 else "under 0.1%"
         return (
             f"{trained} also holds {self.found:,} of the {self.documents:,} documents of {held_out}, with {share} of "
@@ -90,7 +92,11 @@ class Leak:
     def remedy(self) -> str:
         """What to do about it."""
         if self.by_origin:
-            return 'Divide the text with corpus.split(fraction, by="id"), which is the same before and after cleaning.'
+            return (
+                'Divide the text with corpus.split(fraction, by="id"), which is the same before and after cleaning if '
+                "the files are read in the same way, or written with keep_ids=True. Or clean the training side with "
+                "corpus.decontaminate, which also drops near copies."
+            )
         return (
             'Divide the text with corpus.split (after dedup if by="id", which is the same before and after cleaning), '
             "or clean the training side with corpus.decontaminate."
@@ -142,6 +148,13 @@ def _why_unchecked(sought: Sought, held_out: Side, trained: Side) -> str | None:
     )
 
 
+def _ids_agree(overlap: Overlap, versions: Ints) -> bool:
+    """Whether equal ids mean equal records. Unrelated files may have one name, and so may a file and its rewrite."""
+    is_confirmed = versions[np.unique(overlap.namesakes[:, 0])] != NOT_FOUND
+    has_common_names = overlap.shares_file or is_confirmed.any()
+    return bool(has_common_names and 2 * is_confirmed.sum() >= len(is_confirmed))
+
+
 def compare_stores(
     held_out: TokenStore, trained: TokenStore, executor: Executor, progress: bool
 ) -> tuple[Leak, list[tuple[str, str]]]:
@@ -158,12 +171,22 @@ def compare_stores(
 
     documents, their_starts = overlap.namesakes.T
     pairs = np.column_stack([sought.starts[documents], their_starts])
-    proven_files = shared_files(_source_spec(held_out), _source_spec(trained))
+    sources = (_source_spec(held_out), _source_spec(trained))
+    proven_files = shared_files(*sources)
     is_same = have_same_origin(ours, theirs, pairs, proven_files, executor)
     versions: Ints = np.full(len(sought.starts), NOT_FOUND, np.int64)
     versions[documents[is_same]] = their_starts[is_same]
+    has_origins = ours.has_origins and theirs.has_origins
+    origins_compared = has_origins and (is_same_source(*sources) or _ids_agree(overlap, versions))
 
     is_equal = overlap.equal != NOT_FOUND
+    has_namesake = versions != NOT_FOUND
+    is_open = ~is_equal & ~has_namesake & (overlap.inside == NOT_FOUND)
+    documents = np.flatnonzero(is_open & (overlap.lookalikes != NOT_FOUND))
+    pairs = np.column_stack([sought.starts[documents], overlap.lookalikes[documents]])
+    is_same = have_same_origin(ours, theirs, pairs, [], executor, same_id=False)
+    versions[documents[is_same]] = pairs[is_same, 1]
+
     has_version = versions != NOT_FOUND
     copies = np.select([is_equal, has_version], [overlap.equal, versions], overlap.inside)
     is_found = copies != NOT_FOUND
@@ -172,7 +195,7 @@ def compare_stores(
 
     found = np.flatnonzero(is_found)
     share = float(sought.n_tokens[found].sum() / held_out.n_tokens)
-    is_substantial = (is_equal | has_version) & (sought.lengths > _TINY_TOKENS)
+    is_substantial = (is_equal | has_namesake) & (sought.lengths > _TINY_TOKENS)
     longest = found[np.argsort(-sought.n_tokens[found], kind="stable")[:_MAX_EXAMPLES]]
     leak = Leak(
         documents=len(sought.starts),
@@ -182,7 +205,7 @@ def compare_stores(
         examples=tuple(_label(ours, start) for start in sought.starts[longest].tolist()),
         unchecked=_why_unchecked(sought, ours, theirs),
         trivial=0 < share < _TRIVIAL_SHARE and not is_substantial.any(),
-        origins_compared=ours.has_origins and theirs.has_origins,
+        origins_compared=origins_compared,
     )
     listed = zip(sought.starts[found[:_MAX_PAIRS]].tolist(), copies[found[:_MAX_PAIRS]].tolist(), strict=True)
     return leak, [(_label(ours, start), _label(theirs, copy)) for start, copy in listed]
@@ -237,7 +260,7 @@ def _encode(corpus: Corpus, tokenizer: Tokenizer, executor: Executor, progress: 
     return TokenStore(shards, name=corpus.name, identity=identity, tokenizer=tokenizer), is_whole
 
 # %% ../../../nbs/tokens/store/11_leaks.ipynb #aabf66db
-_VERSION = 3  # raise it when the same two stores would give another finding
+_VERSION = 4  # raise it when the same two stores would give another finding
 
 
 def _cache_file(held_out: TokenStore, trained: TokenStore) -> Path | None:

@@ -246,7 +246,9 @@ def test_shared_documents_match_a_plain_comparison(ours, theirs, chunk_tokens):
     here = wb.TokenStore.from_ids([[*ids, END] for ids in ours], BYTES, name="here")
     there = store_of(np.array([i for ids in theirs for i in (END, *ids)], np.int32), separator_first=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TokenStream, "chunks", lambda stream, start, stop: chunks(stream, start, stop, chunk_tokens))
+        patch.setattr(
+            TokenStream, "chunks", lambda stream, start, stop, size=None: chunks(stream, start, stop, chunk_tokens)
+        )
         findings = here.check(there)
     small, large = (theirs, ours) if there.n_tokens <= here.n_tokens else (ours, theirs)
     assert findings.n_shared == sum(bool(ids) and ids in large for ids in small) == len(findings.shared)

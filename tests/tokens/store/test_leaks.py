@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import shutil
+import textwrap
 import tracemalloc
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 
 import mypkg as wb
 from mypkg.core.executors import Executor, pack
-from mypkg.tokens.store import leaks, overlap
+from mypkg.tokens.store import leaks, overlap, passages
 from mypkg.tokens.store.leaks import Leak, find_leak
 from mypkg.tokens.store.shards import ArrayShard, Extent, FileShard, TokenStream
 
@@ -43,7 +44,7 @@ def flat(ids, name="a", **options):
 
 
 def jsonl(path, texts):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     return wb.read(path)
 
@@ -125,6 +126,87 @@ def test_origins_are_confirmed_by_the_text_when_the_file_has_grown(build, tmp_pa
     assert (leak.by_content, leak.by_origin) == (0, 12)
 
 
+def three_newlines(document):
+    return document.text.replace(" ", "\n", 3)
+
+
+def wrap(document):
+    return textwrap.fill(document.text, 30)
+
+
+@pytest.mark.parametrize("cleaner", [three_newlines, wrap, trim])
+def test_a_corpus_that_was_cleaned_written_and_read_again_leaks_under_its_new_ids(build, tmp_path, cleaner):
+    corpus = jsonl(tmp_path / "web.jsonl", prose(100, words=100))
+    _, held = corpus.split(0.2, by="id")
+    val = build(held)
+    corpus.map(cleaner).write(tmp_path / "clean.jsonl")
+    rest, _ = wb.read(tmp_path / "clean.jsonl").split(0.2, by="id")
+    leaked = {(each.replace("clean", "web"), each) for each in ids_of(rest)}
+    leaked = {pair for pair in leaked if pair[0] in ids_of(held)}
+
+    findings = build(rest).check(val, executor=PicklingExecutor())
+    assert {pair[::-1] for pair in findings.shared} == leaked != set()
+    assert findings.leak.by_origin == len(leaked) and not findings.ok and not findings.leak.origins_compared
+
+    corpus.map(cleaner).write(tmp_path / "kept.jsonl", keep_ids=True)
+    rest, _ = wb.read(tmp_path / "kept.jsonl").split(0.2, by="id")
+    assert find_leak(val, build(rest)) == Leak(documents=val.n_documents, origins_compared=True)
+
+
+@pytest.mark.parametrize("name", ["clean.jsonl", "web.jsonl"])
+def test_check_says_when_origins_were_lost(build, tmp_path, name):
+    corpus = jsonl(tmp_path / "web.jsonl", prose(20))
+    corpus.filter(lambda document: document.id != "web.jsonl:1").map(reverse).write(tmp_path / "out" / name)
+    findings = build(wb.read(tmp_path / "out" / name)).check(build(corpus.split(0.3)[1]))
+    assert not findings.leak.origins_compared and "or by origin" not in repr(findings)
+    assert "Origins could not be compared" in repr(findings) and "write(keep_ids=True)" in repr(findings)
+
+
+def test_a_file_that_is_read_alone_and_through_its_folder_has_one_origin(build, tmp_path):
+    jsonl(tmp_path / "web" / "a.jsonl", prose(20, seed=1, words=10))
+    alone = jsonl(tmp_path / "web" / "sub" / "b.jsonl", prose(20, words=10))  # too short for a phrase
+    folder = wb.read(tmp_path / "web")
+    for held_out, trained in [(alone, folder), (folder, alone)]:
+        leak = find_leak(held_out, build(trained.map(three_newlines)))
+        assert (leak.by_content, leak.by_origin, leak.origins_compared) == (0, 20, True)
+
+
+def test_two_files_of_one_source_are_not_taken_for_one(build, tmp_path):
+    jsonl(tmp_path / "web" / "b.jsonl", prose(20))
+    jsonl(tmp_path / "web" / "sub" / "b.jsonl", prose(20, seed=1))
+    rest, held = wb.read(tmp_path / "web").split(0.3)
+    leak = find_leak(held.filter(lambda document: "/" not in document.id), build(rest))
+    assert leak.documents and not leak.found and leak.origins_compared
+
+
+def test_a_near_copy_is_found_in_any_section_and_is_no_alarm_in_a_large_set(monkeypatch):
+    monkeypatch.setattr(overlap, "_TRAINED_SECTION_TOKENS", 500)
+    monkeypatch.setattr(overlap, "_SECTION_TOKENS_PER_PROBE", 0)
+    texts = prose(200, words=100)
+    train = in_memory([*prose(20, seed=1), f"A new start{texts[0][20:]}", *prose(20, seed=2)])
+    few = find_leak(in_memory(texts[:10]), train)
+    many = find_leak(in_memory(texts), train)
+    assert (few.by_origin, few.matters, many.by_origin, many.matters) == (1, True, 1, False)
+
+
+def test_licences_and_templates_are_no_near_copies_even_far_apart():
+    licences = prose(5, seed=9, words=300)
+    forms = [text.replace(" kab ", " {0} ").replace(" lod ", " {1} ") for text in prose(5, seed=8, words=100)]
+    texts = [licences[i % 5] + text for i, text in enumerate(prose(100))]
+    texts += [f"{{0}} {forms[i % 5]} {{1}}".format(i // 20, i % 20) for i in range(400)]
+    rest, held = wb.Corpus.from_texts(texts).split(0.2)
+    assert find_leak(held, in_memory([document.text for document in rest])).found == 0
+
+
+def test_a_phrase_does_not_depend_on_the_tokenizer():
+    text = prose(1, words=30)[0] + " Café 42."
+    trained = tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator([text], special_tokens=["</s>"], min_frequency=1, show_progress=False)
+    words = wb.load_tokenizer(tokenizers.Tokenizer.from_str(trained.to_str()))
+    ours, theirs = (passages.phrase_hashes(*each.encode_batch([text]), each) for each in (BYTES, words))
+    assert words.encode(text).size < len(text) / 2 and ours[0, 0] == theirs[0, 0] != 0
+
+
 LICENCE = prose(1, seed=9, words=300)[0]
 UNRELATED = {
     "prose": (prose(30, seed=1), prose(30, seed=2)),
@@ -138,7 +220,7 @@ UNRELATED = {
 @pytest.mark.parametrize("case", UNRELATED)
 def test_corpora_that_share_only_their_ids_do_not_leak(build, tmp_path, case):
     ours, theirs = UNRELATED[case]
-    assert find_leak(build(ours), build(theirs)) == Leak(documents=30, origins_compared=True)
+    assert find_leak(build(ours), build(theirs)) == Leak(documents=30, origins_compared=False)
     val = build(jsonl(tmp_path / "a" / "train.jsonl", ours))
     assert find_leak(val, build(jsonl(tmp_path / "b" / "train.jsonl", theirs))).found == 0
 
@@ -302,10 +384,11 @@ def test_any_cut_into_shards_sections_and_chunks_matches_a_plain_search(seed, se
 
     chunks = TokenStream.chunks
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TokenStream, "chunks", lambda stream, start, stop: chunks(stream, start, stop, chunk))
+        patch.setattr(TokenStream, "chunks", lambda stream, start, stop, *_: chunks(stream, start, stop, chunk))
         patch.setattr(overlap, "_TRAINED_SECTION_TOKENS", section)
         patch.setattr(overlap, "_HELD_OUT_SECTION_TOKENS", section)
         patch.setattr(overlap, "_SECTION_TOKENS_PER_PROBE", 0)
+        patch.setattr(overlap, "_MAX_PHRASE_COUNT", 0)  # the plain search knows no near copies
         leak = find_leak(val, train)
     is_inside = [len(text) >= 128 and any(text in other for other in theirs) for text in ours]
     expected = [text for text, inside in zip(ours, is_inside, strict=True) if text and (inside or text in theirs)]
