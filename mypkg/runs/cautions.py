@@ -81,7 +81,7 @@ def held_out_cautions(findings: Findings | None, basis: Basis, set_name: str = "
 def short_warning(cautions: Iterable[Caution]) -> str | None:
     """The labels of `cautions` on one line, for a plot. None if there are none."""
     labels = dict.fromkeys(caution.label for caution in cautions)
-    return f"Caution: {', '.join(labels)}" if labels else None
+    return f"Unreliable: {', '.join(labels)}" if labels else None
 
 # %% ../../nbs/runs/09_cautions.ipynb #b002fe36
 def confounds(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[str]:

@@ -134,7 +134,7 @@ def test_a_leak_through_cleaning_is_kept_with_the_study_and_shown_everywhere(tmp
     for text in [study.verdict("raw", "clean").sentence, *everywhere(study, tmp_path), *of_run]:
         assert "also trained on" in text
     for figure in (wb.plot_study(study), wb.plot_curves(study), wb.plot_curves(run)):
-        assert "Caution: held-out text trained on" in [text.get_text() for ax in figure.axes for text in ax.texts]
+        assert "Unreliable: held-out text trained on" in [text.get_text() for ax in figure.axes for text in ax.texts]
     assert not study.runs["raw"][0].cautions
 
 
