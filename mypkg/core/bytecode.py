@@ -39,7 +39,6 @@ class Instruction(NamedTuple):
     symbol: str  # of an operator, such as "+="
     effect: int
     offset: int
-    line: int | None
 
 
 @lru_cache(maxsize=4096)
@@ -47,15 +46,14 @@ def instructions(code: CodeType) -> tuple[Instruction, ...]:
     """The steps of `code`. Pairs that Python fuses, since 3.13, are split again."""
     steps = []
     for step in dis.get_instructions(code):
-        line = step.positions.lineno if step.positions else None
         pair = re.fullmatch(r"(\w+_FAST\w*)_((?:LOAD|STORE)_FAST\w*)", step.opname)
         if pair:
             for operation, name in zip(pair.groups(), step.argval, strict=True):
                 effect = 1 if operation.startswith("LOAD") else -1
-                steps.append(Instruction(operation, name, "", effect, step.offset, line))
+                steps.append(Instruction(operation, name, "", effect, step.offset))
         else:
             effect = dis.stack_effect(step.opcode, step.arg, jump=False)
-            steps.append(Instruction(step.opname, step.argval, step.argrepr, effect, step.offset, line))
+            steps.append(Instruction(step.opname, step.argval, step.argrepr, effect, step.offset))
     return tuple(steps)
 
 

@@ -29,8 +29,8 @@ from .errors import WorkbenchError, check_int
 from .libraries import is_in_environment, vendored_size
 
 # %% auto #0
-__all__ = ['THREAD_VARIABLES', 'Executor', 'Serial', 'deferred_signals', 'is_interrupt', 'pack', 'forget_user_modules',
-           'TaskWindow', 'Processes', 'as_executor']
+__all__ = ['THREAD_VARIABLES', 'Executor', 'Serial', 'deferred_signals', 'is_interrupt', 'fresh_copy', 'pack',
+           'forget_user_modules', 'TaskWindow', 'Processes', 'as_executor']
 
 # %% ../../nbs/core/10_executors.ipynb #f7ac10c2
 _Task = TypeVar("_Task")
@@ -133,15 +133,35 @@ class _ByValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(part)
 
 
-def _pickle_by_value(value: object) -> bytes:
+class _UntrackedPickler(_ByValuePickler):
+    """Leaves out the id by which cloudpickle would find a class of this process again, and overwrite its members."""
+
+    def reducer_override(self, part: object) -> Any:
+        reduced = super().reducer_override(part)
+        if reduced is NotImplemented or not reduced[0].__name__.startswith("_make_skeleton"):
+            return reduced
+        make, (*arguments, _class_id, extra), *state = reduced
+        return make, (*arguments, None, extra), *state
+
+
+def _pickle_by_value(value: object, kind: type[_ByValuePickler] = _ByValuePickler) -> bytes:
     buffer = io.BytesIO()
-    pickler = _ByValuePickler(buffer)
+    pickler = kind(buffer)
     try:
         pickler.dump(value)
     finally:
         for module in pickler.registered:  # the registry is global, and other libraries use it too
             cloudpickle.unregister_pickle_by_value(module)
     return buffer.getvalue()
+
+
+def fresh_copy(value: _Task) -> _Task | None:
+    """`value` as a worker would get it, with its own globals and classes, or None if it cannot be copied."""
+    try:
+        copied: _Task = pickle.loads(_pickle_by_value(value, _UntrackedPickler))
+    except Exception:  # noqa: BLE001 - each library refuses to be copied with an error of its own
+        return None
+    return copied
 
 
 def pack(value: object) -> bytes:

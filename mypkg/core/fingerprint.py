@@ -32,7 +32,7 @@ from .libraries import is_in_environment, is_library, is_users_method, top_packa
 
 # %% auto #0
 __all__ = ['ABSENT', 'HasSpec', 'fingerprint', 'unknown', 'unknowns', 'known_part', 'describe', 'SpecChange', 'spec_changes',
-           'differences']
+           'agrees', 'differences']
 
 # %% ../../nbs/core/02_fingerprint.ipynb #3493d7c9
 _UNKNOWN = "cannot be fingerprinted"
@@ -63,7 +63,8 @@ def unknowns(spec: object) -> Iterator[str]:
     elif isinstance(spec, dict | list):
         parts = spec.values() if isinstance(spec, dict) else spec
         for part in parts:
-            yield from unknowns(part)
+            if type(part) is not str:  # saves a call for each of a million ids
+                yield from unknowns(part)
 
 
 def known_part(spec: Any) -> Any:
@@ -74,6 +75,7 @@ def known_part(spec: Any) -> Any:
 
 # %% ../../nbs/core/02_fingerprint.ipynb #9ac08e00
 _MAX_CODE_BYTES = 400_000  # of the source files that one description may parse
+_UNREAD = "has unread code"
 _VISIT_BYTES = 200  # what it costs to describe a function or a class, even one that was met before
 
 
@@ -86,14 +88,17 @@ class _Walk:
     """One description that is under way. The modules of which `is_library` is true count by name."""
 
     is_library: Callable[[str | None], bool]
+    bounds_own_code: bool
     # The ids of the values that are being described, so that a recursive function or a cyclic structure ends.
     parents: list[int] = dataclasses.field(default_factory=list)
     spent: int = 0
     files: set[str] = dataclasses.field(default_factory=set)
     classes: dict[tuple[object, ...], Any] = dataclasses.field(default_factory=dict)  # see `_describe_object`
 
-    def spend(self, n_bytes: int, file: str | None = None) -> None:
-        """Pay for `n_bytes`, and for `file` unless that is paid for."""
+    def spend(self, module: str | None, n_bytes: int, file: str | None = None) -> None:
+        """Pay for `n_bytes` of `module`, and for `file` unless that is paid for."""
+        if not self.bounds_own_code and not vendored_size(module):
+            return
         self.spent += n_bytes
         if file is not None and file not in self.files:
             self.files.add(file)
@@ -105,19 +110,24 @@ class _Walk:
 _MAX_INLINE_CHARS = 2000  # of JSON; a larger value in a user's function is replaced by its fingerprint
 
 
-def describe(value: object, *, version: str | int | None = None) -> Any:
-    """The spec of `value`. With a `version`, the user vouches for it, and only its name and that version count."""
+def describe(value: object, *, version: str | int | None = None, bounded: bool = False) -> Any:
+    """The spec of `value`. With a `version`, the user vouches for it, and only its name and that version count.
+
+    If it is `bounded`, too much of the user's own code is left unread, and is unknown. See `agrees`.
+    """
     if version is not None:
         return {"name": getattr(value, "__name__", type(value).__name__), "version": str(version)}
     try:
         # Stored recipes hold the code of a library from `pip install --target`, so it is read if it is small.
-        for by_name in (is_in_environment, is_library):
-            with suppress(_TooMuchCode):
-                return _describe(value, _Walk(by_name))
+        with suppress(_TooMuchCode):
+            return _describe(value, _Walk(is_in_environment, bounded))
+        with suppress(_TooMuchCode):
+            spec = _describe(value, _Walk(is_library, bounded))
+            return spec | {_UNREAD: True} if bounded and isinstance(spec, dict) else spec
     except RecursionError:
         return unknown(f"a {type(value).__name__} that is nested too deeply")
     source = {"function": source_of(value.__code__)} if isinstance(value, FunctionType) else {}
-    return unknown("more code than can be read") | source
+    return unknown("more code than can be read") | source | {_UNREAD: True}
 
 
 def _describe(value: Any, walk: _Walk) -> Any:
@@ -144,6 +154,8 @@ def _describe_compound(value: Any, walk: _Walk) -> Any:
     if type(value) in (list, tuple):
         return [_describe(item, walk) for item in value]
     if type(value) in (set, frozenset):
+        if set(map(type, value)) == {str}:  # the same spec as below, several times sooner
+            return {"set": sorted(value, key=json.encoder.encode_basestring_ascii)}
         return {"set": sorted((_describe(item, walk) for item in value), key=json.dumps)}
     if type(value) is dict:  # as pairs, since the order can matter and the keys need not be strings
         return {"dict": [[_describe(key, walk), _describe(item, walk)] for key, item in value.items()]}
@@ -252,7 +264,7 @@ def _imported_by(function: FunctionType, walk: _Walk) -> Iterator[tuple[str, obj
         for full_name in (name, importlib.util.resolve_name(f".{name}", package)):
             if walk.is_library(full_name):  # which is not imported, since that alone can take seconds
                 break
-            walk.spend(vendored_size(full_name))
+            walk.spend(full_name, vendored_size(full_name))
             try:
                 module = importlib.import_module(full_name)
             except (ImportError, ValueError):
@@ -274,7 +286,7 @@ def _describe_function(function: FunctionType, walk: _Walk) -> Any:
         unknown_inputs = {}
         ignored_prefix = "_"  # a library's private attributes are its own bookkeeping
     else:
-        walk.spend(_VISIT_BYTES, code.co_filename)
+        walk.spend(function.__globals__.get("__name__"), _VISIT_BYTES, code.co_filename)
         source = source_of(code)
         global_names = names_used(code, "LOAD_GLOBAL", "LOAD_NAME")
         reads |= {name: function.__globals__[name] for name in global_names if name in function.__globals__}
@@ -300,7 +312,7 @@ _FIELD_ACCESSORS = ("member_descriptor", "_tuplegetter")  # the types that __slo
 def _describe_class(cls: type, walk: _Walk) -> Any:
     if walk.is_library(cls.__module__):
         return _qualified_name(cls)
-    walk.spend(_VISIT_BYTES)
+    walk.spend(cls.__module__, _VISIT_BYTES)
     members = {}
     for name, member in vars(cls).items():
         if isinstance(member, staticmethod | classmethod):
@@ -423,6 +435,17 @@ def spec_changes(
             yield from spec_changes(old_item, new_item, place, compare_whole=compare_whole)
     elif old is ABSENT or new is ABSENT or fingerprint(old) != fingerprint(new):
         yield SpecChange(where, old, new)
+
+
+def agrees(saved: object, spec: object) -> bool:
+    """Whether the two are equal, or differ only where `saved` holds code that `spec` has left unread."""
+
+    def is_same_but_unread(old: Any, new: Any) -> bool:
+        are_dicts = isinstance(old, dict) and isinstance(new, dict)
+        return are_dicts and _UNREAD in new and _UNREAD not in old and old.get("function") == new.get("function")
+
+    changes = spec_changes(saved, json.loads(json.dumps(spec)), compare_whole=is_same_but_unread)
+    return all(is_same_but_unread(change.old, change.new) for change in changes)
 
 
 def _paired_items(old: Any, new: Any, where: str) -> Iterator[tuple[str, object, object]]:

@@ -14,6 +14,7 @@ import enum
 import fractions
 import functools
 import hashlib
+import importlib.util
 import inspect
 import re
 import sys
@@ -27,7 +28,7 @@ import numpy as np
 
 from .bytecode import closure_of, dotted_names, names_used
 from .libraries import is_library, is_users_method, top_package
-from .side_effects import Use, changed, remembered, uses
+from .side_effects import Use, uses
 
 # %% auto #0
 __all__ = ['Purity', 'purity']
@@ -88,6 +89,25 @@ def _listed_code() -> dict[int, object]:
                 code[id(members[name])] = members[name]
     return code
 
+# %% ../../nbs/core/16_purity.ipynb #eab2b40b
+_MODULES_WITH_TABLES = {"html": "html.entities", "string": "string", "urllib": "urllib.parse"}
+
+
+@functools.cache
+def _tables_as_imported(module_name: str) -> dict[str, object]:
+    spec: Any = importlib.util.find_spec(module_name)
+    fresh = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(fresh)
+    return {name: item for name, item in vars(fresh).items() if name[0] != "_" and type(item) in (str, list, dict)}
+
+
+def _edited_tables(packages: set[str]) -> Iterator[str]:
+    for package, module_name in _MODULES_WITH_TABLES.items():
+        if package in packages and module_name in sys.modules:
+            for name, table in _tables_as_imported(module_name).items():
+                if getattr(sys.modules[module_name], name, None) != table:
+                    yield f"{module_name}.{name}"
+
 # %% ../../nbs/core/16_purity.ipynb #927e86fd
 _SCALARS = frozenset([type(None), type(...), bool, int, float, complex, str, bytes, bytearray, range, slice])
 _VALUES = (re.Pattern, re.RegexFlag, fractions.Fraction, datetime.date, datetime.timedelta, np.generic, np.dtype)
@@ -124,6 +144,11 @@ def _name_of(value: Any) -> str:
     return name if is_code else f"an object of type {name}"
 
 
+def _is_stream(kind: type) -> bool:
+    """Whether each use of such an object moves it on, as with an iterator or any library's random generator."""
+    return issubclass(kind, Iterator) or kind.__name__ in ("Random", "RandomState", "Generator")
+
+
 def _state_of(value: object) -> dict[str, Any]:
     """An object's attributes. A stage of ours leaves out what it has loaded."""
     state = value.__getstate__()
@@ -134,11 +159,13 @@ def _state_of(value: object) -> dict[str, Any]:
 
 
 class _Proof:
-    """Collects `doubts`, which each complete "it ...", and the `uses` of all that outlives a call."""
+    """Collects `doubts`, which each complete "it ...", and the names of what it `changes` that outlives a call."""
 
     def __init__(self) -> None:
         self.doubts: list[str] = []
-        self.uses: list[Use] = []
+        self.changes: list[str] = []
+        self.library_types: list[type] = []  # of the held objects that are not known to be plain data
+        self.packages: set[str] = set()  # the listed ones that are used
         self.attributes: list[str] = []
         self.known_attributes = set(_KNOWN_ATTRIBUTES)
         self._listed = _listed_code()
@@ -159,6 +186,8 @@ class _Proof:
         if kind in _SCALARS or id(value) in self._values:
             return
         self._values[id(value)] = value
+        if id(value) in self._listed:
+            self.packages.add(top_package(getattr(value, "__module__", None) or ""))
         if isinstance(value, type):
             self._class(value)
         elif id(value) in self._listed or (isinstance(value, _VALUES) and is_library(kind.__module__)):
@@ -191,7 +220,12 @@ class _Proof:
         is_record = kind is SimpleNamespace or (kind.__module__, kind.__name__) == ("argparse", "Namespace")
         is_known = kind in _SEQUENCES or kind in _TABLES or is_record or self._is_ours(kind)
         if not is_known and is_library(kind.__module__):
-            self.doubts.append(f"uses {_name_of(value)}")
+            self.library_types.append(kind)
+            if _is_stream(kind):
+                self.changes.append(_name_of(value))
+                self.known_attributes.update(dir(kind))
+            else:
+                self.doubts.append(f"uses {_name_of(value)}")
             if callable(value):  # a wrapper, such as `functools.cache`, may hold a function that remembers
                 self.value(getattr(value, "__dict__", {}).get("__wrapped__"))
             return
@@ -209,7 +243,8 @@ class _Proof:
             self.known_attributes.update(state)
             held += state.values()
         for item in held:
-            self.value(item)
+            if type(item) not in _SCALARS:  # saves a call for each of a million ids
+                self.value(item)
 
     def _is_ours(self, kind: type) -> bool:
         """Whether `kind` is a listed class of this package, or one of its built-in subclasses."""
@@ -312,6 +347,7 @@ class _Proof:
     def _member(self, module_name: str, module: ModuleType | None, attributes: list[str]) -> None:
         """Check `attributes`, which are read one after the other from a module. It is None if it is imported later."""
         self.known_attributes.update(attributes[:1])
+        self.packages.add(top_package(module_name))
         if not attributes:
             if _PURE_MEMBERS.get(module_name) != "*":
                 self.doubts.append(f"uses {module_name}")
@@ -333,10 +369,11 @@ class _Proof:
 
     def _uses(self, found: list[Use]) -> None:
         """Note a function's uses, and follow each held container into the helper that it is given to."""
-        self.uses += [use for use in found if ".meta" not in use.name]  # each call gets a copy of a document's meta
+        # Each call gets a copy of a document's meta.
+        self.changes += [use.name for use in found if use.is_change and ".meta" not in use.name]
         helpers = {use.step: use.value for use in found if isinstance(use.value, FunctionType)}
         for use in found:
-            if use.step in helpers and use.action == "read" and isinstance(use.value, (*_SEQUENCES, dict)):
+            if use.step in helpers and not use.is_change and isinstance(use.value, (*_SEQUENCES, dict)):
                 code = helpers[use.step].__code__
                 parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
                 if use.position is not None:
@@ -348,12 +385,14 @@ class Purity(NamedTuple):
     """What could be proven of a function.
 
     `doubt` completes "it ...", and is None if the function is proven. `changes` names a value that it changes and that
-    outlives the call. `remembers` names one through which its answers depend on earlier calls.
+    outlives the call. A copy of the function may be called at will if it `is_contained`, and not at all if it
+    `may_share` what it changes with the original, as through a table on disk or in another process.
     """
 
     doubt: str | None = None
     changes: str | None = None
-    remembers: str | None = None
+    is_contained: bool = True
+    may_share: bool = False
 
 
 def purity(value: object) -> Purity:
@@ -363,10 +402,10 @@ def purity(value: object) -> Purity:
         proof.value(value)
     except (RecursionError, _TooMuchCode):
         proof.doubts.insert(0, "leads to more code than can be read")
-        # That much code is someone's library, whose bookkeeping would pass for a memory.
-        proof.uses = [use for use in proof.uses if use.line[0] == proof.uses[0].line[0]]
-    changes = next(iter(changed(proof.uses)), None)
-    doubts = [f"changes {changes}"] if changes else []
-    doubts += proof.doubts
-    doubts += [f"uses .{name}" for name in proof.attributes if name not in proof.known_attributes]
-    return Purity(next(iter(doubts), None), changes, next(iter(remembered(proof.uses)), None))
+    doubts = proof.doubts + [f"uses .{name}" for name in proof.attributes if name not in proof.known_attributes]
+    doubts += [f"uses a library whose {name} was changed" for name in _edited_tables(proof.packages)]
+    is_contained = not doubts and "open" not in proof.attributes  # a held `Path` may be opened for writing
+    changes = next(iter(proof.changes), None)
+    doubt = f"changes {changes}" if changes else next(iter(doubts), None)
+    may_share = any(hasattr(kind, name) for kind in proof.library_types for name in ("__setitem__", "add", "append"))
+    return Purity(doubt, changes, is_contained, may_share)

@@ -180,9 +180,11 @@ class Stage(HasSpec):
 
     def spec(self) -> dict[str, Any]:
         """What stored recipes record. A `user_version` stands in for the class and for what cannot be fingerprinted."""
-        settings = {name: describe(value) for name, value in self.settings().items()}
+        # Only of a stage that can be run again on a sample may some code be left unread.
+        bounded = self.user_version is None and isinstance(self, DocumentStage)
+        settings = {name: describe(value, bounded=bounded) for name, value in self.settings().items()}
         if self.user_version is None:
-            return {self.role: describe(type(self)), **settings}
+            return {self.role: describe(type(self), bounded=bounded), **settings}
         known = {name: spec for name, spec in settings.items() if not any(unknowns(spec))}
         return {self.role: describe(type(self), version=self.user_version), **known}
 

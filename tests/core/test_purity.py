@@ -1,7 +1,9 @@
 """Ordinary pure filters are proven, and a function that remembers is told from one that only logs or loads."""
 
 import dataclasses
+import string
 import types
+import urllib.parse
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,9 @@ import pytest
 import mypkg as wb
 from mypkg.core.fingerprint import describe, unknowns
 from mypkg.core.purity import purity
+from mypkg.text.documents import Block
+from mypkg.text.engine.functions import FilterFunction
+from mypkg.text.engine.memory import remembers
 
 IMPORTS = """
 import collections, dataclasses, datetime, enum, functools, hashlib, json, math, os, re, string, typing, unicodedata
@@ -20,6 +25,7 @@ from math import log
 from urllib.parse import urlparse
 """
 DOC = wb.Document("a.txt:1", "The cat sat.\nIt sat.", {"url": "https://a.org/x.html", "date": "2020-01-02"})
+BLOCK = Block(texts=[DOC.text, "Other."], metas=[DOC.meta] * 2, files=["a.txt"] * 2, records=[1, 2])
 
 
 def define(source):
@@ -75,6 +81,8 @@ PURE = [
     "class Stats:\n  def __init__(self): self.n = 0\n  def see(self): self.n += 1; return self.n\n"
     "keep = lambda doc: Stats().see()",
     "class Limits(typing.NamedTuple):\n  low: int\nlimits = Limits(3); keep = lambda doc: len(doc.text) > limits.low",
+    "BASE = ['a']\ndef keep(doc):\n  words = BASE[:]\n  words.append('b')\n  return words",
+    "ENDS = ['.']\ndef keep(doc):\n  for end in ENDS:\n    end += ' '\n    end.split().pop()\n  return True",
     "class Mode(enum.Enum):\n  STRICT = 1\nmode = Mode.STRICT; keep = lambda doc: mode is Mode.STRICT",
 ]
 
@@ -108,13 +116,23 @@ REMEMBERING = [
     "    return not (doc.text in self.seen or self.seen.add(doc.text))\nkeep = Once()",
     "class Odd:\n  seen = 0\n  def test(self, doc):\n    self.seen += 1\n    return self.seen % 2\nkeep = Odd().test",
     "def keep(doc): return not (doc.text in keep.seen or keep.seen.add(doc.text))\nkeep.seen = set()",
+    "seen = {}\ndef keep(doc):\n  n = seen.get(doc.text, 0)\n  seen[doc.text] = n + 1\n  return n < 1",
+    "seen = [None]\ndef keep(doc):\n  same = seen[0] == doc.text\n  seen[0] = doc.text\n  return not same",
+    "seen = [set()]\ndef keep(doc):\n  for one in seen:\n    if doc.text in one: return False\n"
+    "    one.add(doc.text)\n  return True",
+    "class Once:\n  seen = set()\n  def __call__(self, doc):\n"
+    "    return not (doc.text in Once.seen or Once.seen.add(doc.text))\nkeep = Once()",
+    "import itertools; seen = itertools.count(); keep = lambda doc: next(seen) < 1",
+    "import random; rng = random.Random(0); keep = lambda doc: rng.random() > 0.8",
+    "rng = np.random.default_rng(0); keep = lambda doc: rng.random() > 0.5",
 ]
 
 
 @pytest.mark.parametrize("source", REMEMBERING, ids=[str(number) for number in range(len(REMEMBERING))])
 def test_a_function_that_remembers_is_found(source):
     keep = define(source)
-    assert purity(keep).remembers.endswith("seen") and purity(keep).doubt
+    assert purity(keep).changes and purity(keep).doubt and remembers(FilterFunction(keep), BLOCK, 100)
+    # The trial has left the function's own memory empty.
     assert keep(DOC) and not keep(dataclasses.replace(DOC, id="a.txt:2"))
 
 
@@ -131,8 +149,11 @@ def test_a_function_that_remembers_is_found(source):
         "    model = models['en'] = len\n  return model(doc.text)",
         "@functools.cache\ndef limit(): return 5\nkeep = lambda doc: len(doc.text) > limit()",
         "import random; keep = lambda doc: random.Random().random() < 2",
-        "class Keep:\n  def __getstate__(self): return {}\n  def __call__(self, doc): return self.n\n"
+        "class Keep:\n  n = 0\n  def __getstate__(self): return {}\n  def __call__(self, doc): return self.n\n"
         "keep = Keep(); keep.n = 1",
+        "memo = {}\ndef keep(doc):\n  if doc.text not in memo: memo[doc.text] = len(doc.text)\n  return memo[doc.text]",
+        "n = Counter()\ndef keep(doc):\n  n['all'] += 1\n  if n['all'] % 10 == 0: print(n)\n  return True",
+        "import secrets; log = []\ndef keep(doc):\n  log.append(1)\n  return 1.5 + secrets.randbits(40)",
         "import time; keep = lambda doc: time.time() > 0",
         "keep = lambda doc: datetime.datetime.now().year > 2000",
         "keep = lambda doc: hash(doc.text) != -1",
@@ -140,8 +161,31 @@ def test_a_function_that_remembers_is_found(source):
 )
 def test_a_log_or_a_lazy_model_is_a_doubt_but_no_memory(source):
     keep = define(source)
-    assert purity(keep).doubt and purity(keep).remembers is None
+    assert purity(keep).doubt and not remembers(FilterFunction(keep), BLOCK, 100)
     assert keep(DOC) and keep(DOC)
+
+
+def test_a_trial_leaves_a_class_with_its_own_globals():
+    keep = define(
+        "seen = []\nclass Keep:\n  def __call__(self, doc): seen.append(1); return len(seen) < 2\nkeep = Keep()"
+    )
+    method = type(keep).__call__
+    assert remembers(FilterFunction(keep), BLOCK, 100) and type(keep).__call__ is method
+
+
+def test_code_that_writes_a_file_is_not_called_at_will():
+    start = "import pathlib; file = pathlib.Path('log'); seen = []\ndef keep(doc):\n  seen.append(1)\n  "
+    writes = ["print(1)", "print(1, file=file.open('a'))", "file.write_text('a')", "open('log', 'a')"]
+    assert [purity(define(start + write)).is_contained for write in writes] == [True, False, False, False]
+
+
+def test_an_edited_table_of_a_library_is_a_doubt(monkeypatch):
+    sources = ["string.punctuation", "urlparse(doc.text)", "urllib.parse.urljoin(doc.text, 'a')", "len(doc.text)"]
+    functions = [define(f"keep = lambda doc: {source}") for source in sources]
+    monkeypatch.setattr(string, "punctuation", string.punctuation + "é")
+    monkeypatch.setattr(urllib.parse, "uses_netloc", [*urllib.parse.uses_netloc, "s3"])
+    doubts = [purity(function).doubt for function in functions]
+    assert "string.punctuation" in doubts[0] and "uses_netloc" in doubts[1] and doubts[1:] == [doubts[1]] * 2 + [None]
 
 
 def test_a_module_of_the_user_s_own_is_read():

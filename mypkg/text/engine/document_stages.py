@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...core.errors import WorkbenchError
 from ..documents import Block
-from .cache import CacheFolder, Positions
+from .cache import CachedRows, CacheFolder, Positions
 from .drops import StageResult
 from .keys import KeyedStage
 from .scan import Job
@@ -67,6 +67,9 @@ class _DocumentStep:
 
     def __call__(self, state: PartState) -> None:
         stage = self.keyed.stage
+        trial = self.keyed.trial
+        if trial is not None and len(CachedRows(self.measurement_cache, state.index).missing(state.alive)):
+            state.warnings += trial.run(stage, state.block())
         rewrite = partial(_rewrite, self.keyed)
         edits = state.edit(self.edit_cache, rewrite) if stage.rewrites_first else {}
         values = state.measured(self.measurement_cache, partial(_measure, self.keyed), len(stage.measures))

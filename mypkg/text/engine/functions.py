@@ -60,7 +60,7 @@ class _FunctionStage(Stage):
 
     def spec(self) -> dict[str, Any]:
         if self.user_version is None:
-            return {self.role: known_part(describe(self.function))}
+            return {self.role: known_part(describe(self.function, bounded=True))}
         return {self.role: {"name": self.function_name, "version": str(self.user_version)}}
 
     def _results(self, block: Block, convert: Callable[[Any, Document], _Value]) -> Iterator[_Value]:

@@ -18,10 +18,11 @@ import numpy as np
 from ...core.errors import WorkbenchError, warn
 from ...core.fingerprint import describe, fingerprint, unknown, unknowns
 from ...core.libraries import package_digest
-from ..stages import Stage
+from .memory import Trial, is_noted
+from ..stages import DocumentStage, Stage
 
 # %% auto #0
-__all__ = ['measure_key', 'memory_warning', 'tell_once', 'KeyedStage']
+__all__ = ['measure_key', 'tell_once', 'KeyedStage']
 
 # %% ../../../nbs/text/engine/01_keys.ipynb #16de6572
 def measure_key(stage: Stage) -> Any:
@@ -35,37 +36,20 @@ def measure_key(stage: Stage) -> Any:
         if name in rule_fields:
             continue
         is_reference = value is not None and value is stage.reference_recipe
-        settings[name] = value.key() if is_reference else describe(value)
-    parts = [describe(type(stage)), stage.version, list(stage.measures), settings]
+        settings[name] = value.key() if is_reference else describe(value, bounded=True)
+    parts = [describe(type(stage), bounded=True), stage.version, list(stage.measures), settings]
     if stage.runs_user_code:
         # It may call any part of this package, and only built-in stages have versions that say when they change.
         parts += [package_digest(), sys.version, np.__version__]
-    proof = stage.purity()
-    if stage.user_version is not None and not proof.remembers:
+    if stage.user_version is not None:
         # What can be seen still counts, since unrelated functions may share a name and a version.
-        return fingerprint([parts, str(stage.user_version)])
-    reason = proof.doubt or next((f"cannot be fingerprinted ({what})" for what in unknowns(parts)), None)
+        digest = fingerprint([parts, str(stage.user_version)])
+        return [digest, unknown("remembers earlier documents")] if is_noted(digest) else digest
+    reason = stage.purity().doubt or next((f"cannot be fingerprinted ({what})" for what in unknowns(parts)), None)
     return fingerprint(parts) if reason is None else [fingerprint(parts), unknown(reason)]
 
 # %% ../../../nbs/text/engine/01_keys.ipynb #93368b94
-_WHY_NO_MEMORY = (
-    "That cannot work across workers: each has its own copy and sees only some documents, and in one process a second "
-    "job starts from what the first left behind."
-)
-_WHAT_WORKS = (
-    "To drop copies of a text, use corpus.dedup(wb.Exact()) or wb.MinHash(). For any other rule, such as one document "
-    "for each URL, decide in one plain loop, ids = {doc.id for doc in corpus if keep(doc)}, and then use "
-    "corpus.filter(lambda doc: doc.id in ids)."
-)
 _told: WeakValueDictionary[int, Any] = WeakValueDictionary()  # the functions and stages that `tell_once` has named
-
-
-def memory_warning(stage: Stage, label: str) -> str | None:
-    """A warning if the answers of `stage` depend on the documents before."""
-    name = stage.purity().remembers
-    if name is None:
-        return None
-    return f"{label} remembers earlier documents in `{name}`, so it is never cached. {_WHY_NO_MEMORY} {_WHAT_WORKS}"
 
 
 def tell_once(stage: Stage, label: str, reason: str) -> None:
@@ -79,10 +63,11 @@ def tell_once(stage: Stage, label: str, reason: str) -> None:
     call = "stage.vouched(1)" if stage.role == "dedup" else f"corpus.{stage.role}(..., version=1)"
     message = (
         f"{label} is run again by each job: it {reason}, so its answers are not known to stay the same. To have them "
-        f"cached, use {call}, and raise the version whenever the code or anything that it reads changes."
+        f"cached, use {call}, and raise the version whenever the code or anything that it reads changes. "
+        "A store or a tokenizer that was made without the version then has to be built again."
     )
     if stage.purity().changes:
-        message += f" Its answers must not depend on earlier documents. {_WHY_NO_MEMORY} {_WHAT_WORKS}"
+        message += " Its answers must not depend on earlier documents, since each worker sees only some."
     elif reason.startswith(("uses", "imports")):
         message += " If you have changed a value inside a library, use executor=wb.Serial(): workers do not see that."
     warn(message)
@@ -125,11 +110,12 @@ def _load_once(model_key: str, label: str, rule_fields: set[str], stage: Stage) 
 
 @dataclass(frozen=True)
 class KeyedStage(Generic[_Stage]):
-    """A job's own copy of a stage, with its `label` in reports and its `measure_key`."""
+    """A job's own copy of a stage, with its `label` in reports, its `measure_key`, and a `trial` if it may remember."""
 
     stage: _Stage
     label: str
     key: Any
+    trial: Trial | None = None
 
     @classmethod
     def of(cls, stage: _Stage, label: str, job_id: str) -> KeyedStage[_Stage]:
@@ -138,7 +124,9 @@ class KeyedStage(Generic[_Stage]):
         model_key = fingerprint([key, job_id if any(unknowns(key)) else None])
         own = copy.copy(stage)
         vars(own)["_shared_load"] = partial(_load_once, model_key, label, stage.rule_fields)
-        return cls(own, label, key)
+        proof = stage.purity()
+        can_be_tried = isinstance(stage, DocumentStage) and proof.changes and not proof.may_share
+        return cls(own, label, key, Trial(job_id, label, key, proof) if can_be_tried else None)
 
     def for_measuring(self) -> _Stage:
         """A copy of the stage that cannot read its `rule_fields`."""

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import WorkbenchError, warn
-from ...core.executors import Executor
+from ...core.executors import Executor, fresh_copy
 from .answers import SAMPLED_PARTS, Answers, answers_at, load_answers, quota, spread
 from .recipe import Recipe
 from .scan import Stop, scan
@@ -64,14 +64,14 @@ class Recheck:
 
     def run(self, expected: Mapping[int, Answers], n_documents: int) -> None:
         """Raise if an answer is not the `expected` one. Warn unless those cover all `n_documents` that were read."""
-        memories = self.recipe.memory_warnings()
-        if memories:  # such a function cannot be asked again without changing it
+        checked = sum(map(len, expected.values()))
+        found = self._compare(expected) if checked and not self.recipe.memory_warnings() else []
+        memories = self.recipe.memory_warnings()  # the comparison may have found one
+        if memories:  # on a sample, such a function gives other answers though nothing has changed
             for message in memories:
                 warn(message)
             return
         unproven = " and ".join(self.recipe.unproven())
-        checked = sum(map(len, expected.values()))
-        found = self._compare(expected) if checked else []
         if found:
             raise WorkbenchError(
                 f"{self.result} is out of date: {found[0]} ({len(found):,} of the {checked:,} documents that were "
@@ -84,7 +84,8 @@ class Recheck:
                 evidence = f"A sample of {checked:,} documents gave the same answers again, and the rest is unchecked"
             warn(
                 f"{self.result} is reused, though {unproven} may read something that has changed since. {evidence}. "
-                "Pass overwrite=True to build it again. A result whose functions have a version= needs no check."
+                "Pass overwrite=True to build it again. Give the function a version= for that build, and the new "
+                "result needs no check."
             )
 
     def run_on_file(self, file: Path) -> None:
@@ -96,7 +97,9 @@ class Recheck:
     def _compare(self, expected: Mapping[int, Answers]) -> list[str]:
         stages = [stage for stage in self.recipe.stages if stage.stops_after is None and not stage.compares_documents]
         with Recipe(self.recipe.source, tuple(stages)).job(self.executor, self.progress) as job:
-            sampled = replace(job, steps=(partial(_only, expected), *job.steps), stop=Stop(max(expected)))
+            # A check in this process must not fill the user's own tables, since they are a part of the recipe.
+            steps = (fresh_copy(job.steps) if self.recipe.changing() else None) or job.steps
+            sampled = replace(job, steps=(partial(_only, expected), *steps), stop=Stop(max(expected)))
             with closing(scan(sampled, partial(_disagreements, expected), "Checking", only=expected)) as parts:
                 return [sentence for part in parts for sentence in part]
 

@@ -24,7 +24,8 @@ from .cache import Cache, Positions
 from .corpus_stages import CorpusStage, add_corpus_stage
 from .document_stages import add_document_stage
 from .drops import READER, Tally
-from .keys import KeyedStage, measure_key, memory_warning, tell_once
+from .keys import KeyedStage, measure_key, tell_once
+from .memory import is_noted, memory_warning, note
 from .reference_stages import ReferenceStage, add_reference_stage
 from .scan import Job, Notices, Stop, scan, scan_cached
 from .state import PartState
@@ -98,12 +99,10 @@ def _keyed(job: Job, stage: Stage, label: str) -> KeyedStage[Any]:
     """The job's own copy of `stage`. The user is told if their code in it cannot be cached."""
     keyed = KeyedStage.of(stage, label, job.cache.job_id)
     reason = next(unknowns(keyed.key), None)
-    if reason is not None and stage.runs_user_code:
-        memory = memory_warning(stage, label)
-        if memory:
-            job.notices.add([memory])
-        else:
-            tell_once(stage, label, reason)
+    if keyed.trial is not None and is_noted(keyed.key):
+        job.notices.add([memory_warning(label, keyed.trial.proof)])
+    elif reason is not None and stage.runs_user_code:
+        tell_once(stage, label, reason)
     return keyed
 
 
@@ -190,10 +189,14 @@ class Recipe(HasSpec):
             label for stage, label in self._labelled() if stage.runs_user_code and any(unknowns(measure_key(stage)))
         ]
 
+    def changing(self) -> list[tuple[Stage, str]]:
+        """The stages that may change what they hold, with their labels."""
+        return [(stage, label) for stage, label in self._labelled() if stage.purity().changes]
+
     def memory_warnings(self) -> list[str]:
-        """A warning for each stage whose answers depend on the documents before."""
-        messages = [memory_warning(stage, label) for stage, label in self._labelled()]
-        return [message for message in messages if message]
+        """A warning for each stage whose answers were found to depend on the documents before."""
+        changing = self.changing()
+        return [memory_warning(label, stage.purity()) for stage, label in changing if is_noted(measure_key(stage))]
 
     @contextmanager
     def job(
@@ -211,7 +214,14 @@ class Recipe(HasSpec):
         with _cache_of(self.source, progress) as cache:
             id_cache = cache.folder(["ids", self.source.left_out()])
             job = Job(self.source, cache, executor, progress, id_cache, notices=Notices(quiet))
-            yield _build(job, self.stages)
+            keys_before = [(stage, measure_key(stage)) for stage, _ in self.changing()]
+            try:
+                yield _build(job, self.stages)
+            finally:
+                # A job in this process fills a stage's memory. That gives it another key, and would fool a trial.
+                for stage, key in keys_before:
+                    if not sys.is_finalizing() and is_noted(key):
+                        note(measure_key(stage))
 
     def map_blocks(
         self,

@@ -112,7 +112,7 @@ class _PartTask(Generic[_Result]):
         state = PartState(index, part, self.id_cache, limit, self.save)
         for step in self.steps:
             step(state)
-        notices = [result.stage.notice(result.values) for result in state.results]
+        notices = [*state.warnings, *(result.stage.notice(result.values) for result in state.results)]
         return _Outcome(self.function(state), [notice for notice in notices if notice])
 
     def __call__(self, group: PartGroup) -> tuple[int, list[_Outcome[_Result]], WorkbenchError | None]:

@@ -97,6 +97,7 @@ class PartState:
         self.ids = ids.first(limit)
         self.alive = self._held[:limit]
         self.results: list[StageResult] = []
+        self.warnings: list[str] = []
 
     def _load(self) -> Block:
         if self._part is None:

@@ -18,7 +18,7 @@ from typing import IO, Any, TypeAlias
 
 from ...core.errors import WorkbenchError
 from ...core.files import Stamp, read_json
-from ...core.fingerprint import fingerprint
+from ...core.fingerprint import agrees, fingerprint, known_part, unknowns
 from ...core.results import MARKER
 from ..documents import PART_BYTES, Block, Part, PartRange, Source
 from .compression import ExpansionLimit, chunks_of
@@ -260,17 +260,26 @@ class FileRange(PartRange):
 # %% ../../../nbs/text/io/09_source.ipynb #7bc2a90b
 @contextmanager
 def recipe_for(path: Path, describe: Callable[[], dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """The recipe that `describe` gives. If the result at `path` counted empty files, so do it and jobs in the block."""
+    """The recipe that `describe` gives, in the wording of the result at `path` if that is an older one of the same.
+
+    If that result counted empty files, so do the jobs in the block.
+    """
     recipe = describe()
     saved = recipe
     with suppress(WorkbenchError):  # nothing is there, or `claim` will say what is wrong
         saved = read_json(path / MARKER).get("recipe", recipe)
-    if fingerprint(saved) != fingerprint(recipe):
-        token = _counts_empty_files.set(True)
-        try:
-            if fingerprint(saved) == fingerprint(describe()):
-                yield saved
-                return
-        finally:
-            _counts_empty_files.reset(token)
+    # `agrees` passes over the marks of what is unknown, which must stay in the recipe.
+    if fingerprint(saved) == fingerprint(recipe) or any(unknowns(recipe)):
+        yield recipe
+        return
+    if agrees(saved, recipe):
+        yield known_part(saved)
+        return
+    token = _counts_empty_files.set(True)
+    try:
+        if agrees(saved, describe()):
+            yield known_part(saved)
+            return
+    finally:
+        _counts_empty_files.reset(token)
     yield recipe

@@ -202,20 +202,19 @@ def _write_shards(
 # %% ../../../nbs/tokens/store/08_build.ipynb #2e00206c
 _FAILED_FILE = "failed"
 _SHARD_FILE = r"[0-9]{6,}\.(tokens|index)"
-_BESIDE_SHARDS = (
-    *map(re.escape, [MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE, ANSWERS_FILE]),
-    *below(TOKENIZER_FOLDER, TOKENIZER_LAYOUT),
-)
-STORE_LAYOUT = (_SHARD_FILE, *_BESIDE_SHARDS)
+_BESIDE_SHARDS = (re.escape(MANIFEST_FILE), re.escape(ANSWERS_FILE), *below(TOKENIZER_FOLDER, TOKENIZER_LAYOUT))
+STORE_LAYOUT = (_SHARD_FILE, re.escape(_JOURNAL_FILE), _FAILED_FILE, *_BESIDE_SHARDS)
 _LISTED_DROP_REASONS = 5
 
 
 def _layout(folder: Path) -> Layout:
-    """What we wrote in `folder`. In a finished store, a shard is ours only if the manifest lists it."""
+    """What we wrote in `folder`. A finished store has no files of a build, and only the shards that it lists."""
+    if not (folder / MANIFEST_FILE).exists():
+        return STORE_LAYOUT
     try:
         names = [shard["name"] for shard in read_json(folder / MANIFEST_FILE)["shards"]]
-    except (WorkbenchError, KeyError, TypeError):  # unfinished, or damaged
-        return STORE_LAYOUT
+    except (WorkbenchError, KeyError, TypeError):  # damaged
+        return [_SHARD_FILE, *_BESIDE_SHARDS]
     shard_files = [re.escape(f"{name}.{suffix}") for name in names for suffix in ("tokens", "index")]
     return [*shard_files, *_BESIDE_SHARDS]
 
@@ -319,7 +318,8 @@ def _has_recipe(path: Path, recipe: dict[str, Any]) -> bool:
 
 def _failed_with_another_recipe(path: Path, recipe: dict[str, Any]) -> bool:
     # The marker is read first, since that finishes a replacement that was cut short.
-    return is_native(path) and not _has_recipe(path, recipe) and (path / _FAILED_FILE).is_file()
+    has_another_recipe = is_native(path) and not _has_recipe(path, recipe)
+    return has_another_recipe and (path / _FAILED_FILE).is_file() and not (path / MANIFEST_FILE).exists()
 
 
 def _is_finished(path: Path, recipe: dict[str, Any]) -> bool:

@@ -20,7 +20,7 @@ from ..tokenizer.tokenizer import Tokenizer
 __all__ = ['ANSWERS_FILE', 'recheck_store']
 
 # %% ../../../nbs/tokens/store/12_reuse.ipynb #580bc727
-ANSWERS_FILE = "answers.jsonl"
+ANSWERS_FILE = ".workbench-answers.jsonl"
 
 
 def _kept_in(folder: Path, entries: Mapping[int, ShardEntry], tok: Tokenizer, part: int) -> dict[str, str]:

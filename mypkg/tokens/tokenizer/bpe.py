@@ -309,7 +309,7 @@ def _train(
 # %% ../../../nbs/tokens/tokenizer/05_bpe.ipynb #f05f5f13
 _FOLDER_KIND = "tokenizer"
 _FOLDER_VERSION = 1
-_FOLDER_LAYOUT = (*TOKENIZER_LAYOUT, r"answers-[0-9]+\.jsonl")
+_FOLDER_LAYOUT = (*TOKENIZER_LAYOUT, r"\.workbench-answers-[0-9]+\.jsonl")
 
 
 def _load_or_train(
@@ -324,7 +324,7 @@ def _load_or_train(
     answer_files = {}
     for number, (name, corpus) in enumerate(corpora.items()):
         if corpus.recipe.unproven():
-            answer_files[name] = folder / f"answers-{number}.jsonl"
+            answer_files[name] = folder / f".workbench-answers-{number}.jsonl"
 
     # In any other folder, an overwrite was interrupted. Its work does not count if the answers may have changed.
     is_overwriting = folder.resolve() != target.resolve()

@@ -1,7 +1,11 @@
 """What jobs and finished results do with a function that is not proven pure."""
 
 import json
+import multiprocessing
+import random
+import string
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -9,6 +13,7 @@ import numpy as np
 import pytest
 
 import mypkg as wb
+from mypkg.core import fingerprint as fingerprints
 from mypkg.core.fingerprint import describe, fingerprint, unknowns
 from mypkg.text import documents
 from mypkg.text.engine import answers
@@ -89,7 +94,7 @@ def test_a_store_is_reused_until_a_kept_or_a_dropped_document_changes(chain, as_
     corpus = CHAINS[chain](unblocked())
     build(corpus)
     if as_released:
-        Path("store/answers.jsonl").unlink()
+        Path("store/.workbench-answers.jsonl").unlink()
     written = Path("store/manifest.json").stat().st_mtime_ns
     build(corpus)
     block("text 3", "text 70", "text 50")
@@ -108,7 +113,7 @@ def test_a_store_is_reused_until_a_kept_or_a_dropped_document_changes(chain, as_
 def test_a_budget_is_no_disagreement(as_released):
     build(unblocked(), max_tokens=300)
     if as_released:
-        Path("store/answers.jsonl").unlink()
+        Path("store/.workbench-answers.jsonl").unlink()
     with warnings.catch_warnings(action="ignore"):
         assert build(unblocked(), max_tokens=300).n_tokens == 300
 
@@ -150,7 +155,7 @@ def test_an_unfinished_store_is_checked_before_it_is_resumed(as_released):
     with pytest.raises(KeyboardInterrupt):
         build(interruptible())
     if as_released:
-        Path("store/answers.jsonl").unlink()
+        Path("store/.workbench-answers.jsonl").unlink()
     written = Path("store/000000.tokens").stat().st_mtime_ns
     block("text 70")
     with pytest.raises(wb.WorkbenchError, match="texts:4 was dropped"):
@@ -185,7 +190,7 @@ def test_a_saved_tokenizer_is_checked_too():
     with pytest.raises(wb.WorkbenchError, match="The tokenizer at tok is out of date: document texts:71"):
         train()
     assert train(overwrite=True) == train()
-    Path("tok/answers-0.jsonl").unlink()
+    Path("tok/.workbench-answers-0.jsonl").unlink()
     assert any("holds no sample" in message for message in messages(train))
 
 
@@ -200,15 +205,96 @@ def test_a_filter_that_remembers_is_never_cached_and_every_job_says_what_works(v
     corpus = wb.Corpus(source).filter(first_time, version=version)
     for job in (lambda: corpus.report(**SERIAL), lambda: list(corpus), lambda: build(corpus), lambda: build(corpus)):
         seen.clear()
-        [message] = messages(job)
-        assert "`seen`" in message and "across workers" in message and "wb.Exact()" in message
+        message = messages(job)[-1]
+        assert "changes seen" in message and "across workers" in message and "wb.Exact()" in message
     seen.clear()
-    with pytest.warns(wb.WorkbenchWarning, match="remembers"):
+    with pytest.warns(wb.WorkbenchWarning, match="depend on earlier documents, so it is never cached"):
         assert reads(source, corpus)
 
     seen.clear()
     ids = {doc.id for doc in wb.Corpus(source) if first_time(doc)}  # as the message advises
     assert wb.Corpus(source).filter(lambda doc: doc.id in ids).report(**SERIAL).kept == 11
+
+
+NEVER_CACHED = "depend on earlier documents, so it is never cached"
+
+
+def test_what_workers_made_of_a_limit_for_each_site_is_not_served_under_a_version():
+    counts = {}
+
+    def capped(doc):
+        count = counts.get("site", 0)
+        counts["site"] = count + 1
+        return count < 30
+
+    corpus = wb.Corpus.from_texts(TEXTS).filter(capped, version=1).dedup(wb.Exact())
+    # The last job starts from the full table that the one before has left.
+    for executor, kept in ((wb.Processes(2), 90), (wb.Serial(), 30), (wb.Serial(), 0)):
+        with pytest.warns(wb.WorkbenchWarning) as caught:
+            assert corpus.report(executor=executor).kept == kept
+        assert any(NEVER_CACHED in str(one.message) for one in caught)
+
+
+@pytest.mark.parametrize("make", [random.Random, np.random.default_rng])
+def test_a_store_from_a_seeded_generator_is_reused_with_a_warning(make, monkeypatch, tmp_path):
+    def sampled():
+        generator = make(0)
+        return wb.Corpus.from_texts(TEXTS).filter(lambda doc: generator.random() < 0.5)
+
+    messages(lambda: build(sampled()))
+    Path("store/.workbench-answers.jsonl").unlink()  # as from the release, whose cache has no note either
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "empty"))
+    for _ in range(2):
+        assert NEVER_CACHED in messages(lambda: build(sampled()))[-1]
+
+
+def test_a_memo_is_no_memory_so_its_store_is_checked():
+    memo = {}
+
+    def allowed(doc):
+        if doc.text not in memo:
+            memo[doc.text] = doc.text not in json.loads(Path("blocked.json").read_text())
+        return memo[doc.text]
+
+    corpus = wb.Corpus.from_texts(TEXTS).filter(allowed)
+    assert not any(NEVER_CACHED in message for message in messages(lambda: build(corpus)))
+    memo.clear()
+    assert messages(lambda: build(corpus)) == [] and memo == {}
+    block("text 3")
+    with pytest.raises(wb.WorkbenchError, match="texts:71 was dropped"):
+        build(corpus)
+
+
+def test_a_trial_does_no_harm_to_what_is_shared_or_cannot_be_copied():
+    def first_time(seen, lock):
+        def keep(doc):
+            is_new = lock is not False and doc.text not in seen
+            seen[doc.text] = True
+            return is_new
+
+        return wb.Corpus.from_texts(TEXTS).filter(keep)
+
+    with multiprocessing.get_context("spawn").Manager() as manager:
+        assert first_time(manager.dict(), None).report(**SERIAL).kept == 90
+    assert first_time({}, threading.Lock()).report(**SERIAL).kept == 90
+
+
+def test_an_edited_table_of_a_library_gives_the_new_verdicts(monkeypatch):
+    corpus = wb.Corpus.from_texts(TEXTS).filter(lambda doc: doc.text[-1] not in string.punctuation)
+    assert messages(lambda: corpus.report(**SERIAL)) == []
+    monkeypatch.setattr(string, "punctuation", string.punctuation + "7")
+    with pytest.warns(wb.WorkbenchWarning, match="string.punctuation was changed.*wb.Serial"):
+        assert corpus.report(**SERIAL).kept == 90
+
+
+@pytest.mark.parametrize("name", ["answers.jsonl", "journal.jsonl", "failed"])
+def test_a_user_s_file_in_a_finished_store_stays(name):
+    build(unblocked())
+    Path("store", name).write_text("mine")
+    with pytest.raises(wb.WorkbenchError, match="other inputs"):
+        build(unblocked().take(5))
+    assert build(unblocked().take(5), overwrite=True).n_documents == 5
+    assert Path("store", name).read_text() == "mine"
 
 
 @pytest.mark.parametrize("kind", [float, np.float32, np.atleast_1d])
@@ -258,10 +344,28 @@ def test_a_large_library_counts_by_name_and_large_code_of_one_s_own_is_unknown(m
     assert describe(lambda doc: library.judge(doc.text))["reads"] == {"library": {"module": "tangled"}}
     Path("vendor").rename("elsewhere")
     own = install("knotted", 30, monkeypatch, with_record=False)
-    assert list(unknowns(describe(lambda doc: own.judge(doc.text)))) == ["more code than can be read"]
+    assert list(unknowns(describe(lambda doc: own.judge(doc.text), bounded=True))) == ["more code than can be read"]
     for version in (None, 1):
         corpus = wb.Corpus.from_texts(["a"]).filter(lambda doc: doc.text or own.judge(doc.text), version=version)
         assert build(corpus, overwrite=True).n_documents == build(corpus).n_documents == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*is reused")
+@pytest.mark.parametrize("with_record", [False, True])
+def test_a_store_whose_recipe_holds_much_code_is_found_and_checked(with_record, monkeypatch):
+    project = install("project", 2, monkeypatch, with_record=with_record)
+    corpus = wb.Corpus.from_texts(TEXTS).filter(lambda doc: project.judge(doc.text) > 30)
+    whole = describe(project.judge)
+    assert build(corpus).n_documents == 80
+    monkeypatch.setattr(fingerprints, "_MAX_CODE_BYTES", 100_000)
+    monkeypatch.setattr(fingerprints, "_VISIT_BYTES", 30_000)
+    assert with_record or describe(project.judge) == whole  # as for a model, an objective or a schedule
+    assert corpus.recipe.unproven() and build(corpus).n_documents == 80
+    with pytest.raises(wb.WorkbenchError, match="other inputs"):
+        build(wb.Corpus.from_texts(TEXTS).filter(lambda doc: project.judge(doc.text) > 31))
+    monkeypatch.setattr(project.m0, "f4", lambda text: len(text) + 5)
+    with pytest.raises(wb.WorkbenchError, match="was dropped, and is kept now"):
+        build(corpus)
 
 
 def test_a_small_library_keeps_the_spec_that_the_release_gave_it(monkeypatch):
