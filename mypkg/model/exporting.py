@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import WorkbenchError
-from .edits import edits, uncompiled
+from .edits import TOKEN_NAMES, edits, uncompiled
 from .transformer import Transformer
 
 if TYPE_CHECKING:
@@ -77,4 +77,6 @@ def to_transformers(model: torch.nn.Module, *, eos_id: int | None = None) -> GPT
     with torch.random.fork_rng(devices=[]):  # it draws first weights, which must not move the caller's random state
         gpt2 = GPT2LMHeadModel(config)
     gpt2.transformer.load_state_dict(_gpt2_weights(model))
+    if hasattr(model, TOKEN_NAMES):
+        setattr(gpt2, TOKEN_NAMES, getattr(model, TOKEN_NAMES))
     return gpt2.eval()

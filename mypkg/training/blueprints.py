@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from ..core.errors import WorkbenchError
-from ..core.fingerprint import describe, fingerprint, unknowns
+from ..core.fingerprint import describe, differences, fingerprint, unknowns
 from ..model.config import ModelConfig
 from ..model.edits import additions, edits, patched_classes, settings, uncompiled
 from ..model.transformer import Block, Embedding, Linear, Transformer
@@ -21,7 +21,7 @@ from .devices import seeded
 from .models import ModelChoice, fitted_config, is_transformers_model
 
 # %% auto #0
-__all__ = ['from_blueprint', 'model_edits', 'rebuilding', 'model_spec']
+__all__ = ['from_blueprint', 'config_changes', 'model_edits', 'rebuilding', 'model_spec']
 
 # %% ../../nbs/training/11_blueprints.ipynb #333253dd
 _INCIDENTAL_SETTINGS = ("_name_or_path", "transformers_version")
@@ -60,6 +60,15 @@ def _recorded_config(model: Any) -> dict[str, Any] | None:
     if config and getattr(model.config, "_attn_implementation", None) == "eager":
         return config | {"attention": "eager"}
     return config
+
+
+def config_changes(blueprint: dict[str, Any] | None, model: nn.Module) -> list[str]:
+    """A line for each setting that `blueprint` and the config of `model` both have, with different values."""
+    current = _stock_config(model)
+    if blueprint is None or current is None:
+        return []
+    shared = {name: value for name, value in blueprint["config"].items() if name in current["config"]}
+    return list(differences(shared, {name: current["config"][name] for name in shared}, "config"))
 
 
 def model_edits(

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -25,15 +26,17 @@ from ..feed.restore import restore_objective, restore_tokenizer
 from ..model.edits import CLASS_PLACE, patched_classes, uncompiled
 from ..runs.run import BATCHES, Run, checkpoint_path, checkpoint_steps, open_run
 from ..tokens.tokenizer.tokenizer import Tokenizer
-from .blueprints import from_blueprint, model_edits, model_spec
+from .blueprints import config_changes, from_blueprint, model_edits, model_spec
 from .devices import get_device
 from .model_checks import remember_tokenizer
-from .models import ModelChoice, build_model
+from .models import ModelChoice, build_model, configs_as_left_by, is_builder
 from .older_runs import gives_logged_losses, records_edits, replayable_step
+from .probes import matches_probe
 
 # %% auto #0
-__all__ = ['save_checkpoint', 'read_checkpoint', 'intact_checkpoints', 'milestones', 'prune_checkpoints', 'replays_log',
-           'missing_model_reason', 'run_tokenizer', 'run_settings', 'load_checkpoint', 'load_model']
+__all__ = ['OTHER_LOGITS', 'save_checkpoint', 'read_checkpoint', 'intact_checkpoints', 'milestones', 'prune_checkpoints',
+           'spec_as_recorded', 'replays_log', 'missing_model_reason', 'run_tokenizer', 'run_settings',
+           'load_checkpoint', 'load_model']
 
 # %% ../../nbs/training/03_checkpoints.ipynb #d17add71
 def _flatten(value: object, name: str, tensors: dict[object, tuple[str, Tensor]]) -> Any:
@@ -146,6 +149,10 @@ def prune_checkpoints(folder: Path, steps: int, keep: int) -> None:
 
 # %% ../../nbs/training/03_checkpoints.ipynb #d627c56d
 _CHANGES_SHOWN = 4
+OTHER_LOGITS = (
+    "with the same weights it gives other logits: a file that it reads has changed, a library's function was replaced "
+    "then or is now, or it keeps state outside its state_dict"
+)
 
 
 def _not_the_model(run: Run, changes: list[str]) -> WorkbenchError:
@@ -156,9 +163,25 @@ def _not_the_model(run: Run, changes: list[str]) -> WorkbenchError:
     )
 
 
+def spec_as_recorded(run: Run, choice: ModelChoice) -> dict[str, Any]:
+    """The spec of `choice` as JSON. Release 0.1 described a function's config with what an earlier call wrote there."""
+    sizes = run.about["vocab_size"], run.about["seq_len"]
+    recorded = run.recipe["model"]
+
+    def current() -> dict[str, Any]:
+        return dict(json.loads(json.dumps(model_spec(choice, *sizes, run.recipe["version"]))))
+
+    spec = current()
+    may_have_config = "builder" in spec and "builder" in recorded and "transformers" in sys.modules
+    if may_have_config and callable(choice) and any(differences(recorded, spec)):
+        with configs_as_left_by(choice, *sizes):
+            if not any(differences(recorded, current())):
+                return current()
+    return spec
+
+
 def _check_spec(run: Run, choice: ModelChoice) -> None:
-    spec = model_spec(choice, run.about["vocab_size"], run.about["seq_len"], run.recipe["version"])
-    given = json.loads(json.dumps(spec))  # as a recipe would store it
+    given = spec_as_recorded(run, choice)
     ignored = {"start": None}  # its first weights are about to be replaced, so they need not match
     if "edits" not in run.recipe["model"]:  # the module that is built is checked for them
         ignored["edits"] = None
@@ -265,10 +288,10 @@ def _known_tokenizer(run: Run) -> Tokenizer | None:
 
 
 def _read_weights(run: Run, step: int | None) -> tuple[int, dict[str, Any]]:
-    """The step and the weights of checkpoint `step`, or of the newest that is intact."""
+    """The step, and the parts "model" and "progress", of checkpoint `step`, or of the newest that is intact."""
     saved = run.checkpoints  # raises if another run has taken the folder
     if step is None:
-        newest = next(intact_checkpoints(run.path, ["model"]), None)
+        newest = next(intact_checkpoints(run.path, ["model", "progress"]), None)
         if newest is None:
             raise WorkbenchError(f"The run {run.name} has no intact checkpoint. Wait for one, or call train again.")
         step, parts = newest
@@ -276,8 +299,22 @@ def _read_weights(run: Run, step: int | None) -> tuple[int, dict[str, Any]]:
         step = check_int("checkpoint", step)
         if step not in saved:
             raise WorkbenchError(f"The run {run.name} has no checkpoint {step:,}. Choose one of {saved}.")
-        parts = read_checkpoint(run.path, step, ["model"])
-    return step, parts["model"]
+        parts = read_checkpoint(run.path, step, ["model", "progress"])
+    return step, parts
+
+
+def _check_output(run: Run, choice: ModelChoice | None, model: nn.Module, probe: dict[str, Any] | None) -> None:
+    """Raise if `model`, with the weights of a checkpoint, fails its `probe`. Warn if a function gave another config."""
+    changes = config_changes(run.about["blueprint"], model) if choice is not None and is_builder(choice) else []
+    try:
+        is_same = probe is None or matches_probe(model, probe, next(model.parameters()).device)
+    except Exception as error:  # noqa: BLE001 - a kernel that needs a GPU fails with an error of its own
+        warn(f"The model of {run.name} is not checked against its checkpoint: here it fails with {error!r:.100}.")
+        return
+    if not is_same:
+        raise _not_the_model(run, [OTHER_LOGITS, *changes])
+    if changes:
+        warn(f"The function builds another config than {run.name} trained, first at {changes[0]}.")
 
 
 def load_checkpoint(
@@ -285,11 +322,13 @@ def load_checkpoint(
 ) -> tuple[int, nn.Module]:
     """What `load_model` loads, with the step of the checkpoint that it came from."""
     module = _untrained_model(run, model, verify)
-    step, weights = _read_weights(run, step)
+    step, parts = _read_weights(run, step)
     try:
-        module.load_state_dict(weights)
+        module.load_state_dict(parts["model"])
     except RuntimeError as error:
         raise WorkbenchError(f"The weights of {run.name} do not fit this model: {error}") from error
+    if verify:
+        _check_output(run, model, module, parts["progress"].get("probe"))
     return step, module.eval()
 
 
@@ -303,8 +342,9 @@ def load_model(
 ) -> nn.Module:
     """The model of `run` in evaluation mode, from one of `run.checkpoints` or else the newest intact one.
 
-    For a module of your own or an edited one, `model` is what was given to `train`. Its fingerprint must be the
-    recorded one, unless `verify` is False; the weights must fit it either way. `device=None` chooses the best device.
+    For a module of your own or an edited one, `model` is what was given to `train`. Its fingerprint, and a few logits
+    of any model, must be the recorded ones unless `verify` is False; the weights must fit it either way.
+    `device=None` chooses the best device.
     The model remembers its tokenizer, and `train`, `evaluate` and `generate` refuse another.
     """
     target = get_device(device)

@@ -24,14 +24,15 @@ from ..feed.audit import source_warnings
 from ..feed.batches import Batches
 from ..runs.cautions import Findings
 from ..runs.metrics.sets import VAL_BYTES, HeldOutSets, Val
-from ..runs.run import Run, open_run
+from ..runs.run import ABOUT, Run, open_run
 from ..runs.status import read_status, stop_requested, write_status
 from .background import Callback, pack_job, start_job
 from .devices import World, get_device
 from .evaluation.scores import Evaluator, recorded_basis
 from .models import ModelChoice
 from .plan import OptimizerChoice, TrainingPlan
-from .recorder import Recorder, claim_run, is_finished, rewind
+from .recorder import Recorder, claim_run, has_begun, is_finished, rewind
+from .reuse import check_reuse
 from .step import Trainer
 
 # %% auto #0
@@ -129,7 +130,10 @@ def _launch(
     if not overwrite:
         if background and _is_running(folder, recipe):
             return
-        if world.lead(lambda: is_finished(path, recipe, plan.batches, findings)):
+        finished = world.lead(lambda: is_finished(path, recipe, plan.batches, findings))
+        if world.lead(lambda: has_begun(folder) and (folder / ABOUT).exists()):
+            world.lead(lambda: check_reuse(plan, open_run(path)))
+        if finished:
             return
     with ExitStack() as locks:
         if background:
@@ -175,8 +179,9 @@ def train(
     """Train on `batches[0]` to `batches[steps - 1]`, into the folder `path`.
 
     The same call returns a finished run and resumes any other; on a CPU with the same number of threads, it ends bit
-    for bit as an unbroken run does. Another recipe at `path` is an error. A loss that is not finite raises, and the
-    last good checkpoint is kept. After `run.stop()` this returns a run whose status is "stopped".
+    for bit as an unbroken run does. Another recipe at `path` is an error, and so is a model that gives other logits
+    than the run's did. A loss that is not finite raises, and the last good checkpoint is kept.
+    After `run.stop()` this returns a run whose status is "stopped".
 
     Args:
         model: A preset ("nano", "micro", "mini", "gpt2", each also with "-classic"), a `ModelConfig`, a function from

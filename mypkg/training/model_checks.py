@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from ..core.batch import Batch
 from ..core.errors import WorkbenchError, warn
@@ -24,14 +25,18 @@ from mypkg.training.models import (
     balancing_weight,
     is_transformers_model,
     logits,
+    logits_in,
     max_positions,
+    model_output,
     takes_positions,
     text_setting,
     vocab_size,
 )
+from .probes import trial
 
 # %% auto #0
-__all__ = ['remember_tokenizer', 'check_tokenizer', 'check_isolation', 'check_fit', 'check_is_a_copy', 'check_behaviour']
+__all__ = ['remember_tokenizer', 'check_tokenizer', 'check_isolation', 'check_fit', 'check_is_a_copy', 'check_has_no_other_loss',
+           'check_behaviour']
 
 # %% ../../nbs/training/12_model_checks.ipynb #f038769e
 def remember_tokenizer(model: nn.Module, tokenizer: Tokenizer) -> None:
@@ -169,6 +174,26 @@ def check_is_a_copy(model: nn.Module, original: nn.Module, row: Batch[Tensor]) -
         )
 
 
+def check_has_no_other_loss(model: nn.Module, row: Batch[Tensor]) -> None:
+    """Raise if `model` returns a number with a gradient beside its logits, or keeps one under a name with "loss"."""
+    if balancing_weight(model) is not None:
+        return
+    with trial(model), torch.enable_grad(), seeded(0, row.inputs.device):
+        output = model_output(model.train(), row)
+        kept = [value for part in model.modules() for name, value in vars(part).items() if "loss" in name]
+        values = tree_leaves([output, getattr(output, "__dict__", None), kept])
+        numbers = [value for value in values if isinstance(value, Tensor) and value.numel() == 1 and value.grad_fn]
+        if not numbers:
+            return
+        # One that the logits depend on is trained already.
+        gradients = torch.autograd.grad(logits_in(output).sum(), numbers, allow_unused=True)
+    if any(gradient is None for gradient in gradients):
+        raise WorkbenchError(
+            f"{type(model).__name__} gives an auxiliary loss beside its logits, and train would leave it out. To train "
+            "on it, write a loop of your own over wb.loader(batches). If it is only a measurement, detach it."
+        )
+
+
 def _check_takes_a_mask(model: nn.Module, row: Batch[Tensor]) -> None:
     """Raise if `model`, which is from transformers, reads plain rows and fails on `row`."""
     logits(model, Batch(row.inputs, row.targets))
@@ -215,6 +240,7 @@ def check_behaviour(model: nn.Module, batches: Batches, row: Batch[Tensor]) -> N
         if is_transformers_model(model):
             _check_takes_a_mask(model.eval(), row)
         _check_size("logits", logits(model.eval(), row).shape[-1], batches.vocab_size, _ENLARGE)
+    check_has_no_other_loss(model, row)
     check_isolation(model, batches, device)
     if _leaks(model, row, 0, batches.vocab_size // 2):
         warn(

@@ -28,8 +28,9 @@ from .devices import seeded
 
 # %% auto #0
 __all__ = ['ModelChoice', 'is_transformers_model', 'is_masked_model', 'text_setting', 'vocab_size', 'max_positions',
-           'takes_positions', 'logits', 'token_losses', 'balancing_weight', 'losses_with_balancing', 'fitted_config',
-           'is_compiled', 'build_model']
+           'takes_positions', 'model_output', 'logits_in', 'logits', 'token_losses', 'balancing_weight',
+           'losses_with_balancing', 'fitted_config', 'is_compiled', 'is_builder', 'check_can_be_copied',
+           'configs_as_left_by', 'build_model']
 
 # %% ../../nbs/training/02_models.ipynb #42d0a9ce
 def is_transformers_model(model: object) -> bool:
@@ -138,13 +139,22 @@ def _call_own(model: nn.Module, batch: Batch[Tensor]) -> object:
     return model(batch.inputs, **options)
 
 
+def model_output(model: nn.Module, batch: Batch[Tensor]) -> object:
+    """All that `model` returns for `batch`."""
+    return model(**_transformers_options(model, batch)) if is_transformers_model(model) else _call_own(model, batch)
+
+
+def logits_in(output: object) -> Any:
+    """The logits in what a model returned."""
+    return output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
+
+
 def logits(model: nn.Module, batch: Batch[Tensor], *, keep: Tensor | None = None) -> Tensor:
     """Logits [rows, seq_len, vocab], or [kept, vocab] at the places where the bool array `keep` is true."""
     if isinstance(model, Transformer) and _has_separate_head(model):
         features = model(batch.inputs, batch.positions, batch.segments, batch.reach, head=False)
         return model.head(features if keep is None else features[keep])  # type: ignore[no-any-return]
-    result = model(**_transformers_options(model, batch)) if is_transformers_model(model) else _call_own(model, batch)
-    found = result[0] if isinstance(result, tuple) else getattr(result, "logits", result)
+    found = logits_in(model_output(model, batch))
     if not isinstance(found, Tensor) or found.ndim != 3 or found.shape[:2] != batch.inputs.shape:
         got = f"shape {list(found.shape)}" if isinstance(found, Tensor) else f"a {type(found).__name__}"
         raise WorkbenchError(
@@ -274,9 +284,65 @@ def is_compiled(model: nn.Module) -> bool:
     return uncompiled(model) is not model or model._compiled_call_impl is not None
 
 
-def _existing_weights() -> list[nn.Parameter]:
-    """Every weight in this process. A function can reach a module in too many ways to look for it there."""
-    return [each for each in gc.get_objects() if type(each) is nn.Parameter]
+def is_builder(choice: ModelChoice) -> bool:
+    """Whether `choice` is a function or a class that makes the module."""
+    return callable(choice) and not isinstance(choice, nn.Module)
+
+
+def check_can_be_copied(model: nn.Module) -> None:
+    """Raise if a weight of `model` has a hook, which torch leaves out of a copy."""
+    for name, weight in model.named_parameters():
+        if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+            raise WorkbenchError(
+                f"A module is copied before it is trained, and the copy would lose the hook on the gradient of {name}. "
+                "Build the module and register the hook inside a function, and pass that as model=."
+            )
+
+
+def _copy(model: nn.Module) -> nn.Module:
+    copied = copy.deepcopy(model)
+    for weight, original in zip(copied.parameters(), model.parameters(), strict=True):
+        vars(weight).update(vars(original))  # torch drops marks for the optimizer, such as `_no_weight_decay`
+    return copied
+
+
+def _existing_weights_and_configs() -> tuple[list[nn.Parameter], list[tuple[Any, dict[str, Any]]]]:
+    """Every weight in this process, and every config of transformers with its attributes. A function may reach any."""
+    config_class = getattr(sys.modules.get("transformers.configuration_utils"), "PretrainedConfig", ())
+    found = [each for each in gc.get_objects() if type(each) is nn.Parameter or issubclass(type(each), config_class)]
+    weights = [each for each in found if type(each) is nn.Parameter]
+    return weights, [(each, dict(vars(each))) for each in found if type(each) is not nn.Parameter]
+
+
+def _identities(attributes: dict[str, Any]) -> dict[str, int]:
+    return {name: id(value) for name, value in attributes.items()}
+
+
+def _restore_configs(model: object, saved: list[tuple[Any, dict[str, Any]]]) -> None:
+    """Give each config its `saved` attributes back. `model` keeps copies of them as they are."""
+    changed = [(config, before) for config, before in saved if _identities(vars(config)) != _identities(before)]
+    if not changed:
+        return
+    config_ids = {id(config) for config, _ in saved}
+    copies: dict[int, Any] = {}
+    for part in model.modules() if isinstance(model, nn.Module) else ():
+        held = {name: value for name, value in vars(part).items() if id(value) in config_ids}
+        vars(part).update({name: copy.deepcopy(config, copies) for name, config in held.items()})
+    for config, before in changed:
+        vars(config).clear()
+        vars(config).update(before)
+
+
+@contextmanager
+def configs_as_left_by(builder: Callable[..., object], vocab_size: int, seq_len: int) -> Iterator[None]:
+    """Within this block, the configs of transformers hold what a call of `builder` writes into them."""
+    _, saved_configs = _existing_weights_and_configs()
+    try:
+        with seeded(0, _CPU):
+            _call_builder(builder, vocab_size, seq_len, 0)
+        yield
+    finally:
+        _restore_configs(None, saved_configs)
 
 
 def build_model(choice: ModelChoice, vocab_size: int, seq_len: int, seed: int) -> nn.Module:
@@ -284,10 +350,12 @@ def build_model(choice: ModelChoice, vocab_size: int, seq_len: int, seed: int) -
     if isinstance(choice, str | ModelConfig):
         return Transformer(fitted_config(choice, vocab_size, seq_len), seed=seed)
     if isinstance(choice, nn.Module):
-        return copy.deepcopy(uncompiled(choice))
-    existing = _existing_weights()
+        return _copy(uncompiled(choice))
+    existing, saved_configs = _existing_weights_and_configs()
     with seeded(derive_key("weights", seed), _CPU), default_seed(seed):
         model = _call_builder(choice, vocab_size, seq_len, seed) if callable(choice) else choice
+    # transformers writes into the config that it is given, which would give the function another fingerprint.
+    _restore_configs(model, saved_configs)
     if not isinstance(model, nn.Module):
         raise WorkbenchError(
             "model must be a preset's name, a ModelConfig, a torch module or a function that returns one; "
@@ -296,9 +364,10 @@ def build_model(choice: ModelChoice, vocab_size: int, seq_len: int, seed: int) -
         )
     if set(map(id, existing)).isdisjoint(map(id, model.parameters())):
         return model
+    check_can_be_copied(model)
     # Training those weights in place would start each run of a study where the one before it ended.
     warn(
         "The model function returned weights that existed before it was called, so a copy is used, and the seed does "
         "not change them. wb.load_model(run) gives the trained model."
     )
-    return copy.deepcopy(model)
+    return _copy(model)

@@ -19,8 +19,8 @@ from ..model.config import ModelConfig
 from ..model.edits import uncompiled
 from ..model.transformer import Transformer
 from ..runs.run import ABOUT, Run, open_run
-from .checkpoints import replays_log
-from .model_checks import check_isolation
+from .checkpoints import replays_log, spec_as_recorded
+from .model_checks import check_has_no_other_loss, check_isolation
 from .models import ModelChoice, balancing_weight, build_model
 from .older_runs import records_edits
 
@@ -43,6 +43,7 @@ def _check_was_trained_rightly(run: Run, model: nn.Module, batches: Batches) -> 
     defaults_to_muon = isinstance(model, Transformer) and model.config.modern and run.recipe["optimizer"] == "default"
     if defaults_to_muon and run.about["optimizer"] != "muon":
         raise WorkbenchError(f"The run at {run.path} trained a compiled model with AdamW in place of Muon. {remedy}")
+    check_has_no_other_loss(model, batches[0].rows(0, 1).map(torch.from_numpy))
     check_isolation(model, batches, torch.device("cpu"))
 
 
@@ -66,6 +67,9 @@ def as_recorded(recipe: dict[str, Any], folder: Path, choice: ModelChoice, batch
     run = None if isinstance(choice, str | ModelConfig) else _begun_run(folder)
     if run is None:
         return recipe
+    stored = json.loads(json.dumps(recipe))
+    if "builder" in recipe["model"] and not any(differences(run.recipe | {"model": None}, stored | {"model": None})):
+        recipe = recipe | {"model": spec_as_recorded(run, choice)}
     places = list(recipe["model"].get("edits", {}))
     without_edits = recipe | {"model": {key: value for key, value in recipe["model"].items() if key != "edits"}}
     if any(differences(run.recipe, json.loads(json.dumps(without_edits)))):

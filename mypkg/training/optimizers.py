@@ -231,7 +231,7 @@ def _split_parameters(model: nn.Module) -> tuple[list[Tensor], list[Tensor], lis
         roles[heads[-1]] = "other"
 
     def having(role: str) -> list[Tensor]:
-        return [weight for weight in roles if roles[weight] == role and weight.requires_grad]
+        return [weight for weight in trainable if roles[weight] == role]
 
     return having("hidden"), having("embedding"), having("other")
 

@@ -16,13 +16,14 @@ from torch import nn
 
 from ..core.errors import WorkbenchError, check_choice, check_int, check_number, warn
 from ..core.fingerprint import describe
+from ..core.random import derive_key
 from ..feed.batches import Batches
 from ..model.edits import uncompiled
 from ..model.transformer import Transformer
 from .blueprints import model_spec, rebuilding
-from .devices import PRECISIONS
+from .devices import PRECISIONS, seeded
 from .evaluation.scores import Evaluator
-from .models import ModelChoice, build_model, is_compiled
+from .models import ModelChoice, build_model, check_can_be_copied, is_compiled
 from .older_recipes import as_recorded
 from .optimizers import Muon, adamw, muon
 from .schedules import WSD, Cosine, Schedule
@@ -108,6 +109,8 @@ class TrainingPlan:
             raise WorkbenchError("clip=0 would erase every gradient. Pass clip=None to switch clipping off.")
         self._check_optimizer()
         self._check_schedule()
+        if isinstance(self.model, nn.Module):
+            check_can_be_copied(self.model)
         if isinstance(self.model, nn.Module) and is_compiled(self.model):
             object.__setattr__(self, "model", uncompiled(self.model))
             object.__setattr__(self, "compile", True)
@@ -148,7 +151,13 @@ class TrainingPlan:
 
     def build_model(self) -> nn.Module:
         """The model with its first weights."""
-        return build_model(self.model, self.batches.vocab_size, self.batches.seq_len, self.seed)
+        with seeded(derive_key("weights", self.seed), self.device):  # a model function may draw its weights on the GPU
+            return build_model(self.model, self.batches.vocab_size, self.batches.seq_len, self.seed)
+
+    def build_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        """The optimizer of `model`, before its first step."""
+        with seeded(derive_key("optimizer", self.seed), self.device):
+            return build_optimizer(self.optimizer, model)
 
     def recipe(self, folder: Path | None = None) -> dict[str, Any]:
         """Everything that the run's numbers depend on, beyond rounding.

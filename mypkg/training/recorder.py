@@ -39,10 +39,11 @@ from mypkg.training.checkpoints import (
     save_checkpoint,
 )
 from .devices import seeded
+from .probes import take_probe
 from .step import StepResult, Trainer
 
 # %% auto #0
-__all__ = ['RUN_LAYOUT', 'is_finished', 'check_stores_survive', 'claim_run', 'rewind', 'Recorder']
+__all__ = ['RUN_LAYOUT', 'has_begun', 'is_finished', 'check_stores_survive', 'claim_run', 'rewind', 'Recorder']
 
 # %% ../../nbs/training/09_recorder.ipynb #3e8a6c2a
 _PARTS = ("model", "optimizer", "progress")  # of a checkpoint
@@ -58,7 +59,7 @@ RUN_LAYOUT = (
 )
 
 
-def _has_begun(folder: Path) -> bool:
+def has_begun(folder: Path) -> bool:
     """Whether `folder` holds a run with work to lose: a logged step, or a checkpoint after the first weights."""
     if not (folder / MARKER).exists():
         return False
@@ -81,7 +82,7 @@ def _write_inputs(folder: Path, batches: Batches, findings: Findings | None) -> 
 
 def is_finished(folder: Path, recipe: dict[str, Any], batches: Batches, findings: Findings | None = None) -> bool:
     """Whether `folder` holds this run, complete and intact. Raises if it holds another, or is being worked on."""
-    if not _has_begun(folder):
+    if not has_begun(folder):
         return False
     with claim(folder, RUN_KIND, RUN_VERSION, recipe, layout=RUN_LAYOUT) as place:
         if os.access(place, os.W_OK):
@@ -133,11 +134,11 @@ def claim_run(
     overwrite: bool,
 ) -> Iterator[None]:
     """Hold `folder` as a live run. With `overwrite`, the old run waits beside it until the new one has finished."""
-    afresh = overwrite or not _has_begun(folder)
+    afresh = overwrite or not has_begun(folder)
     if afresh:
         check_stores_survive(folder, RUN_LAYOUT, batches.stores.values())
     with claim(
-        folder, RUN_KIND, RUN_VERSION, recipe, overwrite=afresh, layout=RUN_LAYOUT, keep_old_if=_has_begun
+        folder, RUN_KIND, RUN_VERSION, recipe, overwrite=afresh, layout=RUN_LAYOUT, keep_old_if=has_begun
     ) as place:
         write_json(place / ABOUT, about)
         _write_inputs(place, batches, findings)
@@ -300,8 +301,9 @@ class Recorder:
         model = self.trainer.model
         if self.steps_done > 0 and not all(weight.isfinite().all() for weight in model.parameters()):
             raise self._diverged(self.steps_done - 1, "the updated weights are")
+        probe = take_probe(model, self.trainer.first_row, self.plan.batches.vocab_size)
         # The logs reach the disk first, so that no checkpoint is ahead of them.
-        progress = {"logs": self.logs.sync(), "seconds": self.seconds, "evaluated": self.evaluated_at}
+        progress = {"logs": self.logs.sync(), "seconds": self.seconds, "evaluated": self.evaluated_at, "probe": probe}
         parts = {"model": model.state_dict(), "optimizer": self.trainer.optimizer.state_dict(), "progress": progress}
         save_checkpoint(self.folder, self.steps_done, parts)
         prune_checkpoints(self.folder, self.plan.steps, self.plan.keep_checkpoints)

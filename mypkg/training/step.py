@@ -29,7 +29,7 @@ from .loaders import loader
 from .model_checks import check_behaviour, check_fit, check_is_a_copy
 from .models import balancing_weight, is_compiled, losses_with_balancing, token_losses
 from .optimizers import Muon, rate_ratios
-from .plan import TrainingPlan, build_optimizer, default_schedule
+from .plan import TrainingPlan, default_schedule
 
 # %% auto #0
 __all__ = ['gradient_statistics', 'StepResult', 'Trainer']
@@ -141,8 +141,7 @@ class Trainer:
     """A model and its optimizer on this process's device."""
 
     def __init__(self, plan: TrainingPlan, world: World) -> None:
-        with seeded(derive_key("weights", plan.seed), plan.device):  # a model function may draw its weights on the GPU
-            built = plan.build_model()
+        built = plan.build_model()
         if is_compiled(built) and not plan.compile:
             plan = replace(plan, compile=True)
         self.plan = plan
@@ -151,14 +150,19 @@ class Trainer:
 
         # Our model, unless it was edited, obeys the mask and uses all of its parameters and no random numbers.
         self._is_our_model = type(self.model) is Transformer and not model_edits(plan.model, self.model)
-        self._check_model()
+        check_fit(self.model, plan.batches)
+        first = plan.batches.get(0, world.rank, world.size)
+        self.first_row = first.rows(0, 1).map(lambda array: torch.from_numpy(array).to(plan.device))
+        if not self._is_our_model:
+            check_behaviour(self.model, plan.batches, self.first_row)
+            if isinstance(plan.model, nn.Module):
+                check_is_a_copy(self.model, plan.model, self.first_row)
         self.model.train()
         self._parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._balancing_weight = balancing_weight(self.model)
         self._has_warned_of_empty_batch = False
 
-        with seeded(derive_key("optimizer", plan.seed), plan.device):
-            self.optimizer = build_optimizer(plan.optimizer, self.model)
+        self.optimizer = plan.build_optimizer(self.model)
         self.schedule = plan.schedule or default_schedule(self.optimizer, plan.steps)
         muon_by_default = plan.optimizer is None and isinstance(self.optimizer, Muon)
         if muon_by_default and getattr(self.schedule, "peak", math.inf) <= _HIGHEST_ADAMW_PEAK:
@@ -173,17 +177,6 @@ class Trainer:
         self._forward: nn.Module = _ModelWithLoss(self.model)
         if world.size > 1:
             self._forward = DistributedDataParallel(self._forward, find_unused_parameters=not self._is_our_model)
-
-    def _check_model(self) -> None:
-        plan = self.plan
-        check_fit(self.model, plan.batches)
-        first = plan.batches.get(0, self.world.rank, self.world.size)
-        if self._is_our_model:
-            return
-        row = first.rows(0, 1).map(lambda array: torch.from_numpy(array).to(plan.device))
-        check_behaviour(self.model, plan.batches, row)
-        if isinstance(plan.model, nn.Module):
-            check_is_a_copy(self.model, plan.model, row)
 
     def loader(self, start: int = 0) -> Generator[Batch[Tensor], None, None]:
         """This process's share of each batch from `start` on, made ahead and moved to the device."""
