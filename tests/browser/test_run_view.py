@@ -86,11 +86,12 @@ def test_a_study_gives_the_verdict_on_a_chosen_pair_and_opens_its_runs(lab):
         "runs_study = wb.ablate(runs_variants, 'runs-study', steps=6, seeds=2, eval_every=3, **runs_options)\n"
         "wb.inspect(runs_study)"
     )
-    expect(output.get_by_role("status")).to_have_text(lab.value(f"runs_study.verdict('plain', {NASTY!r}).sentence"))
+    expect(output.get_by_role("status")).to_have_text(lab.value(f"runs_study.verdict('plain', {NASTY!r}).finding"))
+    expect(output).to_contain_text("also trained on")  # this study is scored on its training text
     expect(output.locator("polygon")).to_have_count(4)
     output.get_by_label("Compare").select_option(index=0)
     output.get_by_label("against").select_option(index=1)
-    expect(output.get_by_role("status")).to_have_text(lab.value(f"runs_study.verdict({NASTY!r}, 'plain').sentence"))
+    expect(output.get_by_role("status")).to_have_text(lab.value(f"runs_study.verdict({NASTY!r}, 'plain').finding"))
     lab.tab(output, "What differs")
     expect(output).to_contain_text("plainbatches.order'shuffle''sequential'")
     lab.tab(output, "Runs")

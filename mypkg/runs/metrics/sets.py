@@ -11,7 +11,6 @@ from dataclasses import asdict, replace
 from typing import Any, TypeAlias
 
 from ...core.errors import WorkbenchError, check_int, warn
-from ...core.executors import Executor
 from ...core.fingerprint import fingerprint
 from ..cautions import leak_cautions
 from ..comparing import Basis
@@ -61,13 +60,11 @@ class HeldOutSets:
         val_bytes: int | None = VAL_BYTES,
         final_bytes: int | None = 0,
         *,
-        executor: Executor | None = None,
         progress: bool = True,
     ) -> None:
         self.sources = named_sources(val)
         self.val_bytes = None if val_bytes is None else check_int("val_bytes", val_bytes, 1)
         self.final_bytes = None if final_bytes is None else check_int("final_bytes", final_bytes, 0)
-        self.executor = executor
         self.progress = progress
         self._texts: dict[tuple[str, int | None], Texts] = {}  # by tokenizer and budget
         self._leaks: dict[tuple[str, TokenStore], Leak] = {}
@@ -90,7 +87,7 @@ class HeldOutSets:
         key = (fingerprint(tokenizer.spec()) if tokenizer else "", budget)
         if key not in self._texts:
             self._texts[key] = {
-                name: read_held_out(source, tokenizer, max_bytes=budget, executor=self.executor, progress=self.progress)
+                name: read_held_out(source, tokenizer, max_bytes=budget, progress=self.progress)
                 for name, source in self.sources.items()
             }
         return self._texts[key]
@@ -114,7 +111,7 @@ class HeldOutSets:
         records = []
         for (name, held_out), (source, store) in itertools.product(self.sources.items(), stores.items()):
             if (name, store) not in self._leaks:
-                self._leaks[name, store] = find_leak(held_out, store, executor=self.executor, progress=self.progress)
+                self._leaks[name, store] = find_leak(held_out, store, progress=self.progress)
             leak = self._leaks[name, store]
             record = {"set": name, "source": source, **asdict(leak)}
             for caution in leak_cautions(record):

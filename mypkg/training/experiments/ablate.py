@@ -308,7 +308,7 @@ def ablate(
     baseline = all_batches[0]
     positions = check_int("steps", steps, 1) * baseline.batch_size * baseline.seq_len
     layout = partial(_layout, list(by_variant))
-    sets = HeldOutSets(val, val_bytes, final_bytes, executor=executor, progress=progress)
+    sets = HeldOutSets(val, val_bytes, final_bytes, progress=progress)
     if overwrite:
         check_stores_survive(target, layout(target), _stores(all_batches, val))
 
