@@ -196,7 +196,7 @@ def _noise_notes(found: Difference, has_losses: bool) -> Iterator[str]:
     if found.seeds == 1:
         return
     if found.documents is None:
-        reason = "there is too little of it to show another" if has_losses else "the runs kept no losses by document"
+        reason = "there is too little of it to show another" if has_losses else "not all runs kept losses by document"
         yield f"The interval covers only the noise of seeds, on this very text: {reason}."
         return
     needs_text = found.documents.error > 0 and not found.detected and found.seeds_needed is None
@@ -246,7 +246,7 @@ class Scores:
     def method(self) -> str:
         """How the intervals are made, in a sentence."""
         start = f"{self.confidence * 100:g}% t intervals, paired by seed"
-        if any(record.losses for record in self.records.values()):
+        if self.records and all(self.values[name].keys() <= each.losses.keys() for name, each in self.records.items()):
             start += " and by document"
         if self.comparisons == 1:
             return f"{start}; one comparison, so no correction."
@@ -326,9 +326,12 @@ class Scores:
         second = self.records[b]
         notes = [*_text_notes(first, self.metric), *_noise_notes(found, has_losses)]
         if not (first.has_findings and second.has_findings):
+            unknown = "is also in the training data"
+            if not (first.cautions or second.cautions):  # a cut by the default budget shows without findings
+                unknown = f"is only the start of the held-out set, or {unknown}"
             notes.append(
-                "The runs did not record whether that is only the start of the held-out set, or is also in the "
-                "training data. The same call to ablate finds out, and trains nothing again."
+                f"The runs did not record whether that text {unknown}. "
+                "The same call to ablate finds out, and trains nothing again."
             )
         return [*notes, *confounds(first.recipe, second.recipe)]
 
