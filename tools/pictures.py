@@ -23,7 +23,7 @@ SETUP = """
 import mypkg as wb
 
 prose, held_out = wb.sample_corpus("prose").filter(wb.Length(200)).dedup(wb.Exact()).split(0.05)
-code = wb.sample_corpus("code").take(120)
+code = wb.sample_corpus("code").take(120).decontaminate(held_out)
 tok = wb.train_tokenizer([prose, code], vocab_size=4096, path="bpe-4096")
 stores = {"prose": wb.tokenize(prose, tok, "prose"), "code": wb.tokenize(code, tok, "code")}
 val = wb.tokenize(held_out, tok, "held-out")

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 import mypkg as wb
+from ..core.results import MARKER
 
 # %% ../../nbs/cli/02_demo.ipynb #65c0a8d4
 _DEFAULT_FOLDER = Path("workbench-demo")
@@ -27,6 +28,12 @@ _INTRO = (
     "Two small models, trained on Python's own documentation and standard library for equally many steps. Compare "
     "them by bits per byte on the same held-out continuations: their training losses measure different things."
 )
+
+
+def _is_from_first_release(out: Path) -> bool:
+    """Whether `out` has a demo of release 0.1, which did not decontaminate. It is carried on as it began."""
+    marker = out / "bpe" / MARKER
+    return marker.exists() and "decontaminate" not in marker.read_text("utf-8").lower()
 
 
 def demo(
@@ -45,6 +52,8 @@ def demo(
         report = clean.report()
         reports.append(report)
         typer.echo(f"    {name}: kept {report.kept:,} of {report.read:,} documents")
+    if overwrite or not _is_from_first_release(out):  # the prose has docstrings, which the code repeats
+        corpora = {name: corpus.decontaminate(held_out["prose"]) for name, corpus in corpora.items()}
 
     typer.echo("2/4 Training a tokenizer and building the stores")
     tok = wb.train_tokenizer(
