@@ -322,20 +322,8 @@ class TracedRow:
         origins = []
         for start, stop in self.ranges:
             for document in self.store.documents_in(start, stop):
-                first = last = text = None
-                if document.spans is not None and document.text is not None:
-                    first, last = character_range(document.spans, document.start, start, stop)
-                    text = document.text[first:last]
-                origin = Origin(
-                    source=self.source,
-                    document_id=document.id,
-                    file=document.file,
-                    record=document.record,
-                    start=first,
-                    end=last,
-                    text=text,
-                    position=max(start, document.start),
-                    rewritten=bool(self.store.rewritten_by),
-                )
-                origins.append(origin)
+                spans = document.spans
+                span = None if spans is None else character_range(spans, document.start, start, stop)
+                origin = self.store.origin_in(document, max(start, document.start), span)
+                origins.append(replace(origin, source=self.source))
         return origins

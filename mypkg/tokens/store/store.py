@@ -298,9 +298,14 @@ class TokenStore(HasSpec):
         A token that holds part of a character gets all of it. A separator gets the empty span at its end of the text.
         """
         document = self.document_around(position)
+        span = None if document.spans is None else document.spans[int(position) - document.start].tolist()
+        return self.origin_in(document, int(position), span)
+
+    def origin_in(self, document: StoredDocument, position: int, span: Sequence[int] | None) -> Origin:
+        """The origin of the characters `span` of `document`, which begin in the token at `position`."""
         start = end = text = None
-        if document.spans is not None and document.text is not None:
-            start, end = document.spans[int(position) - document.start].tolist()
+        if span is not None and document.text is not None:
+            start, end = span
             text = document.text[start:end]
         return Origin(
             source=self.name,
@@ -310,7 +315,7 @@ class TokenStore(HasSpec):
             start=start,
             end=end,
             text=text,
-            position=int(position),
+            position=position,
             rewritten=bool(self.rewritten_by),
         )
 
