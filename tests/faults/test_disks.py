@@ -1,20 +1,12 @@
 """On a disk that is really full or read-only, a job ends in our error, harms nothing, and can be run again."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
-from tests.conftest import missing
+from tests.faults.mounts import run_with_mounts
 
 
 def test_a_full_or_read_only_disk_is_named_and_loses_nothing(tmp_path):
-    try:
-        subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "tmpfs", tmp_path], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        missing("this system does not let unshare -rm mount a tmpfs")
-    command = ["unshare", "-rm", sys.executable, "-m", "tests.faults.disks", tmp_path]
-    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    run_with_mounts("tests.faults.disks", tmp_path)
     trials = json.loads((tmp_path / "trials.json").read_text())
     assert len(trials) == 7 * 8
     for trial in trials:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mypkg as wb
-from tests.conftest import missing
+from tests.faults.mounts import run_with_mounts
 from tests.faults.results import KINDS
 
 
@@ -27,13 +27,7 @@ def reuse_all(disk):
 
 
 def test_each_kind_of_result_is_reused(tmp_path):
-    try:
-        subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "tmpfs", tmp_path], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        missing("this system does not let unshare -rm mount a tmpfs")
-    command = ["unshare", "-rm", sys.executable, "-m", "tests.faults.test_read_only", tmp_path]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    run_with_mounts("tests.faults.test_read_only", tmp_path)
 
 
 if __name__ == "__main__":
