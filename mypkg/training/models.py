@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.batch import IGNORE, Batch
+from ..core.batch import IGNORE, Batch, Ints
 from ..core.errors import WorkbenchError, warn
 from ..core.random import derive_key
 from ..model.attention import attention_mask, causal_mask
@@ -27,10 +27,10 @@ from ..model.transformer import Transformer, default_seed
 from .devices import seeded
 
 # %% auto #0
-__all__ = ['ModelChoice', 'is_transformers_model', 'is_masked_model', 'text_setting', 'vocab_size', 'max_positions',
-           'takes_positions', 'model_output', 'logits_in', 'logits', 'token_losses', 'balancing_weight',
-           'losses_with_balancing', 'fitted_config', 'is_compiled', 'is_builder', 'check_can_be_copied',
-           'configs_as_left_by', 'build_model']
+__all__ = ['ModelChoice', 'is_transformers_model', 'is_masked_model', 'text_setting', 'vocab_size', 'max_positions', 'on_device',
+           'takes_positions', 'has_separate_head', 'features', 'model_output', 'logits_in', 'logits', 'token_losses',
+           'balancing_weight', 'losses_with_balancing', 'fitted_config', 'is_compiled', 'is_builder',
+           'check_can_be_copied', 'configs_as_left_by', 'build_model']
 
 # %% ../../nbs/training/02_models.ipynb #42d0a9ce
 def is_transformers_model(model: object) -> bool:
@@ -76,6 +76,14 @@ def max_positions(model: Any) -> int | None:
         return None
     return int(limit) - _first_position(model)
 
+# %% ../../nbs/training/02_models.ipynb #a7a578d1
+def on_device(batch: Batch[Ints], device: torch.device) -> Batch[Tensor]:
+    """`batch` as tensors on `device`. The host does not wait for the copy."""
+    tensors = batch.map(torch.from_numpy)
+    if device.type != "cuda":
+        return tensors.map(lambda tensor: tensor.to(device))
+    return tensors.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
+
 # %% ../../nbs/training/02_models.ipynb #2142234b
 def _full_mask(batch: Batch[Tensor]) -> Tensor:
     """Who sees whom, as bool [rows, 1, query, key], also where the rows are plainly causal."""
@@ -118,10 +126,18 @@ def takes_positions(model: nn.Module) -> bool:
     return is_transformers_model(model) or "positions" in _accepted_arguments(model)
 
 
-def _has_separate_head(model: Transformer) -> bool:
-    """Whether the head can be applied apart. A hook on the model, or a forward around ours, must get the logits."""
+def has_separate_head(model: nn.Module) -> bool:
+    """Whether `model.head` can be applied apart. A hook on the model, or a forward around ours, must get the logits."""
+    if not isinstance(model, Transformer):
+        return False
     takes_head = "head" in inspect.signature(model.forward).parameters
     return takes_head and isinstance(model.head, nn.Linear) and not model._forward_hooks
+
+
+def features(model: Transformer, batch: Batch[Tensor]) -> Tensor:
+    """The input of the head, as [rows, seq_len, width], of a model that `has_separate_head`."""
+    found: Tensor = model(batch.inputs, batch.positions, batch.segments, batch.reach, head=False)
+    return found
 
 
 def _call_own(model: nn.Module, batch: Batch[Tensor]) -> object:
@@ -151,9 +167,9 @@ def logits_in(output: object) -> Any:
 
 def logits(model: nn.Module, batch: Batch[Tensor], *, keep: Tensor | None = None) -> Tensor:
     """Logits [rows, seq_len, vocab], or [kept, vocab] at the places where the bool array `keep` is true."""
-    if isinstance(model, Transformer) and _has_separate_head(model):
-        features = model(batch.inputs, batch.positions, batch.segments, batch.reach, head=False)
-        return model.head(features if keep is None else features[keep])  # type: ignore[no-any-return]
+    if isinstance(model, Transformer) and has_separate_head(model):
+        hidden = features(model, batch)
+        return model.head(hidden if keep is None else hidden[keep])  # type: ignore[no-any-return]
     found = logits_in(model_output(model, batch))
     if not isinstance(found, Tensor) or found.ndim != 3 or found.shape[:2] != batch.inputs.shape:
         got = f"shape {list(found.shape)}" if isinstance(found, Tensor) else f"a {type(found).__name__}"
@@ -164,32 +180,9 @@ def logits(model: nn.Module, batch: Batch[Tensor], *, keep: Tensor | None = None
     return found if keep is None else found[keep]
 
 # %% ../../nbs/training/02_models.ipynb #d5498a8a
-# The number of logits in a piece: 4 MB on a CPU, and 1 GB on a GPU.
-_CPU_PIECE_LOGITS = 2**20
-_GPU_PIECE_LOGITS = 2**28
-_LEAST_PIECE_ROWS = 256  # a product with fewer rows is slow
-
-
-def _head_losses(head: nn.Linear, features: Tensor, targets: Tensor) -> Tensor:
-    budget = _CPU_PIECE_LOGITS if features.is_cpu else _GPU_PIECE_LOGITS
-    rows = max(budget // head.out_features, _LEAST_PIECE_ROWS)
-    losses = []
-    for piece, piece_targets in zip(features.split(rows), targets.split(rows), strict=True):
-        losses.append(F.cross_entropy(head(piece).float(), piece_targets, reduction="none"))
-    return torch.cat(losses)
-
-
 def token_losses(model: nn.Module, batch: Batch[Tensor]) -> Tensor:
     """The loss of each target in nats, as float32 [rows, seq_len], with 0 where the target is ignored."""
-    targets = batch.targets.flatten()
-    if isinstance(model, Transformer) and _has_separate_head(model):
-        # Logits only where a target is scored, which under MLM is about one place in seven.
-        scored = (targets != IGNORE).nonzero()[:, 0]
-        features = model(batch.inputs, batch.positions, batch.segments, batch.reach, head=False)
-        scored_losses = _head_losses(model.head, features.flatten(0, 1).index_select(0, scored), targets[scored])
-        losses = scored_losses.new_zeros(len(targets)).index_copy(0, scored, scored_losses)
-    else:
-        losses = F.cross_entropy(logits(model, batch).flatten(0, 1).float(), targets, reduction="none")
+    losses = F.cross_entropy(logits(model, batch).flatten(0, 1).float(), batch.targets.flatten(), reduction="none")
     return losses.view(batch.targets.shape)
 
 # %% ../../nbs/training/02_models.ipynb #7a094d62

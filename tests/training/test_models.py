@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 import transformers
 
 import mypkg as wb
@@ -45,22 +44,6 @@ def test_models_of_transformers_give_their_own_loss_and_positions(model):
     packed = logits(model, wb.Batch(INPUTS, INPUTS, POSITIONS, SEGMENTS))
     torch.testing.assert_close(packed[:, 5:], logits(model, wb.Batch(INPUTS[:, 5:], INPUTS[:, 5:])))
     assert max_positions(model) == (14 if "Roberta" in type(model).__name__ else 16)
-
-
-@pytest.mark.parametrize("share", [0, 0.15, 1])
-def test_the_piecewise_loss_of_scored_tokens_equals_plain_cross_entropy(share):
-    model = wb.Transformer(wb.ModelConfig(layers=1, width=8, heads=2, style="classic").fitted(4096, 64))
-    generator = torch.Generator().manual_seed(0)
-    inputs, targets = torch.randint(4096, (2, 9, 64), generator=generator)
-    targets[torch.rand(9, 64, generator=generator) >= share] = -100
-    seen = []
-    with model.head.register_forward_hook(lambda module, inputs, output: seen.append(len(output))):
-        ours = token_losses(model, wb.Batch(inputs, targets))
-    plain = F.cross_entropy(model(inputs).flatten(0, 1), targets.flatten(), reduction="none").view(9, 64)
-    torch.testing.assert_close(ours, plain)
-    gradients = (torch.autograd.grad(losses.sum(), list(model.parameters())) for losses in (ours, plain))
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
-    assert sum(seen) == (targets != -100).sum()
 
 
 def test_a_users_module_gets_the_arguments_that_it_names():
