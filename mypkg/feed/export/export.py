@@ -25,6 +25,7 @@ from ...core.files import StrPath, as_path, natural_key
 from ...core.fingerprint import differences, unknowns
 from ...core.markup import Html, card, facts, notice, table
 from ...core.progress import progress_bar
+from ...core.ranks import building_once
 from ..batches import Batches
 from .stream import ExportStream, MixStream, StoreStream, document_cuts
 from ..mix import Mix
@@ -37,6 +38,7 @@ from mypkg.tokens.formats.receipts import (
     in_the_way,
     locked_export,
     publish,
+    receipt_path,
     staging,
     tokenizer_folder,
 )
@@ -410,11 +412,15 @@ def export(
     destination = _destination(as_path("path", path), token_format, data)
     folder = destination.folder
     n_tokens = recipe["steps"] * data.batch_size * data.seq_len if isinstance(data, Batches) else data.n_tokens
-    with locked_export(folder, destination.key) as (receipt, has_resumed):
+    afresh = overwrite or any(unknowns(recipe))
+    with (
+        building_once(receipt_path(folder, destination.key), lambda: recipe, afresh=afresh) as turn,
+        locked_export(folder, destination.key) as (receipt, has_resumed),
+    ):
         _check_no_foreign_files(destination, receipt)
         if has_resumed and receipt and receipt.recipe == recipe and not any(unknowns(recipe)):
             overwrite = False  # this same call was cut short, and has now done its overwriting
-        if receipt is None or overwrite or not _is_up_to_date(folder, receipt, recipe):
+        if receipt is None or not (turn.is_built or (not overwrite and _is_up_to_date(folder, receipt, recipe))):
             with (
                 staging(folder, destination.key, recipe) as staged,
                 progress_bar("Exporting", total=n_tokens, unit="token", show=progress) as bar,

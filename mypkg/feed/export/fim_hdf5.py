@@ -28,6 +28,7 @@ from ...core.markup import Html, card, facts
 from ...core.ownership import Layout, below
 from ...core.progress import progress_bar
 from ...core.random import derive_key, draws
+from ...core.ranks import building_once
 from ...core.results import claim, read_recipe
 from ..objectives.base import Windows
 from ..objectives.fim import FIM
@@ -314,7 +315,10 @@ def fim_hdf5(
         "epochs": epochs,
         "seed": seed,
     }
-    with claim(target, _KIND, _VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
+    with (
+        building_once(target, lambda: recipe, afresh=overwrite) as turn,
+        claim(target, _KIND, _VERSION, recipe, overwrite=overwrite and not turn.is_built, layout=_layout) as folder,
+    ):
         files = [
             _EpochFile(rows, folder / f"epoch_{epoch}" / name, derive_key(seed, "fim_hdf5", epoch, name))
             for epoch in range(epochs)

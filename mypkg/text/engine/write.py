@@ -24,6 +24,7 @@ from ...core.errors import WorkbenchError, warn
 from ...core.executors import Executor
 from ...core.files import StrPath, as_path, remove_leftovers
 from ...core.ownership import result_file
+from ...core.ranks import building_once
 from ...core.results import locked
 from ..documents import Block
 from .count import Encoder, check_encoder, token_counts
@@ -122,13 +123,17 @@ _COMPRESSORS: dict[str | None, Callable[[Any], Any]] = {
 }
 
 
-def write_blocks(blocks: Iterable[Block], path: StrPath, *, overwrite: bool = False) -> int:
-    """Write the documents of `blocks` in the format that `path` ends in, and return their number."""
+def _local_path(path: StrPath) -> Path:
     if is_url(path):
         raise WorkbenchError(
             f"Cannot write to the URL {without_secrets(str(path))}. Write a local file, and upload it."
         )
-    path = as_path("path", path)
+    return as_path("path", path)
+
+
+def write_blocks(blocks: Iterable[Block], path: StrPath, *, overwrite: bool = False) -> int:
+    """Write the documents of `blocks` in the format that `path` ends in, and return their number."""
+    path = _local_path(path)
     ending = re.search(r"\.(jsonl|ndjson|json|parquet(?=$))(?:\.(zst|gz|bz2|xz))?$", path.name.lower())
     if ending is None or path.is_dir():
         raise WorkbenchError(
@@ -184,8 +189,17 @@ def save(
             total += tally
             yield _with_ids(block) if keep_ids else block
 
-    with closing(blocks()) as stream:
-        write_blocks(stream, path, overwrite=overwrite)
+    def describe() -> list[object]:
+        return [recipe.spec(), None if tokenizer is None else tokenizer.spec(), keep_ids]
+
+    # A saved file has no recipe beside it, so every call writes it afresh.
+    with building_once(_local_path(path), describe, afresh=True) as turn:
+        if turn.is_built:
+            total = Tally(**turn.outcome)
+        else:
+            with closing(blocks()) as stream:
+                write_blocks(stream, path, overwrite=overwrite)
+            turn.outcome = total.to_json()
     for caution in cautions(recipe, total):
         warn(caution)
     return total

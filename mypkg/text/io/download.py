@@ -20,6 +20,7 @@ from ...core.files import PARTIAL, StrPath, as_path, read_json, remove_folder, r
 from ...core.fingerprint import fingerprint
 from ...core.ownership import duplicate, is_real_folder, next_numbered, save_aside
 from ...core.progress import progress_bar
+from ...core.ranks import building_once
 from ...core.results import locked, remove_old, sibling, swap_in
 from mypkg.text.io.compression import (
     ByteStream,
@@ -408,7 +409,13 @@ def download(
     if not overwrite and not os.access(result.parent, os.W_OK) and _holds_download(result, url, sha256):
         return result  # a read-only folder has no room for a lock
 
-    with locked(result), locked(file) if folder else nullcontext(), writing(result):
+    with (
+        building_once(result, lambda: sha256 or url, afresh=overwrite) as turn,
+        locked(result),
+        locked(file) if folder else nullcontext(),
+        writing(result),
+    ):
+        overwrite = overwrite and not turn.is_built
         _finish_swap(file)
         _finish_swap(result)
         if overwrite or not _is_reusable(result, url, sha256):

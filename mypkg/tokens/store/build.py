@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,6 +23,7 @@ from ...core.executors import Executor, as_executor
 from ...core.files import StrPath, as_path, read_json, writing
 from ...core.fingerprint import differences, fingerprint, spec_changes, unknowns
 from ...core.ownership import Layout, below
+from ...core.ranks import building_once
 from ...core.results import MARKER, claim, read_recipe
 from ...text.corpus import Corpus, saving_answers
 from ...text.documents import Block, showing_checks
@@ -323,7 +324,33 @@ def _failed_with_another_recipe(path: Path, recipe: dict[str, Any]) -> bool:
 
 
 def _is_finished(path: Path, recipe: dict[str, Any]) -> bool:
-    return is_native(path) and _has_recipe(path, recipe) and (path / MANIFEST_FILE).is_file()
+    # The manifest comes first: without one, another rank may be replacing the marker.
+    return (path / MANIFEST_FILE).is_file() and is_native(path) and _has_recipe(path, recipe)
+
+
+def _build_or_reuse(
+    corpus: Corpus, task: _WriteShard, recipe: dict[str, Any], overwrite: bool, executor: Executor, progress: bool
+) -> None:
+    """Leave the store of `recipe` at `task.folder`. Unproven code is checked before its work is reused."""
+    path = task.folder
+    check = Recheck(corpus.recipe, f"The store at {path}", executor, progress) if corpus.recipe.unproven() else None
+    is_reused = True
+    # A finished store is reused without a lock: many ranks may ask at once, and the disk may be read-only.
+    if overwrite or not _is_finished(path, recipe):
+        with building_once(path, lambda: recipe, afresh=overwrite or any(unknowns(recipe))) as turn:
+            if turn.is_built:
+                return
+            overwrite = overwrite or _failed_with_another_recipe(path, recipe)
+            with claim(path, KIND, VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
+                if overwrite and check is not None:  # an earlier overwrite may have left work from other answers
+                    _remove_work(folder)
+                is_reused = (folder / MANIFEST_FILE).exists()  # another process may have finished it in the meantime
+                if not is_reused:
+                    _build(corpus, replace(task, folder=folder.absolute()), recipe, check, executor, progress)
+    if is_reused and check is not None:
+        manifest = read_manifest(path)
+        tally = Tally(**manifest.tally or {})
+        recheck_store(check, path, manifest.shards, tally, task.tok, has_budget=recipe["max_tokens"] is not None)
 
 
 def tokenize(
@@ -341,7 +368,8 @@ def tokenize(
 
     The same call again reuses the store without reading the text, or resumes it if it was interrupted. Another corpus,
     tokenizer or setting at the same path is an error unless `overwrite` is set, or the build there ended in an error.
-    Files of yours in the folder stay where they are. The bytes do not depend on `executor`.
+    Files of yours in the folder stay where they are. The bytes do not depend on `executor`. Under `torchrun`, one rank
+    builds, also with `overwrite`, and the others wait and reuse its store.
 
     A function that is not proven pure, and has no `version`, is first run again on a sample of the kept and dropped
     documents. Another answer is an error, and `overwrite` runs it on all of them.
@@ -364,23 +392,7 @@ def tokenize(
             return {"corpus": corpus.spec(), "tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
 
     with recipe_for(path, describe) as recipe:
-        overwrite = overwrite or _failed_with_another_recipe(path, recipe)
-        check = Recheck(corpus.recipe, f"The store at {path}", executor, progress) if corpus.recipe.unproven() else None
-        is_reused = True
-        # A finished store is reused without a lock: many ranks may ask at once, and the disk may be read-only.
-        if overwrite or not _is_finished(path, recipe):
-            with claim(path, KIND, VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
-                if overwrite and check is not None:  # an earlier overwrite may have left work from other answers
-                    _remove_work(folder)
-                is_reused = (folder / MANIFEST_FILE).exists()  # another process may have finished it in the meantime
-                if not is_reused:
-                    _build(
-                        corpus, _WriteShard(folder.absolute(), tok, tuple(allowed)), recipe, check, executor, progress
-                    )
-        if is_reused and check is not None:
-            manifest = read_manifest(path)
-            tally = Tally(**manifest.tally or {})
-            recheck_store(check, path, manifest.shards, tally, tok, has_budget=budget is not None)
+        _build_or_reuse(corpus, _WriteShard(path, tok, tuple(allowed)), recipe, overwrite, executor, progress)
     try:
         store = open_native(path, likely_tokenizer=tok)
     except WorkbenchError as error:

@@ -22,8 +22,10 @@ from numpy.typing import NDArray
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor
 from ...core.files import StrPath, as_path
+from ...core.fingerprint import unknowns
 from ...core.kernels import kernel
 from ...core.progress import progress_bar
+from ...core.ranks import building_once
 from ...core.results import claim
 from ...text.corpus import Corpus, saving_answers
 from ...text.documents import showing_checks
@@ -414,9 +416,15 @@ def train_tokenizer(
 
         with (
             recipe_for(target, describe) as recipe,
-            claim(target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, layout=_FOLDER_LAYOUT) as folder,
+            building_once(target, lambda: recipe, afresh=overwrite or any(unknowns(recipe))) as turn,
         ):
-            tok = _load_or_train(target, folder, named, settings, executor, progress)
+            if turn.is_built:
+                tok = load_tokenizer(target)
+            else:
+                with claim(
+                    target, _FOLDER_KIND, _FOLDER_VERSION, recipe, overwrite=overwrite, layout=_FOLDER_LAYOUT
+                ) as folder:
+                    tok = _load_or_train(target, folder, named, settings, executor, progress)
 
     if tok.vocab_size < settings.vocab_size:
         warn(

@@ -25,6 +25,7 @@ from ...core.files import StrPath, as_path, atomic_path, checksum, read_json, wr
 from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, shorten
 from ...core.ownership import result_file, save_aside
+from ...core.ranks import taking_turns
 from .definition import TokenizerDefinition, character_spans, special_entry, vocabulary_of
 from .engines import Encoded, engine_of, utf8, well_formed
 
@@ -410,6 +411,12 @@ class Tokenizer(HasSpec):
         path = as_path("path", path)
         json_only = path.suffix.lower() == ".json"
         file = path if json_only else path / TOKENIZER_FILE
+        with taking_turns(file):
+            self._save(path, file, overwrite)
+
+    def _save(self, path: Path, file: Path, overwrite: bool) -> None:
+        """Write tokenizer.json as `file`, and the settings beside it unless `path` is that very file."""
+        json_only = file == path
         settings_file = path / SETTINGS_FILE
 
         data = self._tokenizer_json()
