@@ -35,8 +35,8 @@ from .probes import matches_probe
 
 # %% auto #0
 __all__ = ['OTHER_LOGITS', 'save_checkpoint', 'read_checkpoint', 'intact_checkpoints', 'milestones', 'prune_checkpoints',
-           'spec_as_recorded', 'replays_log', 'missing_model_reason', 'run_tokenizer', 'run_settings',
-           'load_checkpoint', 'load_model']
+           'drop_optimizer_state', 'spec_as_recorded', 'replays_log', 'missing_model_reason', 'run_tokenizer',
+           'run_settings', 'load_checkpoint', 'load_model']
 
 # %% ../../nbs/training/03_checkpoints.ipynb #d17add71
 def _flatten(value: object, name: str, tensors: dict[object, tuple[str, Tensor]]) -> Any:
@@ -146,6 +146,15 @@ def prune_checkpoints(folder: Path, steps: int, keep: int) -> None:
     for step in set(checkpoint_steps(folder)[:-keep]) - milestones(steps):
         with suppress(PermissionError):  # on Windows, while a view reads it; it goes the next time
             checkpoint_path(folder, step).unlink(missing_ok=True)
+
+
+def drop_optimizer_state(folder: Path) -> None:
+    """Leave only the weights in each checkpoint but the first, whose optimizer has no state yet."""
+    for step in set(checkpoint_steps(folder)) - {0}:
+        # A damaged one stays as it is, and so does one that a view is reading on Windows.
+        with suppress(WorkbenchError, PermissionError):
+            parts = read_checkpoint(folder, step, ["model", "progress"])
+            save_checkpoint(folder, step, parts | {"optimizer": None})
 
 # %% ../../nbs/training/03_checkpoints.ipynb #d627c56d
 _CHANGES_SHOWN = 4

@@ -18,11 +18,13 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError, check_choice
 
 # %% auto #0
-__all__ = ['PRECISIONS', 'get_device', 'has_bfloat16', 'autocast', 'seeded', 'World']
+__all__ = ['PRECISIONS', 'get_device', 'to_device', 'is_out_of_memory', 'has_bfloat16', 'faster_precision', 'autocast', 'seeded',
+           'World']
 
 # %% ../../nbs/training/00_devices.ipynb #0d46cbf3
 def _best_kind() -> str:
@@ -63,22 +65,55 @@ def get_device(name: str | torch.device | None = None) -> torch.device:
         )
     return torch.device(device.type, index)
 
+# %% ../../nbs/training/00_devices.ipynb #73a29c22
+def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """`array` as a tensor on `device`. The host does not wait for the copy to a CUDA GPU."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+# Only CUDA's own allocator has an error class. These are the words of MPS, the CPU and cuBLAS.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether `error` says that a device has run out of memory. The compiler's errors quote the one that they wrap."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)
+
 # %% ../../nbs/training/00_devices.ipynb #49dc9acd
 PRECISIONS = ("auto", "float32", "bfloat16")
 _AMPERE = 8  # the compute capability of the first CUDA GPUs that have bfloat16
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether `device` is a CUDA GPU with bfloat16 in hardware. Elsewhere it can be slower than float32."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= _AMPERE
+    """Whether `device` multiplies bfloat16 in hardware. Where it does not, that is several times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= _AMPERE
+    if device.type != "cpu" or not torch.cpu._is_avx512_bf16_supported():  # every CPU with AMX has these too
+        return False
+    # Only oneDNN uses those instructions, and it may be missing from the build, switched off or limited to older ones.
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled  # type: ignore[no-untyped-call]
+    return bool(has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def autocast(device: torch.device, precision: str = "auto") -> AbstractContextManager[object]:
-    """A context for a forward pass. "auto" is bfloat16 on CUDA GPUs that have it in hardware, and float32 elsewhere."""
-    check_choice("precision", precision, PRECISIONS)
-    if precision == "bfloat16" or (precision == "auto" and has_bfloat16(device)):
-        return torch.autocast(device.type, torch.bfloat16)
-    return nullcontext()
+_LEAST_CPU_WIDTH = 128  # the gain shrinks with the width, and the conversions do not
+
+
+def faster_precision(device: torch.device, width: int) -> str:
+    """The precision in which `device` is faster at products with matrices whose shorter side is `width`."""
+    is_too_narrow = device.type == "cpu" and width < _LEAST_CPU_WIDTH
+    return "bfloat16" if has_bfloat16(device) and not is_too_narrow else "float32"
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    """A context for forward passes in "float32" or "bfloat16"."""
+    if check_choice("precision", precision, ("float32", "bfloat16")) == "float32":
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)  # the cache would miss a change of weights
 
 # %% ../../nbs/training/00_devices.ipynb #21929e63
 @contextmanager

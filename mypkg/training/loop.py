@@ -27,6 +27,7 @@ from ..runs.metrics.sets import VAL_BYTES, HeldOutSets, Val
 from ..runs.run import ABOUT, Run, open_run
 from ..runs.status import read_status, stop_requested, write_status
 from .background import Callback, pack_job, start_job
+from .checkpoints import drop_optimizer_state
 from .devices import World, get_device
 from .evaluation.scores import Evaluator, recorded_basis
 from .models import ModelChoice
@@ -39,6 +40,13 @@ from .step import Trainer
 __all__ = ['train']
 
 # %% ../../nbs/training/10_loop.ipynb #c379ab35
+def _progress_note(metrics: dict[str, float]) -> str:
+    note = f"loss {metrics['loss']:.3f}, {metrics['tokens_per_second']:,.0f} tokens/s"
+    if "utilisation" in metrics:
+        note += f", {metrics['utilisation']:.0%} of the GPU's peak"
+    return note
+
+
 def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progress: bool) -> None:
     """Train to the last step, or until asked to stop. Every process runs this, and only the leader writes."""
     plan = trainer.plan
@@ -81,7 +89,7 @@ def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progr
                     metrics = recorder.log(result, seconds)
                     metrics |= recorder.evaluate_if_due(stopping)
                     recorder.save_if_due()
-                    bar.set_postfix_str(f"loss {metrics['loss']:.3f}", refresh=False)
+                    bar.set_postfix_str(_progress_note(metrics), refresh=False)
                     bar.update()
                     if callback:
                         callback(metrics)
@@ -92,6 +100,8 @@ def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progr
                 recorder.save()
                 if recorder.steps_done == plan.steps and not recorder.evaluation_is_due:
                     write_status(folder, "finished")
+                    if not plan.keep_optimizer:
+                        drop_optimizer_state(folder)
                 elif signals:
                     write_status(folder, "interrupted")
                 else:
@@ -117,6 +127,14 @@ def _findings(plan: TrainingPlan) -> Findings | None:
     return plan.evaluator.findings() | {"notes": notes}
 
 
+def _in_its_own_precision(plan: TrainingPlan, run: Run) -> TrainingPlan:
+    """`plan`, which resumes `run`. If that began in float32 on a CPU, "auto" does not change to bfloat16 halfway."""
+    began_in_float32 = run.about["device"] == "cpu" and run.about.get("precision", "float32") == "float32"
+    if plan.precision == "auto" and plan.device.type == "cpu" and began_in_float32:
+        return replace(plan, precision="float32")
+    return plan
+
+
 def _launch(
     plan: TrainingPlan, path: Path, callback: Callback | None, *, background: bool, overwrite: bool, progress: bool
 ) -> None:
@@ -133,6 +151,7 @@ def _launch(
         finished = world.lead(lambda: is_finished(path, recipe, plan.batches, findings))
         if world.lead(lambda: has_begun(folder) and (folder / ABOUT).exists()):
             world.lead(lambda: check_reuse(plan, open_run(path)))
+            plan = _in_its_own_precision(plan, open_run(path))
         if finished:
             return
     with ExitStack() as locks:
@@ -172,6 +191,7 @@ def train(
     callback: Callback | None = None,
     checkpoint_every: int | None = None,
     keep_checkpoints: int = 2,
+    keep_optimizer: bool = True,
     version: str | int | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -200,12 +220,16 @@ def train(
         background: Train in a child process and return at once. See `Run.stop` and `Run.wait`. The child ends with
             this process, as at a kernel restart, and the same call then resumes.
         clip: The largest norm of the whole gradient, or None.
-        micro_batch_size: How many rows a process computes at once. Gradients accumulate up to the whole batch.
-        precision: "float32", "bfloat16", or "auto" for bfloat16 on CUDA GPUs that have it.
-        compile: Use `torch.compile` on the model.
+        micro_batch_size: How many rows a process computes at once. Gradients accumulate up to the whole batch. If the
+            device runs out of memory, it is halved, with a warning.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. On a CPU, "auto" uses it
+            only for an unedited `Transformer` of width 128 or more, and scores in float32.
+        compile: Use `torch.compile` on the model and its loss.
         callback: Called after each step with a dict of that step's metrics.
         checkpoint_every: Steps between checkpoints (None: about a minute). The first weights, the end of each fifth of
             the run and the newest `keep_checkpoints` are kept.
+        keep_optimizer: False drops the optimizer's state from the checkpoints once the run has finished, which more
+            than halves them. All of them still load.
         version: Stands in for the code of your own model, optimizer and schedule, if that cannot be fingerprinted.
         overwrite: Start again. The run at `path` is kept beside it, as `.<name>.replaced-1`, until this one finishes.
     """
@@ -241,6 +265,7 @@ def train(
         micro_batch_size=micro_batch_size,
         checkpoint_every=checkpoint_every,
         keep_checkpoints=keep_checkpoints,
+        keep_optimizer=keep_optimizer,
     )
     _launch(plan, folder, callback, background=background, overwrite=overwrite, progress=progress)
     return open_run(folder, objective=batches.objective)

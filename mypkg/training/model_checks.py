@@ -36,7 +36,7 @@ from .probes import trial
 
 # %% auto #0
 __all__ = ['remember_tokenizer', 'check_tokenizer', 'check_isolation', 'check_fit', 'check_is_a_copy', 'check_has_no_other_loss',
-           'check_behaviour']
+           'checking_precision', 'check_behaviour']
 
 # %% ../../nbs/training/12_model_checks.ipynb #f038769e
 def remember_tokenizer(model: nn.Module, tokenizer: Tokenizer) -> None:
@@ -231,6 +231,18 @@ def _warn_of_what_is_lost(model: nn.Module, row: Batch[Tensor]) -> None:
             f"{name} has experts, but gives no balancing loss, so a few of them may come to take all tokens. Only "
             "a model of transformers that has a router_aux_loss_coef, and is not wrapped in another module, gives one."
         )
+
+
+def checking_precision(model: nn.Module, row: Batch[Tensor], precision: str) -> str:
+    """The precision for checks of a model that trains in `precision`: float32, where a faint leak shows, if it can."""
+    if precision == "float32":
+        return precision
+    try:
+        with torch.no_grad(), seeded(0, row.inputs.device):
+            logits(model.eval(), Batch(row.inputs, row.targets))
+    except (RuntimeError, AssertionError, ValueError, TypeError):  # flash attention, for one, takes only 16 bits
+        return precision
+    return "float32"
 
 
 def check_behaviour(model: nn.Module, batches: Batches, row: Batch[Tensor]) -> None:

@@ -16,7 +16,7 @@ from torch.optim.adamw import adamw as adamw_update
 from ..core.errors import WorkbenchError, check_int, check_number
 from ..core.markup import card, table
 from ..model.transformer import Transformer
-from .devices import has_bfloat16
+from .devices import faster_precision
 
 # %% auto #0
 __all__ = ['BETAS', 'AdamW', 'adamw', 'orthogonalize', 'muon_update', 'Muon', 'muon', 'rate_ratios']
@@ -105,20 +105,56 @@ _NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _LEAST_NORM = 1e-7
 
 
-def orthogonalize(matrices: Tensor) -> Tensor:
+def _polynomial(gram: Tensor) -> Tensor:
+    _, b, c = _NEWTON_SCHULZ_COEFFICIENTS
+    return torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # b * gram + c * gram @ gram
+
+
+def _newton_schulz(x: Tensor) -> Tensor:
+    a, _, _ = _NEWTON_SCHULZ_COEFFICIENTS
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        x = torch.baddbmm(x, _polynomial(x @ x.mT), x, beta=a)  # a * x + polynomial @ x
+    return x
+
+
+def _newton_schulz_on_gram(x: Tensor) -> Tensor:
+    """The same steps for a wide `x`. Each multiplies it by a small square matrix, so those are multiplied first."""
+    a, _, _ = _NEWTON_SCHULZ_COEFFICIENTS
+    gram = x @ x.mT
+    diagonal = a * torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
+    factor = _polynomial(gram) + diagonal
+    product = factor
+    for _ in range(_NEWTON_SCHULZ_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram) + diagonal
+        product = factor @ product
+    return product @ x
+
+
+def _has_exact_products() -> bool:
+    """Whether products of float32 are taken in float32. Steps on the Gram matrix blow up with any coarser rounding."""
+    almost_one = torch.full((64, 64), 1 + 2**-20, dtype=torch.float32, device="cpu")
+    return torch.equal(almost_one @ torch.eye(64, dtype=torch.float32, device="cpu"), almost_one)
+
+
+def orthogonalize(matrices: Tensor, precision: str = "auto") -> Tensor:
     """`matrices` [count, rows, columns] with their singular values moved to about 1. A zero matrix stays zero."""
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices  # so that x @ x.mT is the smaller of the two products
-    x = x.to(torch.bfloat16 if has_bfloat16(x.device) else torch.float32)  # bfloat16 is precise enough
+    _, rows, columns = x.shape
+    if precision == "auto":
+        precision = faster_precision(x.device, rows)
+    x = x.float()
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=_LEAST_NORM)  # no singular value may start above 1
-    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # b * gram + c * gram @ gram
-        x = torch.baddbmm(x, polynomial, x, beta=a)  # a * x + polynomial @ x
+    if precision == "bfloat16":
+        x = _newton_schulz(x.bfloat16())
+    elif x.is_cpu and columns >= 2 * rows and _has_exact_products():
+        x = _newton_schulz_on_gram(x)
+    else:
+        x = _newton_schulz(x)
     if is_tall:
         x = x.mT
-    return x.to(matrices.dtype)
+    return x.to(matrices.dtype).contiguous()
 
 # %% ../../nbs/training/01_optimizers.ipynb #672ba393
 @torch.no_grad()
@@ -130,20 +166,26 @@ def muon_update(
     lr: float,
     momentum: float,
     weight_decay: float,
+    precision: str = "auto",
 ) -> None:
     """One Muon step in place, with Nesterov momentum kept in `averages`. A kernel counts as [outputs, the rest]."""
-    by_shape: dict[object, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    for weight, gradient, average in zip(weights, gradients, averages, strict=True):
-        average.lerp_(gradient, 1 - momentum)
-        direction = gradient.lerp(average, momentum).flatten(1)
-        by_shape[weight.shape, weight.dtype, weight.device].append((weight, direction))
-    for pairs in by_shape.values():
-        updates = orthogonalize(torch.stack([direction for _, direction in pairs]))
+    by_shape: dict[object, list[int]] = defaultdict(list)
+    for index, weight in enumerate(weights):
+        by_shape[weight.shape, weight.dtype, weight.device].append(index)
+    for indices in by_shape.values():
+        alike = [weights[index] for index in indices]
+        their_gradients = [gradients[index] for index in indices]
+        their_averages = [averages[index] for index in indices]
+
+        # On a GPU, each `_foreach` is one kernel for the whole list.
+        torch._foreach_lerp_(their_averages, their_gradients, 1 - momentum)
+        directions = torch.stack(torch._foreach_lerp(their_gradients, their_averages, momentum))
+        updates = orthogonalize(directions.flatten(2), precision)
         _, rows, columns = updates.shape
         step_size = lr * max(1, rows / columns) ** 0.5  # each output moves about as far, however tall the matrix
-        for (weight, _), update in zip(pairs, updates, strict=True):
-            weight.mul_(1 - lr * weight_decay)
-            weight.add_(update.reshape(weight.shape), alpha=-step_size)
+        if weight_decay:
+            torch._foreach_mul_(alike, 1 - lr * weight_decay)
+        torch._foreach_add_(alike, updates.view(directions.shape).unbind(), alpha=-step_size)
 
 # %% ../../nbs/training/01_optimizers.ipynb #ce744944
 _FIRST_MOMENTUM = 0.8
@@ -166,6 +208,8 @@ def _zero_count(weight: Tensor) -> Tensor:
 class Muon(_ShownAsGroups, torch.optim.Optimizer):
     """Muon for the groups that have a `momentum`, and AdamW for the others."""
 
+    precision = "auto"  # of the Newton-Schulz steps
+
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         """Update every parameter that has a gradient."""
@@ -177,7 +221,8 @@ class Muon(_ShownAsGroups, torch.optim.Optimizer):
             rates = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
             averages = self._state("exp_avg", weights, torch.zeros_like)
             if "momentum" in group:
-                muon_update(weights, gradients, averages, momentum=_current_momentum(group), **rates)
+                momentum = _current_momentum(group)
+                muon_update(weights, gradients, averages, momentum=momentum, precision=self.precision, **rates)
                 group["steps"] += 1
             elif weights:
                 adamw_update(

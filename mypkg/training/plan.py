@@ -20,8 +20,8 @@ from ..core.random import derive_key
 from ..feed.batches import Batches
 from ..model.edits import uncompiled
 from ..model.transformer import Transformer
-from .blueprints import model_spec, rebuilding
-from .devices import PRECISIONS, seeded
+from .blueprints import model_edits, model_spec, rebuilding
+from .devices import PRECISIONS, faster_precision, has_bfloat16, seeded
 from .evaluation.scores import Evaluator
 from .models import ModelChoice, build_model, check_can_be_copied, is_compiled
 from .older_recipes import as_recorded
@@ -96,6 +96,7 @@ class TrainingPlan:
     micro_batch_size: int | None = None
     checkpoint_every: int | None = None
     keep_checkpoints: int = 2
+    keep_optimizer: bool = True
 
     def __post_init__(self) -> None:
         self._make_int("steps", minimum=1)
@@ -148,6 +149,27 @@ class TrainingPlan:
         if self.eval_every == 0:  # only at the end
             return self.steps
         return self.eval_every
+
+    def is_our_model(self, model: nn.Module) -> bool:
+        """Whether `model`, which this plan built, is a `Transformer` without edits, so that we know all that it does."""
+        return type(model) is Transformer and not model_edits(self.model, model)
+
+    def training_precision(self, model: nn.Module) -> str:
+        """The precision in which `model`, which this plan built, is trained."""
+        if self.precision == "auto" and isinstance(model, Transformer) and self.is_our_model(model):
+            return faster_precision(self.device, model.config.width)
+        return self.scoring_precision
+
+    @property
+    def scoring_precision(self) -> str:
+        """The precision of held-out scores, and of training a model that we do not know.
+
+        On a CPU, "auto" leaves these in float32: scores then do not depend on the kind of CPU, and code that was
+        written for one often hands its tensors to NumPy, which has no bfloat16.
+        """
+        if self.precision != "auto":
+            return self.precision
+        return "bfloat16" if self.device.type != "cpu" and has_bfloat16(self.device) else "float32"
 
     def build_model(self) -> nn.Module:
         """The model with its first weights."""
@@ -203,6 +225,8 @@ class TrainingPlan:
             "parameters": sum(parameter.numel() for parameter in model.parameters()),
             "optimizer": "own" if callable(optimizer) else optimizer,
             "device": self.device.type,
+            "precision": self.training_precision(model),
+            "scoring_precision": self.scoring_precision,
             "layers": [name for name, parameter in model.named_parameters() if parameter.requires_grad],
             **rebuilding(self.model, model),
         }

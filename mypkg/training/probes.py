@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.batch import Batch
-from .devices import seeded
+from .devices import autocast, seeded
 from .models import logits
 
 # %% auto #0
@@ -54,10 +54,11 @@ _FLOAT32_ROUNDING = 1e-5  # with room for long sums
 _TF32_ROUNDING = 2**-10  # a GPU may use it in any kernel
 
 
-def _some_logits(model: nn.Module, row: dict[str, Any], device: torch.device, seed: int = 0) -> Tensor:
+def _some_logits(model: nn.Module, row: dict[str, Any], device: torch.device, precision: str, seed: int = 0) -> Tensor:
     batch = Batch(**row).map(lambda array: array.to(device))
     with trial(model), torch.no_grad(), torch.autocast(device.type, enabled=False), seeded(seed, device):
-        found = logits(model.eval(), batch)[0]
+        with autocast(device, precision):
+            found = logits(model.eval(), batch)[0]
     stride = max(found.shape[1] // _LOGITS_PER_POSITION, 1)
     return found[:, ::stride].float().cpu().nan_to_num(0, 0, 0)
 
@@ -70,21 +71,23 @@ def _rounding(model: nn.Module, device: torch.device) -> float:
     return max(_FLOAT32_ROUNDING if device.type == "cpu" else _TF32_ROUNDING, of_products, *of_weights)
 
 
-def _take(model: nn.Module, like: Batch[Tensor], vocab_size: int, length: int) -> dict[str, Any]:
+def _take(model: nn.Module, like: Batch[Tensor], vocab_size: int, length: int, precision: str) -> dict[str, Any]:
     device = like.inputs.device
     short = like.map(lambda array: array[:, :length])
     ids = torch.arange(1, length + 1)[None] * _ID_STRIDE % vocab_size  # so that a checkpoint holds none of the text
     reach = None if short.reach is None else short.reach.clamp(max=length - 1)
     row = {"inputs": ids, "targets": ids, "positions": short.positions, "segments": short.segments, "reach": reach}
-    return {"row": row, "logits": _some_logits(model, row, device), "rounding": _rounding(model, device)}
+    rounding = torch.finfo(torch.bfloat16).eps if precision == "bfloat16" else _rounding(model, device)
+    found = _some_logits(model, row, device, precision)
+    return {"row": row, "logits": found, "rounding": rounding, "precision": precision}
 
 
-def take_probe(model: nn.Module, like: Batch[Tensor], vocab_size: int) -> dict[str, Any]:
+def take_probe(model: nn.Module, like: Batch[Tensor], vocab_size: int, precision: str = "float32") -> dict[str, Any]:
     """A probe of `model`, for a checkpoint. `like` is a row that it trains on, which gives the layout."""
     seq_len = like.inputs.shape[1]
     with suppress(RuntimeError, ValueError, IndexError, AssertionError):  # some modules read only whole rows
-        return _take(model, like, vocab_size, min(seq_len, _POSITIONS))
-    return _take(model, like, vocab_size, seq_len)
+        return _take(model, like, vocab_size, min(seq_len, _POSITIONS), precision)
+    return _take(model, like, vocab_size, seq_len, precision)
 
 # %% ../../nbs/training/15_probes.ipynb #0253edb1
 _NEGLIGIBLE = 1e-4  # as a share of a typical logit
@@ -108,13 +111,13 @@ def _effect_of_rounding(model: nn.Module, probe: dict[str, Any], found: Tensor, 
                     if tensor is not None and tensor.is_floating_point():
                         tensors[name] = tensor * (1 + rounding * torch.randn_like(tensor))
         # Another seed as well, since another device draws other numbers for a model that is random when scored.
-        return _gap(found, _some_logits(model, probe["row"], device, seed=1))
+        return _gap(found, _some_logits(model, probe["row"], device, probe.get("precision", "float32"), seed=1))
 
 
 def matches_probe(model: nn.Module, probe: dict[str, Any], device: torch.device) -> bool:
     """Whether `model`, which is on `device` and has the weights of the probe's checkpoint, gives its logits."""
     recorded = probe["logits"]
-    found = _some_logits(model, probe["row"], device)
+    found = _some_logits(model, probe["row"], device, probe.get("precision", "float32"))
     if found.shape != recorded.shape:
         return False
     gap = _gap(found, recorded)

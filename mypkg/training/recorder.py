@@ -38,9 +38,11 @@ from mypkg.training.checkpoints import (
     read_checkpoint,
     save_checkpoint,
 )
-from .devices import seeded
+from .devices import autocast, seeded
+from .models import is_compiled
 from .probes import take_probe
 from .step import StepResult, Trainer
+from .utilisation import count_flops, peak_flops
 
 # %% auto #0
 __all__ = ['RUN_LAYOUT', 'has_begun', 'is_finished', 'check_stores_survive', 'claim_run', 'rewind', 'Recorder']
@@ -157,6 +159,8 @@ def rewind(folder: Path) -> int | None:
     start = None
     log_lengths = {}
     for step, parts in intact_checkpoints(folder, _PARTS):
+        if parts["optimizer"] is None and step < read_recipe(folder, RUN_KIND, RUN_VERSION)["steps"]:
+            continue  # its state was dropped when the run finished, so training cannot carry on from it
         if _logs_reach(folder, parts["progress"]):
             start = step
             log_lengths = parts["progress"]["logs"]
@@ -186,10 +190,14 @@ def _evaluation(trainer: Trainer, stopping: Callable[[], bool]) -> Iterator[None
             raise _EvaluationStopped
 
     plan = trainer.plan
+    has_compiled_part = any(map(is_compiled, trainer.model.modules()))
     with (
-        torch.compiler.set_stance("force_eager") if plan.compile else nullcontext(),  # each new shape would compile
+        torch.compiler.set_stance("force_eager")
+        if has_compiled_part
+        else nullcontext(),  # each new shape would compile
         trainer.model.register_forward_pre_hook(stop_if_asked),
         seeded(0, plan.device),
+        autocast(plan.device, plan.scoring_precision),
     ):
         yield
 
@@ -222,6 +230,8 @@ class Recorder:
         self.steps_done = 0
         self.evaluated_at = 0
         self.seconds = 0.0
+        self._flops = count_flops(trainer.model, self.plan.batches.seq_len)
+        self._peak = peak_flops(self.plan.device, trainer.precision)
         self._last_saved: tuple[int, int] | None = None  # its `steps_done` and `evaluated_at`
         self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
 
@@ -229,7 +239,8 @@ class Recorder:
         """Put the trainer and the counters back to checkpoint `step`."""
         parts = read_checkpoint(self.folder, step, _PARTS)
         self.trainer.model.load_state_dict(parts["model"])
-        _load_optimizer(self.trainer.optimizer, parts["optimizer"])
+        if step < self.plan.steps:
+            _load_optimizer(self.trainer.optimizer, parts["optimizer"])
         self.steps_done = step
         self.evaluated_at = parts["progress"]["evaluated"]
         self.seconds = parts["progress"]["seconds"]
@@ -243,17 +254,21 @@ class Recorder:
         batches = self.plan.batches
         positions = batches.batch_size * batches.seq_len
         losses = result.losses(by_source=len(batches.stores) > 1)
+        scored = int(result.scored.sum(dtype=float))
         record = {
             "step": step,
             "loss": losses["loss"],
             "lr": result.lr,
             "grad_norm": result.grad_norm,
-            "scored": int(result.scored.sum(dtype=float)),
+            "scored": scored,
             "tokens": self.steps_done * positions,
             "seconds": self.seconds,
             "tokens_per_second": positions / seconds,
             **losses,
         }
+        if self._flops and self._peak:
+            possible = seconds * self._peak * self.trainer.world.size
+            record["utilisation"] = self._flops.of_step(positions, scored) / possible
         self.logs.add_step(record, result.rows(), result.gradients)
         if not result.is_finite:
             if step > 0:  # the weights that gave this result are no good checkpoint, unless they are the first
@@ -301,7 +316,7 @@ class Recorder:
         model = self.trainer.model
         if self.steps_done > 0 and not all(weight.isfinite().all() for weight in model.parameters()):
             raise self._diverged(self.steps_done - 1, "the updated weights are")
-        probe = take_probe(model, self.trainer.first_row, self.plan.batches.vocab_size)
+        probe = take_probe(model, self.trainer.first_row, self.plan.batches.vocab_size, self.trainer.checking_precision)
         # The logs reach the disk first, so that no checkpoint is ahead of them.
         progress = {"logs": self.logs.sync(), "seconds": self.seconds, "evaluated": self.evaluated_at, "probe": probe}
         parts = {"model": model.state_dict(), "optimizer": self.trainer.optimizer.state_dict(), "progress": progress}

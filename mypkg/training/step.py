@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,19 +15,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from ..core.batch import IGNORE, Batch
-from ..core.errors import WorkbenchError, check_number, warn
+from ..core.errors import check_number, warn
 from ..core.random import derive_key
 from ..model.edits import uncompiled
-from ..model.transformer import Transformer
 from ..runs.logs import Floats
-from .blueprints import model_edits
+from .accumulation import Accumulator
 from .devices import World, autocast, seeded
 from .loaders import loader
-from .model_checks import check_behaviour, check_fit, check_is_a_copy
-from .models import balancing_weight, is_compiled, losses_with_balancing, token_losses
+from .model_checks import check_behaviour, check_fit, check_is_a_copy, checking_precision
+from .models import balancing_weight, is_compiled, on_device
 from .optimizers import Muon, rate_ratios
 from .plan import TrainingPlan, default_schedule
 
@@ -35,24 +33,30 @@ from .plan import TrainingPlan, default_schedule
 __all__ = ['gradient_statistics', 'StepResult', 'Trainer']
 
 # %% ../../nbs/training/08_step.ipynb #f24d5a7c
-_MEAN, _MAX, _NORM = range(3)  # the columns of `gradient_statistics`
+_MEAN, _MAX, _NORM = range(3)  # the columns of `StepResult.gradients`
 
 
-def gradient_statistics(parameters: Sequence[Tensor]) -> Floats:
-    """The mean and largest absolute gradient and the norm of each parameter, as [parameters, 3]. None counts as 0."""
+def _flat_gradient(parameter: Tensor) -> Tensor:
+    gradient = parameter.grad
+    if gradient is not None and gradient.is_sparse:
+        gradient = gradient.coalesce().values()
+    if gradient is None or not gradient.numel():
+        gradient = parameter.new_zeros(1)
+    return gradient.flatten().float()
+
+
+def gradient_statistics(parameters: Sequence[Tensor]) -> Tensor:
+    """The sum and the largest of each parameter's absolute gradients, and their norm, as [parameters, 3]."""
+    gradients = [_flat_gradient(parameter) for parameter in parameters]
+    if not gradients[0].is_cpu:  # each of these is one kernel for all parameters
+        columns = [torch.stack(torch._foreach_norm(gradients, order)) for order in (1, math.inf, 2)]
+        return torch.stack(columns, 1)
+    # On a CPU those norms are slower, and add up so plainly that they are a tenth too low for GPT-2's embeddings.
     found = []
-    for parameter in parameters:
-        gradient = parameter.grad
-        if gradient is not None and gradient.is_sparse:
-            gradient = gradient.coalesce().values()
-        if gradient is None or not gradient.numel():
-            gradient = parameter.new_zeros(1)
-        size = gradient.flatten().abs().float()
-        found += [size.sum(), size.max(), size.dot(size)]
-    statistics: Floats = torch.stack(found).view(-1, 3).cpu().numpy()  # one transfer, so a GPU is waited for once
-    statistics[:, _MEAN] /= [max(parameter.numel(), 1) for parameter in parameters]
-    statistics[:, _NORM] **= 0.5
-    return statistics
+    for gradient in gradients:
+        size = gradient.abs()
+        found += [size.sum(), size.max(), size.dot(size).sqrt()]
+    return torch.stack(found).view(-1, 3)
 
 # %% ../../nbs/training/08_step.ipynb #241bd986
 @dataclass(frozen=True)
@@ -111,30 +115,11 @@ class StepResult:
 _HIGHEST_ADAMW_PEAK = 0.002  # a schedule that peaks no higher was probably not meant for Muon
 
 
-@contextmanager
-def _explaining_out_of_memory(rows: int) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise WorkbenchError(
-            f"The GPU has too little memory to compute {rows:,} rows at once. Make the same call with a smaller "
-            "micro_batch_size, which gives the same result, or choose a smaller model or seq_len."
-        ) from error
-
-
-class _ModelWithLoss(nn.Module):
-    """The model with its loss, as the one module whose call DDP must see."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-        self.balancing_weight = balancing_weight(model)
-
-    def forward(self, arrays: list[Any]) -> tuple[Tensor, Tensor | None]:
-        """The loss of each token, and the balancing loss if there is one to train on."""
-        if self.balancing_weight:
-            return losses_with_balancing(self.model, Batch(*arrays))
-        return token_losses(self.model, Batch(*arrays)), None
+def _fetch(*tensors: Tensor) -> list[Floats]:
+    """`tensors` on the host, in one transfer."""
+    flat = torch.cat([tensor.flatten() for tensor in tensors]).cpu().numpy()
+    parts = np.split(flat, np.cumsum([tensor.numel() for tensor in tensors[:-1]]))
+    return [part.reshape(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 
 class Trainer:
@@ -147,22 +132,27 @@ class Trainer:
         self.plan = plan
         self.world = world
         self.model = uncompiled(built).to(plan.device)
+        self.precision = plan.training_precision(self.model)
 
         # Our model, unless it was edited, obeys the mask and uses all of its parameters and no random numbers.
-        self._is_our_model = type(self.model) is Transformer and not model_edits(plan.model, self.model)
+        self._is_our_model = plan.is_our_model(self.model)
         check_fit(self.model, plan.batches)
-        first = plan.batches.get(0, world.rank, world.size)
-        self.first_row = first.rows(0, 1).map(lambda array: torch.from_numpy(array).to(plan.device))
+        self.first_row = on_device(plan.batches.get(0, world.rank, world.size).rows(0, 1), plan.device)
+        self.checking_precision = "float32"
         if not self._is_our_model:
-            check_behaviour(self.model, plan.batches, self.first_row)
-            if isinstance(plan.model, nn.Module):
-                check_is_a_copy(self.model, plan.model, self.first_row)
+            self.checking_precision = checking_precision(self.model, self.first_row, self.precision)
+            with autocast(plan.device, self.checking_precision):
+                check_behaviour(self.model, plan.batches, self.first_row)
+                if isinstance(plan.model, nn.Module):
+                    check_is_a_copy(self.model, plan.model, self.first_row)
         self.model.train()
         self._parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._balancing_weight = balancing_weight(self.model)
         self._has_warned_of_empty_batch = False
 
         self.optimizer = plan.build_optimizer(self.model)
+        if isinstance(self.optimizer, Muon):
+            self.optimizer.precision = self.precision
         self.schedule = plan.schedule or default_schedule(self.optimizer, plan.steps)
         muon_by_default = plan.optimizer is None and isinstance(self.optimizer, Muon)
         if muon_by_default and getattr(self.schedule, "peak", math.inf) <= _HIGHEST_ADAMW_PEAK:
@@ -171,43 +161,44 @@ class Trainer:
                 "0.02. Raise the peak or pass optimizer='adamw'. If you mean it, pass optimizer='muon'."
             )
         self._rate_ratios = rate_ratios(self.optimizer)
-
-        if plan.compile:
-            self.model.compile()
-        self._forward: nn.Module = _ModelWithLoss(self.model)
-        if world.size > 1:
-            self._forward = DistributedDataParallel(self._forward, find_unused_parameters=not self._is_our_model)
+        self._accumulator = Accumulator(self.model, plan, world, self.precision, uses_all_weights=self._is_our_model)
 
     def loader(self, start: int = 0) -> Generator[Batch[Tensor], None, None]:
-        """This process's share of each batch from `start` on, made ahead and moved to the device."""
+        """This process's share of each batch from `start` on, made ahead on the host."""
         return loader(
             self.plan.batches,
-            device=self.plan.device,
+            device="cpu",
             start=start,
             stop=self.plan.steps,
             rank=self.world.rank,
             world_size=self.world.size,
         )
 
-    def step(self, step: int, batch: Batch[Tensor]) -> StepResult:
-        """Train on this process's share of the batch of `step`. The weights change only if the result is finite."""
+    def step(self, step: int, batch: Batch[Any]) -> StepResult:
+        """Train on this process's share of the batch of `step`, which is on the host.
+
+        The weights change only if the result is finite.
+        """
         world = self.world
-        own_scored = (batch.targets != IGNORE).sum(1).cpu().numpy().astype(np.float32)
+        batch = batch.map(np.asarray)
+        own_scored = (batch.targets != IGNORE).sum(1).astype(np.float32)
         total_scored = sum(world.gather(int(own_scored.sum(dtype=float))))
 
-        self.model.zero_grad()
         scale = world.size / max(total_scored, 1)  # DDP divides the gradients by the number of processes
-        with self._seeded("dropout", step, world.rank):
-            own_nats, own_balancing = self._accumulate_gradients(batch, scale)
+        row_nats, balancing_sum = self._accumulator.set_gradients(
+            batch, scale, lambda: self._seeded("dropout", step, world.rank)
+        )
+        own_nats, own_balancing, gradients = _fetch(row_nats, balancing_sum, gradient_statistics(self._parameters))
+        gradients[:, _MEAN] /= [max(parameter.numel(), 1) for parameter in self._parameters]
 
         # Every process gets the numbers of the whole batch, so that all decide alike whether to update.
-        shares = world.gather((own_nats.cpu().numpy(), own_scored, batch.sources, batch.variants))
+        shares = world.gather((own_nats, own_scored, batch.sources, batch.variants))
         nats, scored, sources, variants = (np.concatenate(column) for column in zip(*shares, strict=True))
         rate = check_number(f"The schedule's rate at step {step}", self.schedule(step))
         balancing = None
         if self._balancing_weight:
             balancing = sum(world.gather(float(own_balancing))) / max(total_scored, 1)
-        result = StepResult(rate, nats, scored, sources, variants, gradient_statistics(self._parameters), balancing)
+        result = StepResult(rate, nats, scored, sources, variants, gradients, balancing)
 
         if total_scored == 0 and not self._has_warned_of_empty_batch:
             self._has_warned_of_empty_batch = True
@@ -223,43 +214,11 @@ class Trainer:
             return nullcontext()
         return seeded(derive_key(self.plan.seed, *purpose), self.plan.device)
 
-    def _gradient_sync(self, *, enabled: bool) -> AbstractContextManager[object]:
-        if isinstance(self._forward, DistributedDataParallel) and not enabled:
-            return self._forward.no_sync()
-        return nullcontext()
-
-    @torch.enable_grad()
-    def _accumulate_gradients(self, batch: Batch[Tensor], scale: float) -> tuple[Tensor, Tensor]:
-        """Add the gradient of `scale` times the summed loss, a micro-batch at a time.
-
-        Returns each row's sum, and the sum of the balancing loss, which counts once for each scored token.
-        """
-        n_rows = len(batch.inputs)
-        size = self.plan.micro_batch_size or n_rows
-        row_nats = []
-        balancing_sum = torch.zeros((), device=self.plan.device)
-        for start in range(0, n_rows, size):
-            micro = batch.rows(start, start + size)
-            is_last = start + size >= n_rows  # the processes exchange their gradients only once
-            with _explaining_out_of_memory(size), self._gradient_sync(enabled=is_last):
-                with autocast(self.plan.device, self.plan.precision):
-                    arrays = [micro.inputs, micro.targets, micro.positions, micro.segments, micro.reach]
-                    losses, balancing = self._forward(arrays)
-                total = losses.sum()
-                if balancing is not None:
-                    balancing = balancing * (micro.targets != IGNORE).sum()
-                    balancing_sum += balancing.detach()
-                    total = total + self._balancing_weight * balancing
-                (total * scale).backward()
-                row_nats.append(losses.detach().sum(1))
-        return torch.cat(row_nats), balancing_sum
-
     def _update(self, rate: float, grad_norm: float) -> None:
         clip = self.plan.clip
         if clip is not None and grad_norm > clip:
-            for parameter in self._parameters:
-                if parameter.grad is not None:
-                    parameter.grad.mul_(clip / grad_norm)
+            gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+            torch._foreach_mul_(gradients, clip / grad_norm)
         for group, ratio in zip(self.optimizer.param_groups, self._rate_ratios, strict=True):
             group["lr"] = rate * ratio
         self.optimizer.step()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -33,13 +33,13 @@ from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.load import load_tokenizer
 from .. import models
 from ..checkpoints import load_checkpoint, run_settings, run_tokenizer
-from ..devices import get_device
+from ..devices import autocast, get_device, has_bfloat16
 from .scores import Evaluator, evaluating
 from ..model_checks import check_tokenizer
 from ..models import ModelChoice
 
 # %% auto #0
-__all__ = ['LoadedModel', 'load_for_evaluation', 'Evaluation', 'evaluate']
+__all__ = ['LoadedModel', 'recorded_precision', 'load_for_evaluation', 'Evaluation', 'evaluate']
 
 # %% ../../../nbs/training/evaluation/01_evaluate.ipynb #d2458293
 _GUESSED_SEQ_LEN = 256  # for a model that states no limit
@@ -48,10 +48,11 @@ _LONGEST_DEFAULT_SEQ_LEN = 1024
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """A module, with the settings that say how text is given to it."""
+    """A module, with the settings that say how text is given to it, and the precision to call it in."""
 
     module: nn.Module
     settings: EvalSettings
+    precision: str = "float32"
 
     @property
     def device(self) -> torch.device:
@@ -64,6 +65,13 @@ def _check_seq_len(module: nn.Module, seq_len: int) -> None:
     limit = models.max_positions(module)
     if limit is not None and seq_len > limit:
         raise WorkbenchError(f"seq_len is {seq_len:,}, but the model reads at most {limit:,} positions.")
+
+
+def recorded_precision(run: Run, key: str, device: torch.device) -> str:
+    """The precision that `run.about` has under `key`, or float32 on another kind of device that lacks bfloat16."""
+    if device.type == run.about["device"] or (device.type == "cuda" and has_bfloat16(device)):
+        return str(run.about.get(key, "float32"))
+    return "float32"
 
 
 def _from_run(
@@ -85,7 +93,7 @@ def _from_run(
             f"Pass checkpoint={step} if that is what you want."
         )
     _check_seq_len(module, settings.seq_len)
-    return LoadedModel(module.to(device), settings)
+    return LoadedModel(module.to(device), settings, recorded_precision(run, "scoring_precision", device))
 
 
 def _from_module(module: nn.Module, tokenizer: object, objective: Objective | None, seq_len: int | None) -> LoadedModel:
@@ -160,7 +168,7 @@ def _check_is_causal(loaded: LoadedModel) -> None:
         return
     inputs = torch.zeros(2, length, dtype=torch.int64, device=loaded.device)
     inputs[1, -1] = 1
-    with evaluating(loaded.module):
+    with evaluating(loaded.module), autocast(loaded.device, loaded.precision):
         before, after = models.logits(loaded.module, Batch(inputs, inputs))[:, :-1]
     if models.is_masked_model(loaded.module) or (before - after).abs().max() > _LEAK_TOLERANCE * before.abs().max():
         raise WorkbenchError(
@@ -227,6 +235,7 @@ def evaluate(
     checkpoint: int | None = None,
     model: Callable[..., nn.Module] | None = None,
     device: str | torch.device | None = None,
+    precision: str | None = None,
     progress: bool = True,
 ) -> Evaluation:
     """Score a run or a model on a store, a corpus, or a dict of them by name. The same call gives the same numbers.
@@ -234,7 +243,8 @@ def evaluate(
     A set that is larger than a budget is sampled all over. `max_bytes` takes the same text for every tokenizer;
     `max_tokens` takes that many targets, which is another text for another tokenizer. `metrics` picks some of those
     that suit the objective. A bare model takes its `tokenizer` from the store unless one is given. `checkpoint`,
-    `model` and `device` are passed to `load_model`.
+    `model` and `device` are passed to `load_model`. `precision` is "float32" or "bfloat16": by default that of the
+    run's own held-out scores, and float32 for a bare model.
     """
     sources = named_sources(store)
     if max_tokens is not None:
@@ -252,6 +262,8 @@ def evaluate(
         model=model,
         device=device,
     )
+    if precision is not None:
+        loaded = replace(loaded, precision=check_choice("precision", precision, ("float32", "bfloat16")))
     settings = loaded.settings
     texts = {
         name: read_held_out(source, settings.tokenizer, max_bytes=max_bytes, max_tokens=max_tokens, progress=progress)
@@ -269,5 +281,5 @@ def evaluate(
             check_choice(f"A metric of {settings.objective.name}", name, evaluator.metrics)
         evaluator = evaluator.only(names)
     evaluator.check_rows()
-    with progress_bar("Evaluating", unit=" rows", show=progress) as bar:
+    with progress_bar("Evaluating", unit=" rows", show=progress) as bar, autocast(loaded.device, loaded.precision):
         return Evaluation(evaluator.measure(loaded.module, loaded.device, bar.update), basis)

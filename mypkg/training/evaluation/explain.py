@@ -10,17 +10,21 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor, nn
 
-from ...core.batch import IGNORE
+from ...core.batch import IGNORE, Batch
 from ...core.errors import WorkbenchError, check_int
 from ...core.files import StrPath
 from ...core.markup import card, table
 from ...feed.batches import Batches
+from ...model.head import head_losses
 from ...runs.logs import Floats
 from ...runs.run import Run, open_run
 from ..checkpoints import load_checkpoint
-from ..devices import get_device
-from ..models import ModelChoice, token_losses
+from ..devices import autocast, get_device
+from .evaluate import recorded_precision
+from ..losses import has_plain_head
+from ..models import ModelChoice, features, on_device, token_losses
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,6 +81,13 @@ class StepLosses:
         )
 
 
+def _token_losses(model: nn.Module, batch: Batch[Tensor]) -> Tensor:
+    if not has_plain_head(model):
+        return token_losses(model, batch)
+    losses = head_losses(features(model, batch).flatten(0, 1), model.head.weight, batch.targets.flatten())
+    return losses.view(batch.targets.shape)
+
+
 def explain_step(
     run: Run | StrPath,
     step: int,
@@ -87,7 +98,7 @@ def explain_step(
 ) -> StepLosses:
     """Score each token of the batch of `step` with a saved checkpoint, by default the newest.
 
-    With `checkpoint=step`, these are the losses that the step was trained on, apart from dropout. `model` is as in
+    With `checkpoint=step`, these are the losses that the step was trained on, apart from dropout and rounding. `model` is as in
     `load_model`.
     """
     if not isinstance(run, Run):
@@ -99,10 +110,11 @@ def explain_step(
         raise WorkbenchError(f"step must be below {steps_done:,}, the number of steps logged, not {step:,}.")
     checkpoint, module = load_checkpoint(run, checkpoint, model)
     module = module.to(target)
-    batch = run.batches[step].map(lambda array: torch.from_numpy(array).to(target))
+    batch = run.batches[step]
     rows_at_once = max(_POSITIONS_AT_ONCE // run.batches.seq_len, 1)
     losses = []
-    with torch.no_grad():
+    with torch.no_grad(), autocast(target, recorded_precision(run, "scoring_precision", target)):
         for start in range(0, len(batch.inputs), rows_at_once):
-            losses.append(token_losses(module, batch.rows(start, start + rows_at_once)).cpu())
+            rows = on_device(batch.rows(start, start + rows_at_once), target)
+            losses.append(_token_losses(module, rows).cpu())
     return StepLosses(run.batches, step, checkpoint, torch.cat(losses).numpy())

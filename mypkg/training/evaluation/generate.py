@@ -22,6 +22,7 @@ from ...runs.metrics.rows import EvalSettings
 from ...runs.run import Run
 from ...tokens.tokenizer.tokenizer import Tokenizer
 from .. import models
+from ..devices import autocast
 from .evaluate import LoadedModel, load_for_evaluation
 from .scores import evaluating
 
@@ -130,7 +131,7 @@ def generate(
     allowed = np.flatnonzero(~tokenizer.is_special | is_separator)
 
     new: list[int] = []
-    with evaluating(loaded.module):
+    with evaluating(loaded.module), autocast(loaded.device, loaded.precision):
         while len(new) < max_tokens:
             logits = _next_logits(loaded, row, n_bidirectional)
             choices = allowed[allowed < len(logits)]

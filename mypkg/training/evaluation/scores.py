@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
-from ...core.batch import IGNORE, Ints
+from ...core.batch import IGNORE, Batch, Ints
 from ...core.errors import WorkbenchError, warn
 from ...core.fingerprint import HasSpec, describe, fingerprint
 from ...feed.batches import Batches
 from ...feed.objectives.base import Objective
+from ...model.head import head_guesses, head_losses
 from ...runs.comparing import METRICS, Basis
 from ...runs.document_losses import DocumentLosses
 from ...runs.metrics.base import Metric, TargetLosses, Totals
@@ -30,6 +31,8 @@ from ...runs.metrics.rows import EvalBatch, EvalSettings, RowMaker, objective_ro
 from ...runs.metrics.sets import HeldOutSets, Texts, Val
 from ...runs.run import open_run
 from .. import models
+from ..devices import to_device
+from ..losses import has_plain_head
 
 # %% auto #0
 __all__ = ['evaluating', 'target_losses', 'recorded_basis', 'Evaluator']
@@ -39,6 +42,9 @@ __all__ = ['evaluating', 'target_losses', 'recorded_basis', 'Evaluator']
 _CPU_LOGITS = 2**23
 _GPU_LOGITS = 2**27
 _GUESSED_VOCAB_SIZE = 65_536
+# Our own model makes its logits in pieces, so these bound its activations instead.
+_CPU_POSITIONS = 2048
+_GPU_POSITIONS = 8192
 _LEAST_VOCAB_SIZE = 2048  # below it, a model's activations take more memory than its logits
 
 
@@ -56,6 +62,9 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def _rows_at_once(model: nn.Module, device: torch.device, settings: EvalSettings) -> int:
+    if has_plain_head(model):
+        positions = _CPU_POSITIONS if device.type == "cpu" else _GPU_POSITIONS
+        return max(positions // settings.seq_len, 1)
     vocab_size = models.vocab_size(model)
     if not vocab_size:
         vocab_size = settings.tokenizer.vocab_size if settings.tokenizer else _GUESSED_VOCAB_SIZE
@@ -63,23 +72,47 @@ def _rows_at_once(model: nn.Module, device: torch.device, settings: EvalSettings
     return max(budget // (settings.seq_len * max(vocab_size, _LEAST_VOCAB_SIZE)), 1)
 
 
+class _Predictions:
+    """What a model predicts at the scored places of a batch."""
+
+    def __init__(self, model: nn.Module, device: torch.device, batch: Batch[Ints]) -> None:
+        tensors = models.on_device(batch, device)
+        self._head: Tensor | None = None
+        if has_plain_head(model):
+            places = to_device(np.flatnonzero(batch.targets != IGNORE), device)
+            self._outputs = models.features(model, tensors).flatten(0, 1).index_select(0, places)
+            self._head = model.head.weight
+            self.n_logits = len(self._head)
+        else:
+            self._outputs = models.logits(model, tensors, keep=tensors.targets != IGNORE).float()
+            self.n_logits = self._outputs.shape[1]
+
+    def losses(self, targets: Tensor) -> Tensor:
+        if self._head is None:
+            return F.cross_entropy(self._outputs, targets, reduction="none")
+        return head_losses(self._outputs, self._head, targets)
+
+    def guesses(self) -> Tensor:
+        if self._head is None:
+            return self._outputs.argmax(1)
+        return head_guesses(self._outputs, self._head)
+
+
 def target_losses(model: nn.Module, device: torch.device, rows: EvalBatch, special_ids: Ints) -> TargetLosses:
     """How `model` does on each target of `rows`. A special token for which it has no logit is left out."""
-    tensors = rows.batch.map(lambda array: torch.from_numpy(array).to(device))
-    logits = models.logits(model, tensors, keep=tensors.targets != IGNORE).float()
-
+    predictions = _Predictions(model, device, rows.batch)
     scored = rows.batch.targets != IGNORE
     ids = rows.batch.targets[scored]
     n_bytes = rows.n_bytes[scored]
     is_text = (n_bytes > 0) | ~np.isin(ids, special_ids)
-    has_logit = ids < logits.shape[1]  # a model of bytes alone has none for the separator
+    has_logit = ids < predictions.n_logits  # a model of bytes alone has none for the separator
     if (is_text & ~has_logit).any():
         raise WorkbenchError(
-            f"The held-out text has id {ids[is_text].max():,}, but the model gives {logits.shape[1]:,} logits. "
+            f"The held-out text has id {ids[is_text].max():,}, but the model gives {predictions.n_logits:,} logits. "
             "Use the tokenizer that the model was trained with."
         )
-    targets = torch.from_numpy(np.where(has_logit, ids, IGNORE)).to(device)
-    nats = F.cross_entropy(logits, targets, reduction="none").cpu().numpy().astype(np.float64)
+    targets = to_device(np.where(has_logit, ids, IGNORE), device)
+    nats = predictions.losses(targets).cpu().numpy().astype(np.float64)
     return TargetLosses(
         ids=ids[has_logit],
         nats=nats[has_logit],
@@ -87,7 +120,7 @@ def target_losses(model: nn.Module, device: torch.device, rows: EvalBatch, speci
         items=rows.items[scored][has_logit],
         n_bytes=n_bytes[has_logit],
         is_text=is_text[has_logit],
-        find_guesses=lambda: logits.argmax(1).cpu().numpy()[has_logit],
+        find_guesses=lambda: predictions.guesses().cpu().numpy()[has_logit],
     )
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #767ca792
@@ -250,7 +283,7 @@ class Evaluator(HasSpec):
                     losses = target_losses(model, device, rows, special_ids)
                     for totals in sharing:
                         totals.add_batch(set_name, losses)
-                    del losses  # it holds the logits, which must go before the next batch's are made
+                    del losses  # it may hold the logits, which must go before the next batch's are made
                     if on_rows:
                         on_rows(len(rows.batch.inputs))
                 if not all(totals.weight for totals in sharing):
