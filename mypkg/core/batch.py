@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 # %% auto #0
-__all__ = ['IGNORE', 'Ints', 'Ids', 'may_attend', 'Batch']
+__all__ = ['IGNORE', 'Ints', 'Ids', 'Pattern', 'may_attend', 'find_pattern', 'Batch', 'with_pattern', 'known_pattern']
 
 # %% ../../nbs/core/08_batch.ipynb #9ebf225a
 IGNORE = -100  # the target of a position that is not scored; torch's cross-entropy skips it by default
@@ -37,6 +37,33 @@ def may_attend(queries: Any, keys: Any, segments: Any | None, reach: Any | None)
         mask = mask & (query_segments[..., :, None] == key_segments[..., None, :])
     return mask
 
+# %% ../../nbs/core/08_batch.ipynb #9b3b8108
+Pattern: TypeAlias = Literal["causal", "all", "padded", "documents", "other"]
+
+
+def find_pattern(positions: Ints | None, segments: Ints | None, reach: Ints | None) -> Pattern:
+    """The pattern of a batch with these arrays."""
+    if segments is None:
+        if reach is None:
+            return "causal"
+        if (reach >= reach.shape[1] - 1).all():
+            return "all"
+        return "padded" if (reach == reach[:, :1]).all() else "other"
+    if reach is not None or positions is None:
+        return "other"
+    steps = np.diff(segments, axis=1)
+    next_positions = np.where(steps == 0, positions[:, :-1] + 1, 0)
+    count_from_zero = (positions[:, :1] == 0).all() and (positions[:, 1:] == next_positions).all()
+    return "documents" if count_from_zero and (steps >= 0).all() else "other"
+
+
+@dataclass(frozen=True, eq=False)
+class _KnownPattern:
+    """A pattern, with the `positions`, `segments` and `reach` that have it."""
+
+    pattern: Pattern
+    arrays: tuple[Any, ...]
+
 # %% ../../nbs/core/08_batch.ipynb #b45b3588
 @dataclass(frozen=True, eq=False, repr=False)
 class Batch(Generic[_Array]):
@@ -55,6 +82,12 @@ class Batch(Generic[_Array]):
     sources: tuple[str, ...] = ()
     variants: tuple[str, ...] = ()
     _html: Callable[[], str] | None = field(default=None, kw_only=True)
+    _known: _KnownPattern | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        arrays = (self.positions, self.segments, self.reach)
+        if self._known is not None and list(map(id, arrays)) != list(map(id, self._known.arrays)):
+            object.__setattr__(self, "_known", None)  # `dataclasses.replace` has changed one of them
 
     def map(self, function: Callable[[_Array], _Other]) -> Batch[_Other]:
         """This batch with `function` applied to each array, as in `batch.map(torch.from_numpy)`."""
@@ -92,3 +125,13 @@ class Batch(Generic[_Array]):
 
     def _repr_html_(self) -> str | None:
         return self._html() if self._html else None
+
+
+def with_pattern(batch: Batch[_Array], pattern: Pattern) -> Batch[_Array]:
+    """`batch`, known to have `pattern`. Its arrays must not be written to afterwards."""
+    return replace(batch, _known=_KnownPattern(pattern, (batch.positions, batch.segments, batch.reach)))
+
+
+def known_pattern(batch: Batch[Any]) -> Pattern | None:
+    """What `with_pattern` recorded, or None. A batch that is derived from that one with other arrays has none."""
+    return None if batch._known is None else batch._known.pattern

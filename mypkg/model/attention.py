@@ -5,14 +5,19 @@
 # %% ../../nbs/model/01_attention.ipynb #3c4daf9c
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import TypeAlias
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.batch import may_attend
+from .flex import FlexMask, can_use_flex, flex_mask
+from .pieces import PiecewiseMask
 
 # %% auto #0
-__all__ = ['causal_mask', 'attention_mask', 'attend', 'rotation', 'rotate']
+__all__ = ['Mask', 'causal_mask', 'attention_mask', 'SeesAll', 'cheapest_mask', 'attend', 'rotation', 'rotate']
 
 # %% ../../nbs/model/01_attention.ipynb #a235faaf
 def causal_mask(length: int, device: torch.device) -> Tensor:
@@ -31,11 +36,40 @@ def attention_mask(segments: Tensor | None, reach: Tensor | None) -> Tensor | No
     mask: Tensor = may_attend(index, index, segments, reach)
     return mask[:, None]  # all heads share it
 
+# %% ../../nbs/model/01_attention.ipynb #45bafca6
+_LONGEST_DENSE_ROW = 1024  # here a layer's copy of the mask takes 4 kB a token, no more than its activations
 
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-    """Attention over [rows, seq_len, heads, head width] under `attention_mask`'s result, with the heads joined."""
+
+@dataclass(frozen=True)
+class SeesAll:
+    """The mask of rows in which every token sees every other."""
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Attention over [rows, heads, seq_len, head width]."""
+        return F.scaled_dot_product_attention(query, key, value)
+
+
+Mask: TypeAlias = Tensor | SeesAll | FlexMask | PiecewiseMask | None
+
+
+def cheapest_mask(segments: Tensor | None, reach: Tensor | None, x: Tensor, head_width: int) -> Mask:
+    """What `attention_mask` says, in the form that suits the size, type and device of `x` [rows, seq_len, width]."""
+    if segments is None and reach is None:
+        return None
+    if can_use_flex(x.device, x.dtype, head_width):
+        return flex_mask(segments, reach, rows=x.shape[0])
+    if x.shape[1] > _LONGEST_DENSE_ROW:
+        return PiecewiseMask(segments, reach)
+    return attention_mask(segments, reach)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Mask) -> Tensor:
+    """Attention over [rows, seq_len, heads, head width], with the heads joined. It is causal if `mask` is None."""
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))  # torch wants the heads first
-    mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None)
+    if mask is None or isinstance(mask, Tensor):
+        mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None)
+    else:
+        mixed = mask.attend(query, key, value)
     return mixed.transpose(1, 2).flatten(2)
 
 # %% ../../nbs/model/01_attention.ipynb #33f8b347

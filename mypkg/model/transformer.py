@@ -16,11 +16,12 @@ from torch import Tensor, nn
 
 from ..core.errors import WorkbenchError, check_int
 from ..core.random import derive_key
-from .attention import attend, attention_mask, rotate, rotation
+from .attention import Mask, SeesAll, attend, attention_mask, cheapest_mask, rotate, rotation
 from .config import ModelConfig
+from .layers import RMS_EPSILON, rms_norm, squared_relu
 
 # %% auto #0
-__all__ = ['Linear', 'Embedding', 'Block', 'default_seed', 'Transformer']
+__all__ = ['Linear', 'Embedding', 'is_untouched', 'Block', 'default_seed', 'Transformer']
 
 # %% ../../nbs/model/02_transformer.ipynb #8088720b
 # The classes here keep their names, though `Linear` is also a schedule and `Block` also holds documents. A model that a
@@ -39,17 +40,28 @@ class Embedding(nn.Embedding):
         pass
 
 
-_RMS_EPSILON = 1e-6
-
-
-def _rms_norm(x: Tensor) -> Tensor:
-    return F.rms_norm(x, x.shape[-1:], eps=_RMS_EPSILON)
-
-
 def _norm(config: ModelConfig) -> nn.Module:
     if config.modern:
-        return nn.RMSNorm(config.width, _RMS_EPSILON, elementwise_affine=False)
+        return nn.RMSNorm(config.width, RMS_EPSILON, elementwise_affine=False)
     return nn.LayerNorm(config.width)
+
+# %% ../../nbs/model/02_transformer.ipynb #48a41e1a
+def is_untouched(part: nn.Module, cls: type[nn.Module]) -> bool:
+    """Whether a call of `part` runs the `forward` that `cls` was written with, and no hook."""
+    if type(part) is not cls or "forward" in part.__dict__:
+        return False
+    is_patched = cls.forward.__module__ != cls.__module__ or hasattr(cls.forward, "__wrapped__")
+    has_hooks = part._forward_pre_hooks or part._forward_hooks or part._backward_pre_hooks or part._backward_hooks
+    has_global_hooks = nn.modules.module._global_forward_pre_hooks or nn.modules.module._global_forward_hooks
+    return not (is_patched or has_hooks or has_global_hooks)
+
+
+def _normalize(norm: nn.Module, x: Tensor) -> Tensor:
+    """`norm(x)`. The modern norm stays torch's own class, but `rms_norm` computes it sooner."""
+    as_built = ((x.shape[-1],), RMS_EPSILON)
+    if is_untouched(norm, nn.RMSNorm) and norm.weight is None and (norm.normalized_shape, norm.eps) == as_built:
+        return rms_norm(x)
+    return norm(x)  # type: ignore[no-any-return]
 
 # %% ../../nbs/model/02_transformer.ipynb #093c7001
 _MLP_EXPANSION = 4
@@ -72,20 +84,23 @@ class Block(nn.Module):
         self.up = Linear(width, _MLP_EXPANSION * width, bias)
         self.down = Linear(_MLP_EXPANSION * width, width, bias)
 
-    def forward(self, x: Tensor, mask: Tensor | None, factors: tuple[Tensor, Tensor] | None) -> Tensor:
-        """`x` is [rows, seq_len, width]. `factors` are those of `rotation`, or None with learned positions."""
-        normed = self.attention_norm(x)
+    def forward(self, x: Tensor, mask: Mask, factors: tuple[Tensor, Tensor] | None) -> Tensor:
+        """`x` is [rows, seq_len, width]. `factors` are those of `rotation`, or None with learned positions.
+
+        A block that is subclassed, replaced or hooked always gets the result of `attention_mask` as its `mask`.
+        """
+        normed = _normalize(self.attention_norm, x)
         by_head = (self.config.heads, -1)
         query = self.query(normed).unflatten(-1, by_head)
         key = self.key(normed).unflatten(-1, by_head)
         value = self.value(normed).unflatten(-1, by_head)
         if factors is not None:
-            query = rotate(_rms_norm(query), factors)
-            key = rotate(_rms_norm(key), factors)
+            query = rotate(rms_norm(query), factors)
+            key = rotate(rms_norm(key), factors)
         x = x + self.out(attend(query, key, value, mask))
 
-        hidden = self.up(self.mlp_norm(x))
-        hidden = F.relu(hidden).square() if self.config.modern else F.gelu(hidden, approximate="tanh")
+        hidden = self.up(_normalize(self.mlp_norm, x))
+        hidden = squared_relu(hidden) if self.config.modern else F.gelu(hidden, approximate="tanh")
         return torch.add(x, self.down(hidden))
 
 # %% ../../nbs/model/02_transformer.ipynb #a62cdc00
@@ -168,22 +183,34 @@ class Transformer(nn.Module):
         reach: Tensor | None = None,
         *,
         head: bool = True,
+        sees_all: bool = False,
     ) -> Tensor:
-        """Logits [rows, seq_len, vocab] or, with `head=False`, the features that `self.head` turns into logits."""
+        """Logits [rows, seq_len, vocab] or, with `head=False`, the features that `self.head` turns into logits.
+
+        `sees_all=True` promises that `segments` and `reach` hide nothing, so that attention needs no mask.
+        """
         length = inputs.shape[1]
         limit = self.config.max_positions
         if limit is not None and length > limit:
             raise WorkbenchError(f"The model reads up to {limit:,} positions, not {length:,}. Use shorter rows.")
+        if sees_all and reach is None:
+            raise WorkbenchError("Rows without `reach` are causal, which sees_all=True contradicts. Pass their reach.")
         if positions is None:
             positions = torch.arange(length, device=inputs.device)[None]
         if self.places is None:
-            x = _rms_norm(self.tokens(inputs))
+            x = rms_norm(self.tokens(inputs))
             factors = rotation(positions, self.config.width // self.config.heads)
         else:
             x = self.tokens(inputs) + self.places(positions)
             factors = None
-        mask = attention_mask(segments, reach)
+        mask: Mask
+        if not all(is_untouched(block, Block) for block in self.blocks):
+            mask = attention_mask(segments, reach)  # the user's code expects a tensor
+        elif sees_all:
+            mask = SeesAll()
+        else:
+            mask = cheapest_mask(segments, reach, x, self.config.width // self.config.heads)
         for block in self.blocks:
             x = block(x, mask, factors)
-        x = self.norm(x)
+        x = _normalize(self.norm, x)
         return self.head(x) if head else x  # type: ignore[no-any-return]

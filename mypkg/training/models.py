@@ -17,13 +17,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.batch import IGNORE, Batch, Ints
+from ..core.batch import IGNORE, Batch, Ints, Pattern, find_pattern, known_pattern, with_pattern
 from ..core.errors import WorkbenchError, warn
 from ..core.random import derive_key
 from ..model.attention import attention_mask, causal_mask
 from ..model.config import ModelConfig
 from ..model.edits import uncompiled
-from ..model.transformer import Transformer, default_seed
+from ..model.transformer import Transformer, default_seed, is_untouched
 from .devices import seeded
 
 # %% auto #0
@@ -78,13 +78,70 @@ def max_positions(model: Any) -> int | None:
 
 # %% ../../nbs/training/02_models.ipynb #a7a578d1
 def on_device(batch: Batch[Ints], device: torch.device) -> Batch[Tensor]:
-    """`batch` as tensors on `device`. The host does not wait for the copy."""
+    """`batch` as tensors on `device`, with its pattern. The host does not wait for the copy."""
     tensors = batch.map(torch.from_numpy)
-    if device.type != "cuda":
-        return tensors.map(lambda tensor: tensor.to(device))
-    return tensors.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
+    if device.type == "cuda":
+        with torch.cuda.device(device):  # pinning would otherwise open a context on the first GPU
+            tensors = tensors.map(Tensor.pin_memory)
+    moved = tensors.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+    return with_pattern(moved, find_pattern(batch.positions, batch.segments, batch.reach))
+
+
+def _pattern(batch: Batch[Tensor]) -> Pattern:
+    """The pattern of `batch`. If that was not recorded, the host waits for the arrays, which compiled code cannot."""
+    known = known_pattern(batch)
+    if known is not None:
+        return known
+    if torch.compiler.is_compiling():
+        return "causal" if batch.segments is None and batch.reach is None else "other"
+    arrays = (batch.positions, batch.segments, batch.reach)
+    return find_pattern(*(None if array is None else array.cpu().numpy() for array in arrays))
 
 # %% ../../nbs/training/02_models.ipynb #2142234b
+# These start a new document wherever the position ids start again. Many others, such as OPT, would read across.
+_ISOLATE_BY_POSITIONS = (
+    "GemmaForCausalLM",
+    "GraniteForCausalLM",
+    "LlamaForCausalLM",
+    "MistralForCausalLM",
+    "NanoChatForCausalLM",
+    "Olmo2ForCausalLM",
+    "Phi3ForCausalLM",
+    "Qwen2ForCausalLM",
+    "Qwen3ForCausalLM",
+    "SmolLM3ForCausalLM",
+)
+_FLASH_ATTENTION = ("flash_attention_2", "flash_attention_3")
+
+
+def _is_as_shipped(part: nn.Module) -> bool:
+    """Whether `part` runs transformers' own `forward` on the arguments that it is given."""
+    forward: Any = type(part).forward
+    while forward is not None:  # through every decorator
+        if not getattr(forward, "__globals__", {}).get("__name__", "").startswith("transformers."):
+            return False
+        forward = getattr(forward, "__wrapped__", None)
+    return "forward" not in part.__dict__ and not part._forward_pre_hooks
+
+
+def _isolates_by_positions(model: Any) -> bool:
+    if type(model).__name__ not in _ISOLATE_BY_POSITIONS or sys.modules["transformers"].__version__.startswith("4."):
+        return False
+    if model.config._attn_implementation not in ("sdpa", "eager", "flex_attention", *_FLASH_ATTENTION):
+        return False
+    return getattr(model.config, "is_causal", True) and _is_as_shipped(model) and _is_as_shipped(model.base_model)
+
+
+def _needs_full_mask(model: Any, pattern: Pattern, length: int) -> bool:
+    """Whether `model` would not follow `pattern` from position ids and a mask of padding."""
+    window = text_setting(model, "sliding_window")
+    if window and window < length:  # the full mask replaces the window, and must do so in all batches of a run
+        return True
+    if pattern in ("all", "padded"):
+        return not is_masked_model(model) or bool(text_setting(model, "is_decoder"))
+    return pattern != "documents" or not _isolates_by_positions(model)
+
+
 def _full_mask(batch: Batch[Tensor]) -> Tensor:
     """Who sees whom, as bool [rows, 1, query, key], also where the rows are plainly causal."""
     mask = attention_mask(batch.segments, batch.reach)
@@ -98,18 +155,34 @@ def _transformers_options(model: Any, batch: Batch[Tensor]) -> dict[str, Any]:
     options: dict[str, Any] = {"input_ids": batch.inputs}
     if getattr(model.config, "use_cache", False):
         options["use_cache"] = False
-    is_plain = batch.positions is None and batch.segments is None and batch.reach is None
-    if is_masked_model(model) or not is_plain:
+    rows, length = batch.inputs.shape
+    pattern = _pattern(batch)
+    if pattern == "causal" and batch.positions is None and not is_masked_model(model):
+        return options
+
+    index = torch.arange(length, device=batch.inputs.device)
+    positions = index.expand(rows, -1) if batch.positions is None else batch.positions
+    options["position_ids"] = positions + _first_position(model)
+    # In a plain causal row, positions that jump must not be taken for the start of a document.
+    if pattern == "causal" or _needs_full_mask(model, pattern, length):
         mask = _full_mask(batch)
         # transformers adds a mask of four dimensions to the attention scores, so a hidden key gets the lowest number.
         bias = torch.zeros_like(mask, dtype=model.dtype).masked_fill_(~mask, torch.finfo(model.dtype).min)
-        positions = batch.positions
-        if positions is None:
-            rows, length = batch.inputs.shape
-            positions = torch.arange(length, device=mask.device).expand(rows, -1)
         options["attention_mask"] = bias
-        options["position_ids"] = positions + _first_position(model)
+    elif pattern == "padded" and batch.reach is not None:
+        options["attention_mask"] = (index <= batch.reach[:, :1]).long()
     return options
+
+
+def _call_transformers(model: Any, batch: Batch[Tensor]) -> object:
+    options = _transformers_options(model, batch)
+    has_only_positions = batch.segments is not None and "attention_mask" not in options
+    if not has_only_positions or model.config._attn_implementation not in _FLASH_ATTENTION:
+        return model(**options)
+    # Flash attention looks for documents only in a batch of one row. Each row starts one, so the rows can be joined.
+    for name in ("input_ids", "position_ids"):
+        options[name] = options[name].reshape(1, -1)
+    return logits_in(model(**options)).reshape(*batch.inputs.shape, -1)
 
 
 def _accepted_arguments(model: nn.Module) -> set[str]:
@@ -136,7 +209,11 @@ def has_separate_head(model: nn.Module) -> bool:
 
 def features(model: Transformer, batch: Batch[Tensor]) -> Tensor:
     """The input of the head, as [rows, seq_len, width], of a model that `has_separate_head`."""
-    found: Tensor = model(batch.inputs, batch.positions, batch.segments, batch.reach, head=False)
+    options = {"head": False}
+    # A hook or a forward of the user's may change the arrays, of which the pattern would then be untrue.
+    if known_pattern(batch) == "all" and is_untouched(model, Transformer):
+        options["sees_all"] = True
+    found: Tensor = model(batch.inputs, batch.positions, batch.segments, batch.reach, **options)
     return found
 
 
@@ -157,7 +234,7 @@ def _call_own(model: nn.Module, batch: Batch[Tensor]) -> object:
 
 def model_output(model: nn.Module, batch: Batch[Tensor]) -> object:
     """All that `model` returns for `batch`."""
-    return model(**_transformers_options(model, batch)) if is_transformers_model(model) else _call_own(model, batch)
+    return _call_transformers(model, batch) if is_transformers_model(model) else _call_own(model, batch)
 
 
 def logits_in(output: object) -> Any:
