@@ -38,11 +38,12 @@ def chosen_executor(processes: int | None, ray: str | None) -> Executor:
 # %% ../../nbs/cli/00_arguments.ipynb #3de78dcc
 _ARGUMENT = re.compile(
     r"""
-      \b(?P<on>overwrite)=True
+      \b(?P<on>overwrite|compile)=True
     | \b(?P<off>quoted|recursive)=False
     | \b(?P<valued>text|format|include|encoding|on_error|separator|delimiter
-                  |[a-z]+_tokens|vocab_size|tokenizer|dtype|split)=
+                  |[a-z]+_tokens|vocab_size|tokenizer|dtype|split|micro_batch_size|precision)=
       (?=(?P<value>[^ .,)])?)    # the start of the value, if the message gives one
+    | \b(?P<bare>micro_batch_size)\b
     """,
     re.VERBOSE,
 )
@@ -52,7 +53,7 @@ def as_flags(message: object, command: Callable[..., None]) -> str:
     """`message`, with the arguments that it recommends spelled as the flags of `command`."""
 
     def flag(found: re.Match[str]) -> str:
-        name = found["on"] or found["off"] or found["valued"]
+        name = found["on"] or found["off"] or found["valued"] or found["bare"]
         if name not in inspect.signature(command).parameters:
             return found[0]
         prefix = "--no-" if found["off"] else "--"

@@ -152,9 +152,21 @@ def train(
     tokenizer: TokenizerName = None,
     dtype: Dtype = None,
     overwrite: Overwrite = False,
+    micro_batch_size: Annotated[
+        int | None, typer.Option(help="Rows that a device computes at once. By default all; halved if memory runs out.")
+    ] = None,
+    precision: Annotated[
+        str, typer.Option(help="float32, bfloat16, or auto for bfloat16 where the hardware has it.")
+    ] = "auto",
+    compile: Annotated[
+        bool, typer.Option("--compile", help="Use torch.compile, which takes a while to start.")
+    ] = False,
 ) -> None:
     """Train a model on one store or a mix, and write report.html into the run's folder."""
+    from mypkg.training.devices import PRECISIONS  # it imports torch, which the other commands do without
+
     objective = check_choice("--objective", objective.lower(), _OBJECTIVES)
+    check_choice("--precision", precision, PRECISIONS)
     objective_class = getattr(wb, _OBJECTIVES[objective])
     opened = [wb.open_tokens(path, tokenizer=tokenizer, dtype=dtype) for path in stores]
     if weight and len(weight) != len(stores):
@@ -176,6 +188,9 @@ def train(
         val=held_out,
         seed=seed,
         device=device,
+        micro_batch_size=micro_batch_size,
+        precision=precision,
+        compile=compile,
         overwrite=overwrite,
     )
     typer.echo(run)

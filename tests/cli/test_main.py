@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import mypkg as wb
+from mypkg.cli.arguments import as_flags
+from mypkg.cli.jobs import train
 from mypkg.cli.main import main
 
 
@@ -105,3 +107,57 @@ def test_stores_of_one_name_can_be_cut_from_plain_text_and_mixed(tmp_path, monke
     options = ["--weight", 3, "--weight", 1, "--steps", 1, "--seq-len", 8, "--batch-size", 2, "--optimizer", "adamw"]
     status, output = workbench(capsys, "train", "web/train", "code/train", "-o", "run", *options)
     assert status == 0 and list(wb.open_run("run").batches.stores) == ["web/train", "code/train"], output
+
+
+@pytest.fixture
+def notes(tmp_path, monkeypatch):
+    """The start of a command that trains on a small store."""
+    monkeypatch.chdir(tmp_path)
+    wb.tokenize(wb.Corpus.from_texts(["The tide rose."] * 20), "bytes", "store")
+    return ["train", "store", "-o", "run", "--steps", 1, "--seq-len", 8, "--batch-size", 5, "--optimizer", "adamw"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "rows", "dtype", "is_compiled"),
+    [
+        (["--precision", "float32"], [5], "float32", False),
+        (["--micro-batch-size", 2, "--precision", "bfloat16", "--compile"], [2, 2, 1], "bfloat16", True),
+    ],
+)
+def test_the_flags_for_devices_reach_the_step(notes, monkeypatch, capsys, flags, rows, dtype, is_compiled):
+    import torch
+
+    from mypkg.training.losses import ModelWithLoss
+
+    seen = []
+    compiled = []
+
+    def forward(self, batch, places, plain=ModelWithLoss.forward):
+        seen.append((len(batch.inputs), torch.is_autocast_enabled("cpu")))
+        return plain(self, batch, places)
+
+    monkeypatch.setattr(ModelWithLoss, "forward", forward)
+    monkeypatch.setattr(torch, "compile", lambda function, **options: compiled.append(function) or function)
+    monkeypatch.setattr(wb, "html_report", lambda run, path: path)
+    status, output = workbench(capsys, *notes, "--device", "cpu", *flags)
+    assert status == 0, output
+    assert seen == [(count, dtype == "bfloat16") for count in rows]
+    assert wb.open_run("run").about["precision"] == dtype and bool(compiled) == is_compiled
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--precision", "fp16"], "--precision must be one of"),
+        (["--micro-batch-size", 0], "--micro-batch-size must be"),
+    ],
+)
+def test_a_wrong_flag_for_devices_is_named_and_starts_no_run(notes, capsys, flags, message):
+    status, output = workbench(capsys, *notes, *flags)
+    assert status == 1 and message in output and not Path("run").exists(), output
+
+
+def test_a_remedy_for_memory_or_precision_is_spelled_as_a_flag():
+    advice = "Pass micro_batch_size=4, a smaller micro_batch_size, precision='float32' or compile=True."
+    expected = "Pass --micro-batch-size 4, a smaller --micro-batch-size, --precision 'float32' or --compile."
+    assert as_flags(advice, train) == expected
