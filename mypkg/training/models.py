@@ -24,7 +24,7 @@ from ..model.attention import attention_mask, causal_mask
 from ..model.config import ModelConfig
 from ..model.edits import uncompiled
 from ..model.transformer import Transformer, default_seed, is_untouched
-from .devices import seeded
+from .devices import seeded, to_device
 
 # %% auto #0
 __all__ = ['ModelChoice', 'is_transformers_model', 'is_masked_model', 'text_setting', 'vocab_size', 'max_positions', 'on_device',
@@ -79,11 +79,7 @@ def max_positions(model: Any) -> int | None:
 # %% ../../nbs/training/02_models.ipynb #a7a578d1
 def on_device(batch: Batch[Ints], device: torch.device) -> Batch[Tensor]:
     """`batch` as tensors on `device`, with its pattern. The host does not wait for the copy."""
-    tensors = batch.map(torch.from_numpy)
-    if device.type == "cuda":
-        with torch.cuda.device(device):  # pinning would otherwise open a context on the first GPU
-            tensors = tensors.map(Tensor.pin_memory)
-    moved = tensors.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+    moved = batch.map(lambda array: to_device(array, device))
     return with_pattern(moved, find_pattern(batch.positions, batch.segments, batch.reach))
 
 
