@@ -14,6 +14,11 @@ from torch import Tensor
 # %% auto #0
 __all__ = ['RMS_EPSILON', 'squared_relu', 'rms_norm']
 
+# %% ../../nbs/model/05_layers.ipynb #ea65137d
+def _needs_plain_operations() -> bool:
+    in_forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return in_forward_mode or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+
 # %% ../../nbs/model/05_layers.ipynb #9c0231eb
 class _SquaredReLU(torch.autograd.Function):
     generate_vmap_rule = True  # for torch.func
@@ -35,6 +40,8 @@ class _SquaredReLU(torch.autograd.Function):
 
 def squared_relu(x: Tensor) -> Tensor:
     """`relu(x) ** 2`, in the type of `x`."""
+    if _needs_plain_operations():
+        return x * x.relu()
     return _SquaredReLU.apply(x)  # type: ignore[no-any-return, no-untyped-call]
 
 # %% ../../nbs/model/05_layers.ipynb #7ac463a6
@@ -68,6 +75,6 @@ class _RMSNorm(torch.autograd.Function):
 
 def rms_norm(x: Tensor) -> Tensor:
     """`x` with each vector along its last axis scaled to a mean square of 1."""
-    if not x.is_cpu:  # on a GPU, torch has one kernel for it
+    if not x.is_cpu or _needs_plain_operations():  # on a GPU, torch has one kernel for it
         return F.rms_norm(x, x.shape[-1:], eps=RMS_EPSILON)
     return _RMSNorm.apply(x)  # type: ignore[no-any-return, no-untyped-call]

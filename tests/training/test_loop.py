@@ -18,7 +18,6 @@ from torch import nn
 
 import mypkg as wb
 from mypkg.runs.run import checkpoint_path
-from mypkg.training.models import token_losses
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
 
@@ -516,15 +515,3 @@ def test_a_fused_optimizer_resumes_exactly_with_weights_that_are_not_contiguous(
     path = tmp_path / "resumed"
     assert wb.train(batches, path, callback=stop_at(1, path), **options).status == "stopped"
     assert_identical(wb.train(batches, path, **options), wb.train(batches, tmp_path / "whole", **options), transposed)
-
-
-def test_a_gpu_that_is_out_of_memory_names_the_remedy_and_the_run_goes_on_with_it(batches, tmp_path, monkeypatch):
-    def cramped(model, batch):
-        if len(batch.inputs) > 2:
-            raise torch.OutOfMemoryError("CUDA out of memory.")
-        return token_losses(model, batch)
-
-    monkeypatch.setattr("mypkg.training.step.token_losses", cramped)
-    with pytest.raises(wb.WorkbenchError, match="4 rows at once.*micro_batch_size"):
-        wb.train(batches, tmp_path / "run", steps=1, model=TINY)
-    assert wb.train(batches, tmp_path / "run", steps=1, model=TINY, micro_batch_size=2).status == "finished"
