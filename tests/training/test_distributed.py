@@ -1,15 +1,19 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import mypkg as wb
+from tests.cluster.isolation import ROOT, is_possible, isolated
+from tests.conftest import missing
 
 # The same text runs in this process and in each of the two.
 SCRIPT = """
@@ -97,3 +101,59 @@ def test_two_processes_train_as_one_and_a_run_resumes_at_another_world_size(tmp_
         np.testing.assert_allclose(run.metrics[expected.columns], expected, rtol=1e-4)
         np.testing.assert_allclose(run.row_losses, one.row_losses, rtol=1e-4)  # so each row is the same row
         torch.testing.assert_close(wb.load_model(run).state_dict(), wb.load_model(one).state_dict(), atol=1e-3, rtol=0)
+
+
+# Runs before the README's example. A build takes a moment, and the ranks might miss each other.
+# So each build lasts until both have asked for its store.
+MEETING = """
+import os, pathlib, time
+import mypkg.tokens.store.build as build
+
+def note(event, path):
+    pathlib.Path(f"{event}-{path.name}-{os.environ['RANK']}").touch()
+
+def asking(path, describe, recipe_for=build.recipe_for):
+    note("asked", path)
+    return recipe_for(path, describe)
+
+def finishing(journal, *others, finish=build._finish):
+    note("built", journal.folder)
+    while len(list(pathlib.Path().glob(f"asked-{journal.folder.name}-*"))) < 2:
+        time.sleep(0.05)
+    time.sleep(1)
+    finish(journal, *others)
+
+build.recipe_for = asking
+build._finish = finishing
+"""
+# torchrun looks up the name of its machine. This one is in /etc/hosts.
+AS_LOCALHOST = "import os, socket, sys; socket.sethostname('localhost'); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+def torchrun(folder, environment):
+    """Call this only in a network of its own, since torchrun listens on every interface. All its ports are free."""
+    command = ["unshare", "--uts", sys.executable, "-c", AS_LOCALHOST, Path(sys.executable).with_name("torchrun")]
+    command += ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", "29500", "script.py"]
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=400
+    )
+
+
+def test_the_readmes_example_runs_under_torchrun_from_fresh_folders(tmp_path):
+    if not is_possible():
+        missing("torchrun is started only in a network namespace, and `unshare -rn` does not work here")
+    readme = (ROOT / "README.md").read_text()
+    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    (tmp_path / "script.py").write_text(MEETING + example)
+    environment = {"WORKBENCH_CACHE": os.environ["WORKBENCH_CACHE"], "GLOO_SOCKET_IFNAME": "lo"}
+    with isolated() as inside:
+        ended = inside.call(torchrun, tmp_path, environment)
+    assert ended.returncode == 0, ended.stderr
+
+    for name in ("code", "val"):
+        assert len(list(tmp_path.glob(f"built-{name}-*"))) == 1
+    assert sorted(os.listdir(tmp_path / "stores")) == ["code", "val"]
+    run = wb.open_run(tmp_path / "runs/fim")
+    assert run.status == "finished"
+    origin = run.batches.trace(step=12, row=3, pos=17)
+    assert ended.stdout.count(repr(origin)) == 2
