@@ -5,7 +5,9 @@
 # %% ../../nbs/model/06_pieces.ipynb #2b591b0d
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -52,13 +54,105 @@ def seen_blocks(segments: Tensor, reach: Tensor, size: int) -> tuple[Tensor, Ten
 QUERIES_IN_A_PIECE = 512  # their strip of the mask takes 2 kB for each key
 
 
+def _strips(segments: Tensor | None, reach: Tensor | None, query: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Each piece's queries, a range with all keys that they see, and the mask between them, to add to the scores."""
+    size = QUERIES_IN_A_PIECE
+    index = torch.arange(query.shape[2], device=query.device)
+    some, _ = seen_blocks(*in_whole_blocks(segments, reach, size), size)
+    for piece, is_seen in enumerate(some.any(0)):
+        blocks = is_seen.nonzero()[:, 0].tolist() or [piece]
+        queries = slice(piece * size, (piece + 1) * size)
+        keys = slice(blocks[0] * size, (blocks[-1] + 1) * size)
+        mask = may_attend(index[queries], index[keys], segments, reach)
+        yield queries, keys, torch.where(mask[:, None], query.new_zeros(()), -torch.inf)
+
+
+def _empty_results(query: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    """The attention, and for each query the log of the sum by which its softmax divides."""
+    sum_type = torch.promote_types(query.dtype, torch.float32)
+    return query.new_empty(query.shape), query.new_empty(query.shape[:3], dtype=sum_type)
+
+
+_INPUTS = "Tensor query, Tensor key, Tensor value, Tensor? segments, Tensor? reach"
+
+
+@torch.library.custom_op("mypkg::attend_in_pieces", mutates_args=(), schema=f"({_INPUTS}) -> (Tensor, Tensor)")
+def _attend_on_cpu(
+    query: Tensor, key: Tensor, value: Tensor, segments: Tensor | None, reach: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    mixed, log_sums = _empty_results(query)
+    for queries, keys, bias in _strips(segments, reach, query):
+        parts = (query[:, :, queries], key[:, :, keys], value[:, :, keys])
+        mixed[:, :, queries], log_sums[:, :, queries] = kernel(*parts, attn_mask=bias)
+    return mixed, log_sums
+
+
+@torch.library.custom_op(
+    "mypkg::attend_in_pieces_backward",
+    mutates_args=(),
+    schema=f"({_INPUTS}, Tensor mixed, Tensor log_sums, Tensor gradient) -> Tensor",
+)
+def _gradients_on_cpu(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    segments: Tensor | None,
+    reach: Tensor | None,
+    mixed: Tensor,
+    log_sums: Tensor,
+    gradient: Tensor,
+) -> Tensor:
+    """The gradients of `query`, `key` and `value`, stacked."""
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+    sums = log_sums.new_zeros((3, *query.shape))  # many pieces add to a key's, so not in 16 bits
+    for queries, keys, bias in _strips(segments, reach, query):
+        parts = (query[:, :, queries], key[:, :, keys], value[:, :, keys])
+        results = (mixed[:, :, queries], log_sums[:, :, queries])
+        found = kernel(gradient[:, :, queries], *parts, *results, dropout_p=0.0, is_causal=False, attn_mask=bias)
+        sums[0, :, :, queries] = found[0]
+        sums[1, :, :, keys] += found[1]
+        sums[2, :, :, keys] += found[2]
+    return sums.to(query.dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs, *output)
+
+
+def _backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    return (*_gradients_on_cpu(*ctx.saved_tensors, gradient).unbind(), None, None)
+
+
+_attend_on_cpu.register_autograd(_backward, setup_context=_save)
+_attend_on_cpu.register_fake(_empty_results)
+_gradients_on_cpu.register_fake(lambda query, *_: query.new_empty((3, *query.shape)))
+
+# %% ../../nbs/model/06_pieces.ipynb #417fbe12
 def _attend_piece(
-    query: Tensor, key: Tensor, value: Tensor, segments: Tensor | None, reach: Tensor | None, start: int, first_key: int
+    query: Tensor, key: Tensor, value: Tensor, segments: Tensor | None, reach: Tensor | None, start: int
 ) -> Tensor:
     queries = torch.arange(start, start + query.shape[2], device=query.device)
-    keys = torch.arange(first_key, first_key + key.shape[2], device=query.device)
+    keys = torch.arange(key.shape[2], device=query.device)
     mask = may_attend(queries, keys, segments, reach)
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask[:, None])
+
+
+def _attend_anywhere(
+    query: Tensor, key: Tensor, value: Tensor, segments: Tensor | None, reach: Tensor | None
+) -> Tensor:
+    mixed = []
+    start = 0
+    for piece in query.split(QUERIES_IN_A_PIECE, dim=2):
+        stop = start + piece.shape[2]
+        n_keys = stop if reach is None else key.shape[2]
+        arguments = (piece, key[:, :, :n_keys], value[:, :, :n_keys], segments, reach, start)
+        if torch.is_grad_enabled():
+            mixed.append(checkpoint(_attend_piece, *arguments, use_reentrant=False, preserve_rng_state=False))
+        else:
+            mixed.append(_attend_piece(*arguments))
+        start = stop
+    return torch.cat(mixed, dim=2)
 
 
 @dataclass(frozen=True)
@@ -68,28 +162,11 @@ class PiecewiseMask:
     segments: Tensor | None
     reach: Tensor | None
 
-    def _key_ranges(self, query: Tensor) -> list[tuple[int, int]]:
-        """For each piece, the start and stop of a range that holds all keys that it sees in any row."""
-        size = QUERIES_IN_A_PIECE
-        length = query.shape[2]
-        if torch.compiler.is_compiling() or not query.is_cpu:
-            return [(0, start + size if self.reach is None else length) for start in range(0, length, size)]
-        some, _ = seen_blocks(*in_whole_blocks(self.segments, self.reach, size), size)
-        ranges = []
-        for piece, is_seen in enumerate(some.any(0)):
-            blocks = is_seen.nonzero()[:, 0].tolist() or [piece]
-            ranges.append((blocks[0] * size, (blocks[-1] + 1) * size))
-        return ranges
-
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Attention over [rows, heads, seq_len, head width]."""
-        pieces = query.split(QUERIES_IN_A_PIECE, dim=2)
-        mixed = []
-        for number, (first_key, stop) in enumerate(self._key_ranges(query)):
-            tensors = (pieces[number], key[:, :, first_key:stop], value[:, :, first_key:stop])
-            arguments = (*tensors, self.segments, self.reach, number * QUERIES_IN_A_PIECE, first_key)
-            if torch.is_grad_enabled():  # autograd would otherwise keep every strip, and so the whole mask
-                mixed.append(checkpoint(_attend_piece, *arguments, use_reentrant=False, preserve_rng_state=False))
-            else:
-                mixed.append(_attend_piece(*arguments))
-        return torch.cat(mixed, dim=2)
+        if query.device.type != "cpu":
+            return _attend_anywhere(query, key, value, self.segments, self.reach)
+        # The kernels need one type, which autocast does not see to here, and each vector in one stretch of memory.
+        parts = [part.to(value.dtype).contiguous() for part in (query, key, value)]
+        mixed: Tensor = _attend_on_cpu(*parts, self.segments, self.reach)[0]
+        return mixed

@@ -75,12 +75,11 @@ def fresh_compiler():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("reads_arrays", [True, False])
-def test_pieces_give_the_values_and_gradients_of_the_full_mask(kind, reads_arrays, short_pieces, monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: not reads_arrays)
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_pieces_give_the_values_and_gradients_of_the_full_mask(kind, on_cpu, short_pieces):
     arrays = layout(kind, 2, 101)
     parts = heads(2, 101).requires_grad_()
-    ours = pieces.PiecewiseMask(*arrays).attend(*parts)
+    ours = pieces.PiecewiseMask(*arrays).attend(*parts) if on_cpu else pieces._attend_anywhere(*parts, *arrays)
     plain = F.scaled_dot_product_attention(*parts, attn_mask=attention_mask(*arrays))
     torch.testing.assert_close(ours, plain)
     gradients = [torch.autograd.grad(mixed.square().sum(), parts) for mixed in (ours, plain)]
@@ -88,7 +87,14 @@ def test_pieces_give_the_values_and_gradients_of_the_full_mask(kind, reads_array
 
 
 @pytest.mark.parametrize("kind", ["documents", "one document", "prefix", "padded"])
-def test_memory_grows_with_the_length_and_not_its_square(kind):
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_memory_grows_with_the_length_and_not_its_square(kind, on_cpu, monkeypatch):
+    strips = []  # `Largest` cannot look into an operator
+    rule = pieces.may_attend
+    monkeypatch.setattr(pieces, "may_attend", lambda *arrays: strips.append(rule(*arrays)) or strips[-1])
+    if not on_cpu:
+        monkeypatch.setattr(pieces, "_attend_on_cpu", lambda *arguments: [pieces._attend_anywhere(*arguments)])
+
     def largest_and_kept(length):
         kept = {}
 
@@ -103,7 +109,7 @@ def test_memory_grows_with_the_length_and_not_its_square(kind):
         return largest.elements, sum(kept.values())
 
     largest, kept = largest_and_kept(3072)
-    assert largest <= 512 * 3072
+    assert max(largest, *map(torch.numel, strips)) <= 512 * 3072
     assert kept <= 2 * largest_and_kept(1536)[1]
 
 
@@ -116,6 +122,11 @@ def test_long_rows_give_the_same_bits_each_time_also_under_autocast(short_pieces
             total = model(*arguments).float().square().sum()
         found.append(torch.autograd.grad(total, list(model.parameters())))
     torch.testing.assert_close(*found, atol=0, rtol=0)
+
+
+def test_the_operator_on_a_cpu_is_described_rightly_to_the_compiler(short_pieces):
+    parts = [part.clone().requires_grad_() for part in heads(2, 40)]
+    torch.library.opcheck(pieces._attend_on_cpu, (*parts, *layout("documents", 2, 40)))
 
 
 def listed(blocks, name):
@@ -146,8 +157,8 @@ def test_the_block_lists_and_their_function_say_what_the_batch_says(kind, length
 @pytest.mark.parametrize("kind", ["documents", "prefix", "padded"])
 def test_the_block_lists_are_those_that_torch_finds_from_the_full_mask(kind):
     arrays = layout(kind, 2, 768)
-    dense = attention_mask(*arrays)
-    theirs = create_block_mask(lambda row, head, query, key: dense[row, 0, query, key], 2, None, 768, 768, "cpu")
+    dense = attention_mask(*arrays)[:, 0]
+    theirs = create_block_mask(lambda row, head, query, key: dense[row, query, key], 2, None, 768, 768, "cpu")
     for name, ours in flex.flex_mask(*arrays, rows=2).blocks.items():
         torch.testing.assert_close(ours, getattr(theirs, name), check_stride=True)
 
@@ -163,6 +174,16 @@ def test_flex_attention_gives_the_values_of_the_full_mask_at_many_shapes(fresh_c
         plain = F.scaled_dot_product_attention(*parts, attn_mask=attention_mask(*arrays))
         torch.testing.assert_close(flex.flex_mask(*arrays, rows).attend(*parts), plain)
     assert 1 <= compiler.frame_count <= 3
+
+
+def test_the_fused_kernel_of_a_cpu_follows_the_block_lists(fresh_compiler):
+    arrays = layout("packed prefix", 2, 700)
+    parts = heads(2, 700, width=12)
+    mask = flex.flex_mask(*arrays, rows=2)
+    plain = F.scaled_dot_product_attention(*parts, attn_mask=attention_mask(*arrays))
+    torch.testing.assert_close(mask.attend(*parts), plain)
+    mask.blocks["full_kv_num_blocks"].zero_()
+    assert not torch.allclose(mask.attend(*parts), plain, atol=1e-2)
 
 
 def test_uncompiled_flex_attention_never_computes_all_scores():
