@@ -45,7 +45,7 @@ _ROW_MULTIPLE = 256  # a product with fewer rows is slow
 def _pieces(features: Tensor, padded: Tensor, gpu_logits: int) -> Iterator[slice]:
     budget = _CPU_LOGITS if features.is_cpu else gpu_logits
     rows = max(budget // len(padded) // _ROW_MULTIPLE, 1) * _ROW_MULTIPLE
-    for start in range(0, max(len(features), 1), rows):
+    for start in range(0, len(features), rows):
         yield slice(start, start + rows)
 
 
@@ -64,10 +64,10 @@ def head_losses(features: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
     padded = _padded(weight)
     features = features.to(padded.dtype)
     ids = targets.clamp(min=0)
-    losses = []
+    losses = torch.empty_like(targets, dtype=torch.float32)
     for piece in _pieces(features, padded, _GPU_SCORING_LOGITS):
-        losses.append(_softmax_and_losses(_logits(features[piece], padded, len(weight)), ids[piece])[1])
-    return torch.cat(losses).masked_fill(targets == IGNORE, 0)
+        losses[piece] = _softmax_and_losses(_logits(features[piece], padded, len(weight)), ids[piece])[1]
+    return losses.masked_fill(targets == IGNORE, 0)
 
 
 @torch.no_grad()
@@ -75,17 +75,18 @@ def head_guesses(features: Tensor, weight: Tensor) -> Tensor:
     """The likeliest id for each row of `features`."""
     padded = _padded(weight)
     features = features.to(padded.dtype)
-    pieces = _pieces(features, padded, _GPU_SCORING_LOGITS)
-    return torch.cat([_logits(features[piece], padded, len(weight)).argmax(1) for piece in pieces])
+    guesses = features.new_empty(len(features), dtype=torch.int64)
+    for piece in _pieces(features, padded, _GPU_SCORING_LOGITS):
+        guesses[piece] = _logits(features[piece], padded, len(weight)).argmax(1)
+    return guesses
 
 # %% ../../nbs/model/07_head.ipynb #d10b5e74
-def _train_on_piece(features: Tensor, padded: Tensor, vocab_size: int, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The losses of one piece, and the gradients of their sum for `features` and for `padded`."""
-    chances, losses = _softmax_and_losses(_logits(features, padded, vocab_size), ids)
-    errors = chances.to(padded.dtype)
+def _losses_and_errors(logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss of each of `ids`, and the gradient of their sum for `logits`."""
+    chances, losses = _softmax_and_losses(logits, ids)
+    errors = chances.to(logits.dtype)
     at_target = torch.expm1(-losses)  # its chance less one, taken before the rounding to 16 bits
-    errors.scatter_(1, ids[:, None], at_target[:, None].to(padded.dtype))
-    return losses, errors @ padded, errors.T @ features
+    return losses, errors.scatter_(1, ids[:, None], at_target[:, None].to(logits.dtype))
 
 
 class _SummedLoss(torch.autograd.Function):
@@ -96,17 +97,17 @@ class _SummedLoss(torch.autograd.Function):
         ids = targets.clamp(min=0)
         inputs = features.to(padded.dtype).masked_fill(is_ignored[:, None], 0)  # so they add nothing to the head
 
-        piece_losses = []
-        piece_gradients = []
+        losses = torch.empty_like(targets, dtype=torch.float32)
+        feature_gradient = torch.empty_like(inputs)
         weight_gradient = torch.zeros_like(padded, dtype=torch.float32)
         for piece in _pieces(inputs, padded, _GPU_TRAINING_LOGITS):
-            losses, for_features, for_weight = _train_on_piece(inputs[piece], padded, len(weight), ids[piece])
-            piece_losses.append(losses)
-            piece_gradients.append(for_features)
-            weight_gradient += for_weight
+            losses[piece], errors = _losses_and_errors(_logits(inputs[piece], padded, len(weight)), ids[piece])
+            feature_gradient[piece] = errors @ padded
+            weight_gradient += errors.T @ inputs[piece]
+            del errors  # before the next piece is made
 
-        losses = torch.cat(piece_losses).masked_fill(is_ignored, 0)
-        feature_gradient = torch.cat(piece_gradients).masked_fill(is_ignored[:, None], 0)
+        losses = losses.masked_fill(is_ignored, 0)
+        feature_gradient = feature_gradient.masked_fill(is_ignored[:, None], 0)
         context.save_for_backward(feature_gradient.to(features.dtype), weight_gradient[: len(weight)].to(weight.dtype))
         return losses.sum(), losses
 
