@@ -213,4 +213,4 @@ class Transformer(nn.Module):
         for block in self.blocks:
             x = block(x, mask, factors)
         x = _normalize(self.norm, x)
-        return self.head(x) if head else x  # type: ignore[no-any-return]
+        return self.head(x) if head else x
