@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 from ..core.files import read_json
 from ..core.fingerprint import spec_changes
-from .comparing import Basis, size_unit
+from .comparing import Basis, set_records, size_unit
 
 # %% auto #0
-__all__ = ['FINDINGS', 'Findings', 'Caution', 'read_findings', 'leak_cautions', 'held_out_cautions', 'short_warning', 'confounds',
-           'merge_by_variant']
+__all__ = ['FINDINGS', 'Findings', 'Caution', 'read_findings', 'leak_cautions', 'held_out_cautions', 'curve_sample',
+           'short_warning', 'confounds', 'merge_by_variant']
 
 # %% ../../nbs/runs/09_cautions.ipynb #ee183486
 FINDINGS = "held_out.json"
@@ -78,6 +78,20 @@ def held_out_cautions(findings: Findings | None, basis: Basis, set_name: str = "
     return cautions
 
 # %% ../../nbs/runs/09_cautions.ipynb #af6ff149
+def curve_sample(bases: Iterable[Basis | None], set_name: str = "") -> str | None:
+    """Such as "a sample of 8,190 bytes", if the curves of any of these runs are measured on only a sample."""
+    sizes = set()
+    for basis in bases:
+        if basis is None or (set_name and set_name not in basis["sets"]):
+            continue
+        texts = set_records(basis, set_name)
+        if any("sample_of_bytes" in text for text in texts):
+            sizes.add(f"{sum(text['bytes'] for text in texts):,} {size_unit(texts[0])}")
+    if len(sizes) > 1:
+        return "samples of several sizes"
+    return f"a sample of {sizes.pop()}" if sizes else None
+
+
 def short_warning(cautions: Iterable[Caution]) -> str | None:
     """The labels of `cautions` on one line, for a plot. None if there are none."""
     labels = dict.fromkeys(caution.label for caution in cautions)

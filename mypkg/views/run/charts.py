@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...core.markup import MUTED, Html, facts, join, notice, table, tag
+from ...runs.cautions import curve_sample
 from ...runs.comparing import METRICS
 from ...runs.run import Run
 from ...runs.verdicts import metric_label
@@ -173,6 +174,9 @@ def held_out_chart(history: History, metric: str | None, options: ChartOptions, 
     if len(sets) > 1:
         columns += [f"val_{metric}/{name}" for name in sets]
         legend = legend_html(["all sets", *sets])
+    sample = curve_sample([history.run.recipe["val"]])
+    if sample:
+        legend = join([legend, tag("div", f"Measured on {sample}.", style=MUTED)])
     curves = []
     for column in columns:
         steps, scores = history.held_out(column)
@@ -282,7 +286,8 @@ def _latest_numbers(history: History) -> dict[str, object]:
     numbers: dict[str, object] = {"last loss": f"{history['loss'][-1]:.4g}"}
     metrics = held_out_metrics(history.run)
     if metrics:
-        for prefix, suffix in (("val", ""), ("final", ", on the study's final text")):
+        on_sample = ", on a sample" if curve_sample([history.run.recipe["val"]]) else ""
+        for prefix, suffix in (("val", on_sample), ("final", ", on the study's final text")):
             _, scores = history.held_out(f"{prefix}_{metrics[0]}")
             if len(scores):
                 numbers[metric_label(metrics[0]) + suffix] = f"{scores[-1]:.4f}"
