@@ -61,7 +61,7 @@ def ablate(tmp_path):
 
 
 def test_a_retried_run_waits_for_the_lock_of_its_first_try(ablate, monkeypatch):
-    from mypkg.training.experiments import ablate as ablation
+    from mypkg.training.experiments import study_runs
 
     held = threading.Event()
     waited = threading.Event()
@@ -77,7 +77,7 @@ def test_a_retried_run_waits_for_the_lock_of_its_first_try(ablate, monkeypatch):
         threading.Thread(target=linger, args=(job.folder,)).start()
         held.wait()
 
-    monkeypatch.setattr(ablation, "time", Mock(monotonic=ablation.time.monotonic, sleep=lambda _: waited.set()))
+    monkeypatch.setattr(study_runs, "time", Mock(monotonic=study_runs.time.monotonic, sleep=lambda _: waited.set()))
     ablate(before)
     assert waited.is_set() and wb.open_run(folders[0]).status == "finished"
 

@@ -5,6 +5,7 @@
 # %% ../../../nbs/runs/metrics/05_sets.ipynb #467f5d9f
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -68,6 +69,12 @@ class HeldOutSets:
         self.progress = progress
         self._texts: dict[tuple[str, int | None], Texts] = {}  # by tokenizer and budget
         self._leaks: dict[tuple[str, TokenStore], Leak] = {}
+
+    def with_val_bytes(self, val_bytes: int) -> HeldOutSets:
+        """These sets with another budget for the curves. The two share what is read."""
+        other = copy.copy(self)
+        other.val_bytes = val_bytes
+        return other
 
     def texts(self, tokenizer: Tokenizer | None, recorded: Basis | None = None) -> tuple[Texts, Texts | None]:
         """The text of each set for the curves, and for the final score if that gets more.

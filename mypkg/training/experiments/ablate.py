@@ -6,38 +6,33 @@
 from __future__ import annotations
 
 import inspect
-import itertools
-import json
 import os
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from torch import nn
 
-from ...core.errors import WorkbenchError, check_int, warn
-from ...core.executors import Executor, Serial, as_executor
+from ...core.errors import WorkbenchError, check_choice, check_int, warn
+from ...core.executors import Executor, as_executor
 from ...core.files import StrPath, as_path, read_json, write_json
-from ...core.fingerprint import differences, unknowns
 from ...core.ownership import Layout, below
-from ...core.progress import progress_bar
-from ...core.results import MARKER, Busy, claim, is_read_only, locked, nested_layout
+from ...core.results import claim, is_read_only, nested_layout
 from ...feed.batches import Batches
 from ...runs.comparing import Basis, common_metric, final_basis
 from ...runs.metrics.rows import default_piece_bytes
 from ...runs.metrics.sets import FINAL_BYTES, VAL_BYTES, HeldOutSets, Val, named_sources
-from ...runs.run import open_run
-from ...runs.status import Diverged
 from ...runs.study import PLAN, STUDY_KIND, STUDY_VERSION, Study, open_study, run_folder
 from ...tokens.store.store import TokenStore
 from ..evaluation.scores import Evaluator, recorded_basis
+from .curve_text import budget_for, budget_of, evaluator_from
+from .placement import place
+from .study_runs import StudyRun, plan_run
 from ..loop import train
-from ..plan import TrainingPlan
 from ..recorder import RUN_LAYOUT, check_stores_survive
 
 # %% auto #0
@@ -87,103 +82,8 @@ def _steps_within(positions: int, name: str, batches: Batches) -> int:
     return steps
 
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #e59698b5
-_CHANGES_SHOWN = 6
-_LOCK_WAIT_SECONDS = 300  # a network file system frees the locks of a dead machine after a minute or two
-_LOCK_POLL_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class _StudyRun:
-    """One variant on one seed, with the folder and the other arguments of its call of `train`."""
-
-    study: Path
-    variant: str
-    folder: Path
-    seed: int
-    arguments: dict[str, Any]
-    overwrite: bool = False
-
-    def has_started(self) -> bool:
-        return (self.folder / MARKER).exists()
-
-    def recipe(self) -> dict[str, Any]:
-        """The recipe that `train` would store. Raises if it would refuse the arguments."""
-        # The device is no part of a recipe, and may exist only on a worker.
-        names = {field.name for field in fields(TrainingPlan)} - {"device"}
-        settings = {name: value for name, value in self.arguments.items() if name in names}
-        try:
-            recipe = TrainingPlan(evaluator=self.arguments["val"], **settings).recipe(self.folder)
-        except WorkbenchError as error:
-            raise WorkbenchError(f"The variant {self.variant!r} cannot be trained: {error}") from error
-        as_stored: dict[str, Any] = json.loads(json.dumps(recipe))
-        return as_stored
-
-
-def _plan_run(study: Path, variant: str, seed: int, arguments: Mapping[str, Any], overwrite: bool) -> _StudyRun:
-    """One run, with its seed for both the data order and the first weights. Raises if `train` would refuse it.
-
-    With `overwrite`, `study` may hold the runs of an earlier attempt. Those that still fit carry on.
-    """
-    seeded = {**arguments, "batches": arguments["batches"].replace(seed=seed), "seed": seed}
-    run = _StudyRun(study, variant, run_folder(study, variant, seed), seed, seeded)
-    recipe = run.recipe()
-    changes = []
-    if run.has_started():
-        changes = list(itertools.islice(differences(open_run(run.folder).recipe, recipe), _CHANGES_SHOWN))
-    if changes and not overwrite:
-        listed = "".join(f"\n  {line}" for line in changes)
-        raise WorkbenchError(
-            f"The variant {variant!r} was trained with other inputs or settings:{listed}\nGive it a new name or "
-            f"delete {run.folder.parent}, which keeps the others, or pass overwrite=True to train all of them again."
-        )
-    can_carry_on = not changes and not any(unknowns(recipe))
-    return replace(run, overwrite=overwrite and not can_carry_on)
-
-
-def _train(run: _StudyRun, on_step: Callable[[], object] | None = None) -> None:
-    arguments = dict(run.arguments)
-    if on_step:
-        users_callback = arguments.get("callback")
-
-        def callback(metrics: dict[str, float]) -> None:
-            on_step()
-            if users_callback:
-                users_callback(metrics)
-
-        arguments["callback"] = callback
-    with suppress(Diverged):  # a result like any other: the table reports it
-        trained = train(path=run.folder, overwrite=run.overwrite, progress=False, **arguments)
-        if trained.status != "finished":
-            raise WorkbenchError(f"Seed {run.seed} of {run.variant!r} was stopped. Make the same call to carry on.")
-
-
-def _train_in_worker(run: _StudyRun) -> None:
-    """`_train`, perhaps on another machine, and perhaps as the second try after the first one's machine was lost."""
-    if not (run.study / MARKER).exists():
-        raise WorkbenchError(f"A worker does not see {run.study}. Choose a path that every node has mounted.")
-    # Wait until the first try's lock is free. If it never is, `train` says so.
-    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    while time.monotonic() < deadline and not is_read_only(run.folder):
-        try:
-            with locked(run.folder):
-                break
-        except Busy:
-            time.sleep(_LOCK_POLL_SECONDS)
-    _train(run)
-
-
-def _train_all(runs: Sequence[_StudyRun], executor: Executor, progress: bool) -> None:
-    """Train `runs`, with one bar for the steps of all. Runs in other processes count when they end."""
-    steps_so_far = list(itertools.accumulate(run.arguments["steps"] for run in runs))
-    with progress_bar(f"{len(runs)} runs", total=steps_so_far[-1], unit="step", show=progress) as bar:
-        task = partial(_train, on_step=bar.update) if isinstance(executor, Serial) else _train_in_worker
-        with closing(executor.map(task, runs)) as finished:
-            for steps, _ in zip(steps_so_far, finished, strict=True):
-                bar.update(steps - bar.n)
-
-# %% ../../../nbs/training/experiments/00_ablate.ipynb #a0794baf
 @contextmanager
-def _listing_runs(file: Path, listing: Mapping[str, Any], runs: Sequence[_StudyRun]) -> Iterator[None]:
+def _listing_runs(file: Path, listing: Mapping[str, Any], runs: Sequence[StudyRun]) -> Iterator[None]:
     """Write `listing`, so that the study can be read as it trains. A call that fails and adds no run takes it back."""
     previous = read_json(file) if file.exists() else {}
     new_runs = [run for run in runs if not run.has_started()]
@@ -252,9 +152,14 @@ def _layout(names: Iterable[str], study: Path) -> Layout:
     return layout
 
 
+def _saved(study: Path, key: str) -> Any:
+    """What the last call listed under `key`, if anything."""
+    return read_json(study / PLAN).get(key) if (study / PLAN).exists() else None
+
+
 def _piece_bytes(study: Path, all_batches: Iterable[Batches]) -> int:
     """The length of the continuations. It stays as first chosen, so that a new variant changes no other."""
-    saved = read_json(study / PLAN).get("piece_bytes") if (study / PLAN).exists() else None
+    saved = _saved(study, "piece_bytes")
     if saved:
         return int(saved)
     return default_piece_bytes(min(batches.seq_len for batches in all_batches))
@@ -269,7 +174,36 @@ def _first_basis(study: Path, variants: Iterable[str]) -> Basis | None:
                 return basis
     return None
 
-# %% ../../../nbs/training/experiments/00_ablate.ipynb #3abd5bb7
+
+def _held_out_sets(val: Val, val_bytes: int | str | None, final_bytes: int | None, progress: bool) -> HeldOutSets:
+    if isinstance(val_bytes, str):
+        check_choice("val_bytes, if it is no number,", val_bytes, ["auto"])
+        val_bytes = VAL_BYTES
+        if final_bytes is not None:  # the text of the final scores does not shrink with that of the curves
+            final_bytes = max(check_int("final_bytes", final_bytes, 0), VAL_BYTES)
+    return HeldOutSets(val, val_bytes, final_bytes, progress=progress)
+
+
+def _evaluator(
+    study: Path, variant: str, batches: Batches, sets: HeldOutSets, piece_bytes: int, auto_bytes: int | None
+) -> Evaluator:
+    """How a variant is scored. `auto_bytes` is the budget of the curves in a new study, if the user has set none."""
+    # A new seed gets the metrics of its variant, and a new variant the text of its study.
+    recorded = _first_basis(study, [variant])
+    text_like = _first_basis(study, _variants_so_far(study))
+    prepare = partial(
+        Evaluator.prepare,
+        batches=batches,
+        piece_bytes=min(piece_bytes, default_piece_bytes(batches.seq_len)),
+        recorded=recorded,
+        text_like=text_like,
+    )
+    if auto_bytes is None:
+        return prepare(sets)
+    earlier = recorded or text_like
+    return evaluator_from(budget_of(earlier) if earlier else auto_bytes, sets, prepare)
+
+# %% ../../../nbs/training/experiments/00_ablate.ipynb #7242d81c
 def ablate(
     variants: Mapping[str, Variant],
     path: StrPath,
@@ -278,7 +212,7 @@ def ablate(
     val: Val,
     seeds: int | Iterable[int] = 3,
     model: Any = "nano",
-    val_bytes: int | None = VAL_BYTES,
+    val_bytes: int | Literal["auto"] | None = "auto",
     final_bytes: int | None = FINAL_BYTES,
     executor: Executor | None = None,
     overwrite: bool = False,
@@ -288,19 +222,23 @@ def ablate(
     """Train each variant on each seed, and compare them on `val`. The first variant is the baseline.
 
     The final scores take all of each held-out set or, above `final_bytes` (4 MiB), a sample of that size. The curves
-    take a sample of `val_bytes`, and the final scores never less. None takes all.
+    take a sample of `val_bytes`, and the final scores never less. None takes all. "auto" gives the curves 8 to 128 KiB,
+    by the length of the runs, and the final scores at least 128 KiB.
 
     A seed replaces that of the batches and sets the first weights. Calling again trains only what is new or unfinished.
-    `options` go to `train` for every variant. Runs go one at a time, each on all cores or the GPU, unless an `executor`
-    is given: for small models on a CPU, `wb.Processes()` gives each core a run of its own, and
+    `options` go to `train` for every variant. A finished run keeps no optimizer state, unless `keep_optimizer=True`.
+
+    By default, runs share the cores or the GPUs in worker processes if that is faster and changes nothing but their
+    last digits. With a callback or other code of your own they go one at a time, in this process. `executor` overrides
+    that: `wb.Serial()` keeps them here, `wb.Processes()` gives a run to each GPU or else to each core, and
     `wb.Ray(address, gpus=1, cpus=8)` gives one to each GPU of a cluster. A run whose node dies resumes on another.
     """
     if not isinstance(variants, Mapping) or not variants:
         raise WorkbenchError(f"variants must be a dict from names to batches, not {variants!r:.80}.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise WorkbenchError("ablate does not run under torchrun. Start it with python, and pass executor= if need be.")
-    pool = Serial() if executor is None else as_executor(executor)
-    shared = {"model": model} | options
+    executor = None if executor is None else as_executor(executor)
+    shared = {"model": model, "keep_optimizer": False} | options
     by_variant = {name: _train_arguments(name, variant, shared) for name, variant in variants.items()}
     all_batches = [arguments["batches"] for arguments in by_variant.values()]
     seeds = _list_seeds(seeds)
@@ -308,7 +246,9 @@ def ablate(
     baseline = all_batches[0]
     positions = check_int("steps", steps, 1) * baseline.batch_size * baseline.seq_len
     layout = partial(_layout, list(by_variant))
-    sets = HeldOutSets(val, val_bytes, final_bytes, progress=progress)
+    sets = _held_out_sets(val, val_bytes, final_bytes, progress)
+    longest_row = max(batches.seq_len for batches in all_batches)
+    auto_bytes = budget_for(positions, longest_row) if val_bytes == "auto" else None
     if overwrite:
         check_stores_survive(target, layout(target), _stores(all_batches, val))
 
@@ -318,14 +258,7 @@ def ablate(
         for name, arguments in by_variant.items():
             batches = arguments["batches"]
             arguments["steps"] = _steps_within(positions, name, batches)
-            arguments["val"] = Evaluator.prepare(
-                sets,
-                batches,
-                piece_bytes=min(piece_bytes, default_piece_bytes(batches.seq_len)),
-                # A new seed gets the metrics of its variant, and a new variant the text of its study.
-                recorded=_first_basis(folder, [name]),
-                text_like=_first_basis(folder, _variants_so_far(folder)),
-            )
+            arguments["val"] = _evaluator(folder, name, batches, sets, piece_bytes, auto_bytes)
         bases = {name: final_basis(arguments["val"].spec()) for name, arguments in by_variant.items()}
         common_metric(bases)  # raises if the variants could not be ranked
         for arguments in by_variant.values():
@@ -334,7 +267,7 @@ def ablate(
         runs = []
         for seed in seeds:
             for name, arguments in by_variant.items():
-                runs.append(_plan_run(folder, name, seed, arguments, overwrite))
+                runs.append(plan_run(folder, name, seed, arguments, overwrite))
         runs.sort(key=lambda run: not run.has_started())
         _warn_of_fixed_weights(by_variant)
 
@@ -346,7 +279,12 @@ def ablate(
         earlier_variants = sorted(set(_variants_so_far(folder)) - by_variant.keys())
         if earlier_variants:
             listing["earlier_variants"] = earlier_variants
-        with _listing_runs(folder / PLAN, listing, runs):
-            _train_all(runs, pool, progress)
+        earlier_threads = _saved(folder, "threads")
+        with place(runs, executor, earlier_threads) as placement:
+            threads = placement.record(earlier_threads)
+            if threads:
+                listing["threads"] = threads
+            with _listing_runs(folder / PLAN, listing, runs):
+                placement.train(progress)
     unsaved = {run.variant: run.arguments["val"].findings() for run in runs if is_read_only(run.folder)}
     return replace(open_study(target), unsaved_findings=unsaved)
