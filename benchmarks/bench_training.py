@@ -16,7 +16,8 @@ import torch.nn.functional as F
 
 import mypkg as wb
 from benchmarks.harness import Bench, Result
-from mypkg.training.models import token_losses
+from mypkg.training.devices import autocast
+from mypkg.training.losses import ModelWithLoss
 
 VOCAB_SIZE, SEQ_LEN, BATCH_SIZE, VAL_BYTES = 4096, 128, 16, 131_072
 BASELINE_STEPS = 300
@@ -61,19 +62,21 @@ def race(batches: wb.Batches, val: wb.TokenStore, folder: Path, *, sweep: bool, 
     return Result("Time to a tuned GPT-2's held-out bits per byte", ours, peer, ratio, "at least 3")
 
 
-def bare_loop(batches: wb.Batches, steps: int, *, our_loss: bool) -> tuple[float, float]:
+def bare_loop(batches: wb.Batches, steps: int, precision: str, *, our_loss: bool) -> tuple[float, float]:
     """The seconds and the last loss of the plainest loop that trains the same model, on batches made beforehand."""
     model = wb.Transformer(wb.ModelConfig.preset("nano").fitted(batches.vocab_size, batches.seq_len))
+    with_loss = ModelWithLoss(model)
     optimizer = wb.muon(model)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, wb.WSD(0.02, total=steps, decay=0.4).factor)
     ready = [batches[step].map(torch.from_numpy) for step in range(steps)]
     began = time.perf_counter()
     for batch in ready:
         optimizer.zero_grad()
-        if our_loss:
-            loss = token_losses(model, batch).mean()
-        else:
-            loss = F.cross_entropy(model(batch.inputs).flatten(0, 1), batch.targets.flatten())
+        with autocast(torch.device("cpu"), precision):
+            if our_loss:
+                loss = with_loss(batch).total / batch.targets.numel()
+            else:
+                loss = F.cross_entropy(model(batch.inputs).flatten(0, 1), batch.targets.flatten())
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -89,7 +92,7 @@ def overhead(batches: wb.Batches, folder: Path, steps: int = 60, rounds: int = 2
         run = wb.train(batches, folder / f"loop-{turn}", steps=steps, device="cpu", progress=False)
         ours.append(time.perf_counter() - began)
         for times, our_loss in ((same_loss, True), (plain_loss, False))[: 1 if turn else 2]:
-            seconds, loss = bare_loop(batches, steps, our_loss=our_loss)
+            seconds, loss = bare_loop(batches, steps, run.about["precision"], our_loss=our_loss)
             if abs(loss - run.metrics["loss"].iloc[-1]) > 0.02:
                 raise AssertionError(f"The bare loop ends at a loss of {loss}, and ours at {run}.")
             times.append(seconds)
