@@ -35,7 +35,7 @@ def _logits(features: Tensor, padded: Tensor, vocab_size: int) -> Tensor:
     return logits
 
 # %% ../../nbs/model/07_head.ipynb #2fad5eb4
-# The number of logits in a piece. Training on a GPU takes larger ones, since each adds to the gradient of the whole head.
+# The number of logits in a piece. Training on a GPU takes larger ones, as each adds to the whole head's gradient.
 _CPU_LOGITS = 2**20
 _GPU_SCORING_LOGITS = 2**26
 _GPU_TRAINING_LOGITS = 2**28

@@ -41,7 +41,7 @@ class _SquaredReLU(torch.autograd.Function):
 def squared_relu(x: Tensor) -> Tensor:
     """`relu(x) ** 2`, in the type of `x`."""
     if _needs_plain_operations():
-        return x * x.relu()
+        return torch.mul(x, x.relu())
     return _SquaredReLU.apply(x)  # type: ignore[no-any-return, no-untyped-call]
 
 # %% ../../nbs/model/05_layers.ipynb #7ac463a6

@@ -140,5 +140,5 @@ class Accumulator:
         with nullcontext() if self._ddp is None or exchange else self._ddp.no_sync():
             with autocast(device, self.precision):
                 losses: Losses = forward(tensors, None if places is None else to_device(places, device))
-            (losses.total * scale).backward()  # type: ignore[no-untyped-call]
+            (losses.total * scale).backward()
         return losses

@@ -90,13 +90,13 @@ _AMPERE = 8  # the compute capability of the first CUDA GPUs that have bfloat16
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether `device` multiplies bfloat16 in hardware. Where it does not, that is several times slower than float32."""
+    """Whether `device` multiplies bfloat16 in hardware. Without, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= _AMPERE
     if device.type != "cpu" or not torch.cpu._is_avx512_bf16_supported():  # every CPU with AMX has these too
         return False
     # Only oneDNN uses those instructions, and it may be missing from the build, switched off or limited to older ones.
-    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled  # type: ignore[no-untyped-call]
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
     return bool(has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 

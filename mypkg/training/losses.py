@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 

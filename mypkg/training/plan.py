@@ -151,7 +151,7 @@ class TrainingPlan:
         return self.eval_every
 
     def is_our_model(self, model: nn.Module) -> bool:
-        """Whether `model`, which this plan built, is a `Transformer` without edits, so that we know all that it does."""
+        """Whether `model`, which this plan built, is a `Transformer` without edits, so we know all that it does."""
         return type(model) is Transformer and not model_edits(self.model, model)
 
     def training_precision(self, model: nn.Module) -> str:

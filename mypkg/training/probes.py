@@ -56,9 +56,9 @@ _TF32_ROUNDING = 2**-10  # a GPU may use it in any kernel
 
 def _some_logits(model: nn.Module, row: dict[str, Any], device: torch.device, precision: str, seed: int = 0) -> Tensor:
     batch = Batch(**row).map(lambda array: array.to(device))
-    with trial(model), torch.no_grad(), torch.autocast(device.type, enabled=False), seeded(seed, device):
-        with autocast(device, precision):
-            found = logits(model.eval(), batch)[0]
+    without_callers_autocast = torch.autocast(device.type, enabled=False)
+    with trial(model), torch.no_grad(), without_callers_autocast, autocast(device, precision), seeded(seed, device):
+        found = logits(model.eval(), batch)[0]
     stride = max(found.shape[1] // _LOGITS_PER_POSITION, 1)
     return found[:, ::stride].float().cpu().nan_to_num(0, 0, 0)
 

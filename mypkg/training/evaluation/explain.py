@@ -98,8 +98,8 @@ def explain_step(
 ) -> StepLosses:
     """Score each token of the batch of `step` with a saved checkpoint, by default the newest.
 
-    With `checkpoint=step`, these are the losses that the step was trained on, apart from dropout and rounding. `model` is as in
-    `load_model`.
+    With `checkpoint=step`, these are the losses that the step was trained on, apart from dropout and rounding.
+    `model` is as in `load_model`.
     """
     if not isinstance(run, Run):
         run = open_run(run)
