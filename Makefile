@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test pytest lint docs pictures lab bench
+.PHONY: demo test pytest lint docs pictures lab bench gpu-check
 
 demo: $(READY)
 	$(BIN)/workbench demo
@@ -33,6 +33,10 @@ lab: $(READY)
 # make bench DATA=folder ONLY="tokenize batches"
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)") $(ONLY)
+
+# make gpu-check FLAGS="--minutes 20"; FLAGS=--cpu tries it out without a GPU
+gpu-check: $(READY)
+	$(BIN)/python -m tools.gpu_check $(FLAGS)
 
 $(READY): settings.ini constraints.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

@@ -100,7 +100,7 @@ def _read_note(file: Path, launch: Launch) -> dict[str, Any]:
 
 @dataclass
 class Turn:
-    """One rank's turn. If `is_built`, another rank has made this call for all, and `outcome` is the JSON that it set."""
+    """One rank's turn. If `is_built`, another has made this call for all, and `outcome` is the JSON that it set."""
 
     is_built: bool = False
     outcome: Any = None

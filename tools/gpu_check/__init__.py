@@ -1,0 +1,1 @@
+"""`make gpu-check`: tests training on one GPU against the CPU's results, and times it beside a plain loop."""
