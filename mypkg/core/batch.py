@@ -82,7 +82,7 @@ class Batch(Generic[_Array]):
     sources: tuple[str, ...] = ()
     variants: tuple[str, ...] = ()
     _html: Callable[[], str] | None = field(default=None, kw_only=True)
-    _known: _KnownPattern | None = field(default=None, kw_only=True)
+    _known: _KnownPattern | None = field(default=None, kw_only=True, compare=False)  # no part of a fingerprint
 
     def __post_init__(self) -> None:
         arrays = (self.positions, self.segments, self.reach)
