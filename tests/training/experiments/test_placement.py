@@ -266,6 +266,7 @@ def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("program")
     (folder / "program.py").write_text(PROGRAM)
     environment = os.environ | {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(Path(__file__).parents[3])}
+    environment["OMP_WAIT_POLICY"] = "PASSIVE"  # threads that spin would slow the tests beside this one
     ended = subprocess.run(
         [sys.executable, "program.py"],
         cwd=folder,
