@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 
 from ..core.files import read_json
 from ..core.fingerprint import spec_changes
-from .comparing import Basis, set_records, size_unit
+from .comparing import Basis, size_unit
 
 # %% auto #0
-__all__ = ['FINDINGS', 'Findings', 'Caution', 'read_findings', 'leak_cautions', 'held_out_cautions', 'curve_sample',
+__all__ = ['FINDINGS', 'Findings', 'Caution', 'read_findings', 'leak_cautions', 'held_out_cautions', 'curve_note',
            'short_warning', 'confounds', 'merge_by_variant']
 
 # %% ../../nbs/runs/09_cautions.ipynb #ee183486
@@ -78,18 +78,11 @@ def held_out_cautions(findings: Findings | None, basis: Basis, set_name: str = "
     return cautions
 
 # %% ../../nbs/runs/09_cautions.ipynb #af6ff149
-def curve_sample(bases: Iterable[Basis | None], set_name: str = "") -> str | None:
-    """Such as "a sample of 8,190 bytes", if the curves of any of these runs are measured on only a sample."""
-    sizes = set()
-    for basis in bases:
-        if basis is None or (set_name and set_name not in basis["sets"]):
-            continue
-        texts = set_records(basis, set_name)
-        if any("sample_of_bytes" in text for text in texts):
-            sizes.add(f"{sum(text['bytes'] for text in texts):,} {size_unit(texts[0])}")
-    if len(sizes) > 1:
-        return "samples of several sizes"
-    return f"a sample of {sizes.pop()}" if sizes else None
+def curve_note(bases: Iterable[Basis | None]) -> str | None:
+    """What to say beside the held-out curves of these runs, if any has points that are estimates."""
+    if any(basis and "sample" in basis for basis in bases):
+        return "estimated from a sample until the last step"
+    return None
 
 
 def short_warning(cautions: Iterable[Caution]) -> str | None:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -21,7 +22,7 @@ from ..core.files import writing
 
 # %% auto #0
 __all__ = ['Floats', 'METRICS', 'SCORES', 'ROWS', 'GRADIENTS', 'LOG_FILES', 'read_lines', 'last_record', 'read_array',
-           'read_metrics', 'Logs']
+           'read_scores', 'read_metrics', 'Logs']
 
 # %% ../../nbs/runs/00_logs.ipynb #9c079f1a
 Floats: TypeAlias = NDArray[np.float32]
@@ -85,9 +86,25 @@ def read_array(path: Path, shape: tuple[int, int]) -> Floats:
     return np.memmap(path, _DTYPE, "r", shape=(count, *shape))
 
 
+def read_scores(folder: Path) -> list[dict[str, Any]]:
+    """One record for each evaluation.
+
+    One that scored only a sample gets estimates as its `val_` scores: its `sample_` scores, times the ratio of the two
+    at the run's last step. Until the run has reached that step, the ratio is 1.
+    """
+    records = [record for record, _ in read_lines(folder / SCORES)]
+    for record in records:
+        for column in [name for name in record if name.startswith("sample_")]:
+            estimated = "val_" + column.removeprefix("sample_")
+            last = records[-1]
+            ratio = last[estimated] / last[column] if last.get(estimated) and last.get(column) else 1.0
+            record.setdefault(estimated, record[column] * (ratio if math.isfinite(ratio) else 1.0))
+    return records
+
+
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
     """One record for each logged step, with its held-out scores if it has any."""
-    scores = {record["step"]: record for record, _ in read_lines(folder / SCORES)}
+    scores = {record["step"]: record for record in read_scores(folder)}
     return [record | scores.get(record["step"], {}) for record, _ in read_lines(folder / METRICS)]
 
 # %% ../../nbs/runs/00_logs.ipynb #7f106108

@@ -23,7 +23,7 @@ from ..core.results import read_recipe
 from .cautions import held_out_cautions, read_findings
 from .comparing import common_metric, split_metric
 from .document_losses import read_document_losses
-from .logs import GRADIENTS, METRICS, ROWS, SCORES, Floats, last_record, read_array, read_metrics
+from .logs import GRADIENTS, METRICS, ROWS, Floats, last_record, read_array, read_metrics, read_scores
 from .spikes import find_spikes
 from .status import Diverged, read_status, request_stop
 
@@ -34,13 +34,14 @@ if TYPE_CHECKING:
     from mypkg.feed.objectives.base import Objective
 
 # %% auto #0
-__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'checkpoint_path', 'checkpoint_steps', 'Run', 'open_run']
+__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'SETUP', 'checkpoint_path', 'checkpoint_steps', 'Run', 'open_run']
 
 # %% ../../nbs/runs/03_run.ipynb #2d38d98f
 RUN_KIND = "run"
 RUN_VERSION = 1
 ABOUT = "about.json"
 BATCHES = "batches.json"
+SETUP = ("objective", "model", "parameters", "optimizer", "device", "precision")  # what views show of `about`
 _POLL_SECONDS = 0.02
 _GRADIENT_STATISTICS = ("mean", "max", "norm")
 _COLUMNS = ["step", "loss", "lr", "grad_norm", "scored", "tokens", "seconds", "tokens_per_second"]
@@ -123,7 +124,10 @@ class Run:
 
     @property
     def metrics(self) -> pd.DataFrame:
-        """One row for each step. The `val_` columns are measured after the step's update, and are NaN in between."""
+        """One row for each step. The `val_` columns are measured after the step's update, and are NaN in between.
+
+        Where there are `sample_` columns, as in a study, the `val_` scores before the last are estimated from those.
+        """
         import pandas as pd
 
         records = read_metrics(self._folder)
@@ -235,7 +239,8 @@ class Run:
     def _summary(self) -> dict[str, object]:
         """The status, the progress, the last loss and the last held-out scores over all sets."""
         summary: dict[str, object] = {"status": self.status, "steps": f"{self.steps_done:,} of {self.steps:,}"}
-        latest = last_record(self.path / METRICS) | last_record(self.path / SCORES)
+        scores = read_scores(self.path)
+        latest = last_record(self.path / METRICS) | (scores[-1] if scores else {})
         for name, value in latest.items():
             if name == "loss" or (name.startswith(("val_", "final_")) and "/" not in name):
                 summary[name] = f"{value:.3f}"
@@ -247,7 +252,7 @@ class Run:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        setup = {name: self.about[name] for name in ("objective", "model", "parameters", "optimizer", "device")}
+        setup = {name: self.about[name] for name in SETUP if name in self.about}
         setup["batch"] = f"{self.about['batch_size']:,} x {self.about['seq_len']:,}"
         state, message = read_status(self.path)
         if state in ("stopped", "interrupted"):

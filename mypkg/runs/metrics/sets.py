@@ -5,7 +5,6 @@
 # %% ../../../nbs/runs/metrics/05_sets.ipynb #467f5d9f
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -70,12 +69,6 @@ class HeldOutSets:
         self._texts: dict[tuple[str, int | None], Texts] = {}  # by tokenizer and budget
         self._leaks: dict[tuple[str, TokenStore], Leak] = {}
 
-    def with_val_bytes(self, val_bytes: int) -> HeldOutSets:
-        """These sets with another budget for the curves. The two share what is read."""
-        other = copy.copy(self)
-        other.val_bytes = val_bytes
-        return other
-
     def texts(self, tokenizer: Tokenizer | None, recorded: Basis | None = None) -> tuple[Texts, Texts | None]:
         """The text of each set for the curves, and for the final score if that gets more.
 
@@ -84,13 +77,14 @@ class HeldOutSets:
         starts = self._recorded_starts(tokenizer, recorded) if recorded else None
         if starts:
             return starts, None
-        for_curves = self._read(tokenizer, self.val_bytes)
+        for_curves = self.read(tokenizer, self.val_bytes)
         is_all = all(text.extent == "whole" for text in for_curves.values())
         if is_all or self.val_bytes is None or (self.final_bytes is not None and self.final_bytes <= self.val_bytes):
             return for_curves, None
-        return for_curves, self._read(tokenizer, self.final_bytes)
+        return for_curves, self.read(tokenizer, self.final_bytes)
 
-    def _read(self, tokenizer: Tokenizer | None, budget: int | None) -> Texts:
+    def read(self, tokenizer: Tokenizer | None, budget: int | None) -> Texts:
+        """The text of each set, or a sample of `budget` bytes of it."""
         key = (fingerprint(tokenizer.spec()) if tokenizer else "", budget)
         if key not in self._texts:
             self._texts[key] = {

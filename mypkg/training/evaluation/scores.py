@@ -35,7 +35,7 @@ from ..devices import to_device
 from ..losses import has_plain_head
 
 # %% auto #0
-__all__ = ['evaluating', 'target_losses', 'recorded_basis', 'Evaluator']
+__all__ = ['evaluating', 'target_losses', 'recorded_basis', 'Sample', 'Evaluator']
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #4e0caca9
 # The logits of a batch are its largest array. These bound their number: 32 MB on a CPU, and 512 MB on a GPU.
@@ -155,10 +155,22 @@ def _no_target(name: str) -> WorkbenchError:
     return WorkbenchError(f"The held-out set {name!r} is too short to give a target. Hold out more text.")
 
 
+def _columns(prefix: str, totals: dict[str, Totals]) -> dict[str, float]:
+    return {f"{prefix}_{name}": each.value for name, each in totals.items()}
+
+
 def _pooling_factors(texts: Texts) -> dict[str, float]:
     """How much each text counts when sets are pooled. A sample weighs as its whole set does, whatever the budget."""
     least = min(text.scale for text in texts.values())
     return {name: text.scale / least for name, text in texts.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """What a `budget` of so many bytes gives of each held-out set."""
+
+    budget: int
+    texts: Texts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,6 +178,7 @@ class Evaluator(HasSpec):
     """Named held-out sets, and the metrics to measure on them. Scoring draws no random numbers and changes nothing.
 
     final_texts: the texts for the last evaluation of a run, if there is more of them.
+    sample: a small part of `texts`, which alone is scored before the last evaluation.
     leaks: what was found of each set in each training store.
     """
 
@@ -174,6 +187,7 @@ class Evaluator(HasSpec):
     metrics: dict[str, Metric]
     final_texts: Texts | None = None
     leaks: list[dict[str, Any]] = field(default_factory=list)
+    sample: Sample | None = None
 
     @classmethod
     def for_texts(cls, texts: Texts, settings: EvalSettings) -> Evaluator:
@@ -208,7 +222,7 @@ class Evaluator(HasSpec):
         evaluator = replace(evaluator, final_texts=final_texts)
         if recorded and recorded.get("metrics") != list(evaluator.metrics):
             as_recorded = evaluator.only(recorded.get("metrics", []))
-            if as_recorded.spec() == recorded:
+            if as_recorded.spec() == {key: value for key, value in recorded.items() if key != "sample"}:
                 evaluator = as_recorded
         evaluator.check_rows()
         return evaluator
@@ -237,6 +251,9 @@ class Evaluator(HasSpec):
         }
         if self.final_texts:
             basis["final"] = {name: text.identity() for name, text in self.final_texts.items()}
+        if self.sample:
+            identities = {name: text.identity() for name, text in self.sample.texts.items()}
+            basis["sample"] = {"budget": self.sample.budget, "sets": identities}
         return basis
 
     def findings(self) -> dict[str, Any]:
@@ -298,17 +315,25 @@ class Evaluator(HasSpec):
         return pooled | {f"{name}/{set_name}": totals for (name, set_name), totals in by_set.items()}
 
     def score(self, model: nn.Module, device: torch.device) -> dict[str, float]:
-        """The columns that a run logs: "val_<metric>" over all sets, and "val_<metric>/<set>" for each named one."""
-        return {f"val_{name}": totals.value for name, totals in self.measure(model, device).items()}
+        """The columns that a run logs: "val_<metric>" over all sets, and "val_<metric>/<set>" for each named one.
+
+        With a sample, they are those of the sample, and start with "sample_".
+        """
+        if self.sample:
+            return _columns("sample", replace(self, texts=self.sample.texts).measure(model, device))
+        return _columns("val", self.measure(model, device))
 
     def score_final(self, model: nn.Module, device: torch.device) -> tuple[dict[str, float], DocumentLosses]:
-        """The columns of the last evaluation, with "final_" ones if it has its own texts, and the sums by document."""
+        """The columns of the last evaluation, which scores each kind of text, and the final sums by document."""
+        totals = self.measure(model, device)
+        columns = _columns("val", totals)
+        if self.sample:
+            columns |= self.score(model, device)
+        if self.final_texts:
+            totals = replace(self, texts=self.final_texts).measure(model, device)
+            columns |= _columns("final", totals)
         texts = self.final_texts or self.texts
-        totals = replace(self, texts=texts).measure(model, device)
-        losses = DocumentLosses.of(texts, _pooling_factors(texts), {name: totals[name] for name in self.metrics})
-        if self.final_texts is None:
-            return {f"val_{name}": each.value for name, each in totals.items()}, losses
-        return self.score(model, device) | {f"final_{name}": each.value for name, each in totals.items()}, losses
+        return columns, DocumentLosses.of(texts, _pooling_factors(texts), {name: totals[name] for name in self.metrics})
 
     def __repr__(self) -> str:
         sets = ", ".join(f"{name}: {len(text.ids):,} tokens" for name, text in self.texts.items())

@@ -13,11 +13,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from torch import nn
 
-from ...core.errors import WorkbenchError, check_choice, check_int, warn
+from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor, as_executor
 from ...core.files import StrPath, as_path, read_json, write_json
 from ...core.ownership import Layout, below
@@ -29,8 +29,8 @@ from ...runs.metrics.sets import FINAL_BYTES, VAL_BYTES, HeldOutSets, Val, named
 from ...runs.study import PLAN, STUDY_KIND, STUDY_VERSION, Study, open_study, run_folder
 from ...tokens.store.store import TokenStore
 from ..evaluation.scores import Evaluator, recorded_basis
-from .curve_text import budget_for, budget_of, evaluator_from
 from .placement import place
+from .quick_curves import sample_budget, with_sample
 from .study_runs import StudyRun, plan_run
 from ..loop import train
 from ..recorder import RUN_LAYOUT, check_stores_survive
@@ -175,33 +175,26 @@ def _first_basis(study: Path, variants: Iterable[str]) -> Basis | None:
     return None
 
 
-def _held_out_sets(val: Val, val_bytes: int | str | None, final_bytes: int | None, progress: bool) -> HeldOutSets:
-    if isinstance(val_bytes, str):
-        check_choice("val_bytes, if it is no number,", val_bytes, ["auto"])
-        val_bytes = VAL_BYTES
-        if final_bytes is not None:  # the text of the final scores does not shrink with that of the curves
-            final_bytes = max(check_int("final_bytes", final_bytes, 0), VAL_BYTES)
-    return HeldOutSets(val, val_bytes, final_bytes, progress=progress)
-
-
-def _evaluator(
-    study: Path, variant: str, batches: Batches, sets: HeldOutSets, piece_bytes: int, auto_bytes: int | None
-) -> Evaluator:
-    """How a variant is scored. `auto_bytes` is the budget of the curves in a new study, if the user has set none."""
-    # A new seed gets the metrics of its variant, and a new variant the text of its study.
-    recorded = _first_basis(study, [variant])
-    text_like = _first_basis(study, _variants_so_far(study))
-    prepare = partial(
-        Evaluator.prepare,
-        batches=batches,
+def _evaluator(study: Path, variant: str, batches: Batches, sets: HeldOutSets, piece_bytes: int) -> Evaluator:
+    """How a variant is scored. A new seed gets the metrics of its variant, and a new variant the text of its study."""
+    return Evaluator.prepare(
+        sets,
+        batches,
         piece_bytes=min(piece_bytes, default_piece_bytes(batches.seq_len)),
-        recorded=recorded,
-        text_like=text_like,
+        recorded=_first_basis(study, [variant]),
+        text_like=_first_basis(study, _variants_so_far(study)),
     )
-    if auto_bytes is None:
-        return prepare(sets)
-    earlier = recorded or text_like
-    return evaluator_from(budget_of(earlier) if earlier else auto_bytes, sets, prepare)
+
+
+def _sample_budget(study: Path, variant: str, arguments: Mapping[str, Any]) -> int | None:
+    """The bytes of the sample for a variant's quick curves, or None for none. One that has begun keeps its choice."""
+    recorded = _first_basis(study, [variant])
+    if recorded:
+        return int(recorded["sample"]["budget"]) if "sample" in recorded else None
+    if arguments.get("callback") or arguments.get("eval_every") == 0:
+        return None
+    batches = arguments["batches"]
+    return sample_budget(arguments["steps"] * batches.batch_size * batches.seq_len, batches.seq_len)
 
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #7242d81c
 def ablate(
@@ -212,8 +205,9 @@ def ablate(
     val: Val,
     seeds: int | Iterable[int] = 3,
     model: Any = "nano",
-    val_bytes: int | Literal["auto"] | None = "auto",
+    val_bytes: int | None = VAL_BYTES,
     final_bytes: int | None = FINAL_BYTES,
+    quick_curves: bool = True,
     executor: Executor | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -222,8 +216,8 @@ def ablate(
     """Train each variant on each seed, and compare them on `val`. The first variant is the baseline.
 
     The final scores take all of each held-out set or, above `final_bytes` (4 MiB), a sample of that size. The curves
-    take a sample of `val_bytes`, and the final scores never less. None takes all. "auto" gives the curves 8 to 128 KiB,
-    by the length of the runs, and the final scores at least 128 KiB.
+    take a sample of `val_bytes`, and the final scores never less. None takes all. With `quick_curves`, the points
+    before the last are estimated from a smaller sample, unless the runs are long or have a callback.
 
     A seed replaces that of the batches and sets the first weights. Calling again trains only what is new or unfinished.
     `options` go to `train` for every variant. A finished run keeps no optimizer state, unless `keep_optimizer=True`.
@@ -246,9 +240,7 @@ def ablate(
     baseline = all_batches[0]
     positions = check_int("steps", steps, 1) * baseline.batch_size * baseline.seq_len
     layout = partial(_layout, list(by_variant))
-    sets = _held_out_sets(val, val_bytes, final_bytes, progress)
-    longest_row = max(batches.seq_len for batches in all_batches)
-    auto_bytes = budget_for(positions, longest_row) if val_bytes == "auto" else None
+    sets = HeldOutSets(val, val_bytes, final_bytes, progress=progress)
     if overwrite:
         check_stores_survive(target, layout(target), _stores(all_batches, val))
 
@@ -258,7 +250,10 @@ def ablate(
         for name, arguments in by_variant.items():
             batches = arguments["batches"]
             arguments["steps"] = _steps_within(positions, name, batches)
-            arguments["val"] = _evaluator(folder, name, batches, sets, piece_bytes, auto_bytes)
+            arguments["val"] = _evaluator(folder, name, batches, sets, piece_bytes)
+            budget = _sample_budget(folder, name, arguments) if quick_curves else None
+            if budget:
+                arguments["val"] = with_sample(arguments["val"], sets, budget)
         bases = {name: final_basis(arguments["val"].spec()) for name, arguments in by_variant.items()}
         common_metric(bases)  # raises if the variants could not be ranked
         for arguments in by_variant.values():

@@ -20,7 +20,7 @@ from matplotlib.lines import Line2D
 
 from ...core.errors import WorkbenchError, check_choice, check_int
 from ...core.files import StrPath, as_path
-from ...runs.cautions import curve_sample, held_out_cautions, read_findings, short_warning
+from ...runs.cautions import curve_note, held_out_cautions, read_findings, short_warning
 from ...runs.comparing import METRICS, common_metric, most_shared_metric, obstacle, split_metric
 from ...runs.run import Run, open_run
 from ...runs.study import PLAN, Study, open_study
@@ -219,9 +219,8 @@ def _draw_panel(
     rises = False
     if column.startswith("val_"):
         rises = higher_is_better(column)
-        _, set_name = split_metric(column)
-        sample = curve_sample([curve.runs[0].recipe["val"] for curve in curves], set_name)
-        title = f"Held-out text: {sample}" if sample else "Held-out text"
+        note = curve_note(curve.runs[0].recipe["val"] for curve in curves)
+        title = f"Held-out text\n({note})" if note else "Held-out text"
         y_label = label_with_direction(column)
     else:
         title, y_label = _TITLES_AND_UNITS.get(column, (column, ""))

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from ...core.markup import MUTED, Html, facts, join, notice, table, tag
-from ...runs.cautions import curve_sample
+from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS
-from ...runs.run import Run
+from ...runs.run import SETUP, Run
 from ...runs.verdicts import metric_label
 from .history import History
 from ..smoothing import FloatArray, running_mean, thin, window_width
@@ -174,9 +174,9 @@ def held_out_chart(history: History, metric: str | None, options: ChartOptions, 
     if len(sets) > 1:
         columns += [f"val_{metric}/{name}" for name in sets]
         legend = legend_html(["all sets", *sets])
-    sample = curve_sample([history.run.recipe["val"]])
-    if sample:
-        legend = join([legend, tag("div", f"Measured on {sample}.", style=MUTED)])
+    note = curve_note([history.run.recipe["val"]])
+    if note:
+        legend = join([legend, tag("div", f"The curve is {note}.", style=MUTED)])
     curves = []
     for column in columns:
         steps, scores = history.held_out(column)
@@ -286,13 +286,15 @@ def _latest_numbers(history: History) -> dict[str, object]:
     numbers: dict[str, object] = {"last loss": f"{history['loss'][-1]:.4g}"}
     metrics = held_out_metrics(history.run)
     if metrics:
-        on_sample = ", on a sample" if curve_sample([history.run.recipe["val"]]) else ""
-        for prefix, suffix in (("val", on_sample), ("final", ", on the study's final text")):
+        for prefix, suffix in (("val", ""), ("final", ", on the study's final text")):
             _, scores = history.held_out(f"{prefix}_{metrics[0]}")
             if len(scores):
                 numbers[metric_label(metrics[0]) + suffix] = f"{scores[-1]:.4f}"
     numbers["tokens"] = short_number(history["tokens"][-1])
     numbers["training time"] = _duration(history["seconds"][-1])
+    utilisation = history["utilisation"][-_RECENT_STEPS:]
+    if np.isfinite(utilisation[-1]):
+        numbers["share of the GPU's peak"] = f"{np.nanmedian(utilisation):.0%}"
     if history.status == "running" and len(history) > 1:
         seconds_per_step = float(np.diff(history["seconds"][-_RECENT_STEPS:]).mean())
         numbers["training time left"] = _duration(seconds_per_step * (history.run.steps - len(history)))
@@ -302,7 +304,7 @@ def _latest_numbers(history: History) -> dict[str, object]:
 def facts_html(history: History) -> Html:
     """The latest numbers, what is being trained, and why it ended if it went wrong."""
     about = history.run.about
-    setup = {name: about[name] for name in ("objective", "model", "parameters", "optimizer", "device")}
+    setup = {name: about[name] for name in SETUP if name in about}
     setup["batch"] = f"{about['batch_size']:,} × {about['seq_len']:,}"
     parts = [facts(_latest_numbers(history) | setup)]
     parts += [notice(text) for text in (history.message, *history.run.cautions) if text]

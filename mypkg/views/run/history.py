@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runs.logs import GRADIENTS, METRICS, ROWS, SCORES, Floats, read_lines
+from ...runs.logs import GRADIENTS, METRICS, ROWS, Floats, read_lines, read_scores
 from ...runs.run import Run
 from ...runs.spikes import find_spikes
 from ...runs.status import read_status
@@ -23,7 +23,7 @@ from ..smoothing import FloatArray
 __all__ = ['COLUMNS', 'MetricsReader', 'read_steps', 'History']
 
 # %% ../../../nbs/views/run/00_history.ipynb #49edc832
-COLUMNS = ("loss", "lr", "grad_norm", "tokens", "seconds", "tokens_per_second")
+COLUMNS = ("loss", "lr", "grad_norm", "tokens", "seconds", "tokens_per_second", "utilisation")
 _CHECKED_BYTES = 256  # about a line
 
 
@@ -116,7 +116,7 @@ class History:
         self.status, self.message = read_status(self.run.path)
         self.checkpoints = self.run.checkpoints
         n_valid = self._reader.read()
-        self.scores = [record for record, _ in read_lines(self.run.path / SCORES) if record["step"] < len(self)]
+        self.scores = [record for record in read_scores(self.run.path) if record["step"] < len(self)]
         if n_valid == 0:
             self.spikes = []
             self.searched_from = max(len(self) - _SEARCH_STEPS, 0)

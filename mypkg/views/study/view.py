@@ -19,7 +19,7 @@ import numpy as np
 from ...core.errors import WorkbenchError
 from ...core.files import StrPath
 from ...core.markup import MUTED, Html, join, notice, shorten, table, tag
-from ...runs.cautions import curve_sample
+from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS, common_metric, final_basis, obstacle, split_metric
 from ...runs.study import Study, open_study
 from ...runs.verdicts import Scores, metric_label, remarks_html
@@ -164,12 +164,11 @@ def study_curves(histories: Histories, metric: str | None, x: Axis, *, smoothing
         charts.append(_variants_chart(title, variants, x, log=log, warning=comparison_warning(runs, column)))
     labels = [f"{shorten(name, 30)} ({_describe_seeds(drawn[name], histories[name].values())})" for name in drawn]
     note = "A line is the mean over seeds. Its band is their range, not an interval."
-    bases = [seeds[0].recipe["val"] for seeds in runs.values()]
-    sample = curve_sample(bases, split_metric(metric)[1]) if metric else None
-    if sample:
-        note += f" The held-out curves are measured on {sample}."
-    if any("final" in basis for basis in bases):
-        note += " The final scores have more text, so a curve need not end at them."
+    estimated = curve_note(seeds[0].recipe["val"] for seeds in runs.values())
+    if estimated:
+        note += f" The held-out curves are {estimated}."
+    if any("final" in seeds[0].recipe["val"] for seeds in runs.values()):
+        note += " The held-out curves are measured on a smaller sample than the final scores."
     return join([legend_html(labels), side_by_side(*charts), tag("div", note, style=MUTED)])
 
 # %% ../../../nbs/views/study/01_view.ipynb #5c504514
