@@ -35,7 +35,7 @@ class _SquaredReLU(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
         (x,) = context.saved_tensors
-        return (gradient * x.relu()).mul_(2)
+        return torch.addcmul(x.new_zeros(()), gradient, x.relu(), value=2)  # 2 * gradient * relu, in one pass
 
 
 def squared_relu(x: Tensor) -> Tensor:
