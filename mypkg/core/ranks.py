@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from .errors import WorkbenchError
+from .errors import warn
 from .files import read_json, remove_leftovers, write_json, writing
 from .fingerprint import fingerprint, known_part
 from .results import locked, sibling
@@ -122,12 +122,13 @@ def building_once(path: Path, describe: Callable[[], object], *, afresh: bool) -
         note = _read_note(note_file, launch)
         calls = note["calls"]
         is_built = calls[launch.rank] < max(calls) and path.exists()
-        if is_built and note["recipe"] != recipe:
-            raise WorkbenchError(
-                f"Another rank has just built {path} from other inputs or settings, and may be reading it. Make the "
-                "same call on every rank, or give each its own path. Between two builds at one path, let the ranks "
-                "meet at a barrier."
+        if is_built and note["recipe"] != recipe:  # that was another call, which this rank did not make
+            warn(
+                f"Another rank has built {path} from other inputs or settings, and this one now replaces it. If that "
+                "rank still reads it, give each its own path."
             )
+            is_built = False
+            calls[:] = [0] * launch.size
         turn = Turn(is_built, note["outcome"] if is_built else None)
         yield turn
 

@@ -5,7 +5,6 @@
 # %% ../../nbs/model/07_head.ipynb #ccdf0627
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from torch import Tensor
 from ..core.batch import IGNORE
 
 # %% auto #0
-__all__ = ['head_losses', 'head_guesses', 'summed_head_loss']
+__all__ = ['pieces', 'head_losses', 'head_guesses', 'summed_head_loss']
 
 # %% ../../nbs/model/07_head.ipynb #e2c53c4f
 _ALIGNMENT = 64
@@ -42,11 +41,11 @@ _GPU_TRAINING_LOGITS = 2**28
 _ROW_MULTIPLE = 256  # a product with fewer rows is slow
 
 
-def _pieces(features: Tensor, padded: Tensor, gpu_logits: int) -> Iterator[slice]:
+def pieces(features: Tensor, vocab_size: int, gpu_logits: int = _GPU_TRAINING_LOGITS) -> list[slice]:
+    """The rows of `features` whose logits are made at once."""
     budget = _CPU_LOGITS if features.is_cpu else gpu_logits
-    rows = max(budget // len(padded) // _ROW_MULTIPLE, 1) * _ROW_MULTIPLE
-    for start in range(0, len(features), rows):
-        yield slice(start, start + rows)
+    rows = max(budget // vocab_size // _ROW_MULTIPLE, 1) * _ROW_MULTIPLE
+    return [slice(start, start + rows) for start in range(0, max(len(features), 1), rows)]
 
 
 def _softmax_and_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,7 +64,7 @@ def head_losses(features: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
     features = features.to(padded.dtype)
     ids = targets.clamp(min=0)
     losses = torch.empty_like(targets, dtype=torch.float32)
-    for piece in _pieces(features, padded, _GPU_SCORING_LOGITS):
+    for piece in pieces(features, len(padded), _GPU_SCORING_LOGITS):
         losses[piece] = _softmax_and_losses(_logits(features[piece], padded, len(weight)), ids[piece])[1]
     return losses.masked_fill(targets == IGNORE, 0)
 
@@ -76,7 +75,7 @@ def head_guesses(features: Tensor, weight: Tensor) -> Tensor:
     padded = _padded(weight)
     features = features.to(padded.dtype)
     guesses = features.new_empty(len(features), dtype=torch.int64)
-    for piece in _pieces(features, padded, _GPU_SCORING_LOGITS):
+    for piece in pieces(features, len(padded), _GPU_SCORING_LOGITS):
         guesses[piece] = _logits(features[piece], padded, len(weight)).argmax(1)
     return guesses
 
@@ -89,22 +88,46 @@ def _losses_and_errors(logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     return losses, errors.scatter_(1, ids[:, None], at_target[:, None].to(logits.dtype))
 
 
+def _empty_results(features: Tensor, padded: Tensor, ids: Tensor, vocab_size: int) -> tuple[Tensor, Tensor, Tensor]:
+    losses = torch.empty_like(ids, dtype=torch.float32)
+    return losses, torch.empty_like(features), torch.zeros_like(padded, dtype=torch.float32)
+
+
+def _losses_and_gradients(
+    features: Tensor, padded: Tensor, ids: Tensor, vocab_size: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The loss of each of `ids`, and the gradients of their sum for `features` and for `padded`."""
+    losses, feature_gradient, weight_gradient = _empty_results(features, padded, ids, vocab_size)
+    for piece in pieces(features, len(padded)):
+        losses[piece], errors = _losses_and_errors(_logits(features[piece], padded, vocab_size), ids[piece])
+        feature_gradient[piece] = errors @ padded
+        weight_gradient += errors.T @ features[piece]
+        del errors  # before the next piece is made
+    return losses, feature_gradient, weight_gradient
+
+
+# The compiler writes out the loop above, with code for each piece. A CPU's pieces are small, and may be hundreds, so
+# there it is given a long loop as one operation.
+_MOST_COMPILED_CPU_PIECES = 4
+_as_one_operation = torch.library.custom_op(
+    "mypkg::head_losses_and_gradients",
+    _losses_and_gradients,
+    mutates_args=(),
+    schema="(Tensor features, Tensor padded, Tensor ids, int vocab_size) -> (Tensor, Tensor, Tensor)",
+)
+_as_one_operation.register_fake(_empty_results)
+
+
 class _SummedLoss(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, features: Tensor, weight: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         padded = _padded(weight)
         is_ignored = targets == IGNORE
-        ids = targets.clamp(min=0)
         inputs = features.to(padded.dtype).masked_fill(is_ignored[:, None], 0)  # so they add nothing to the head
 
-        losses = torch.empty_like(targets, dtype=torch.float32)
-        feature_gradient = torch.empty_like(inputs)
-        weight_gradient = torch.zeros_like(padded, dtype=torch.float32)
-        for piece in _pieces(inputs, padded, _GPU_TRAINING_LOGITS):
-            losses[piece], errors = _losses_and_errors(_logits(inputs[piece], padded, len(weight)), ids[piece])
-            feature_gradient[piece] = errors @ padded
-            weight_gradient += errors.T @ inputs[piece]
-            del errors  # before the next piece is made
+        is_long = inputs.is_cpu and len(pieces(inputs, len(padded))) > _MOST_COMPILED_CPU_PIECES
+        loop = _as_one_operation if is_long and torch.compiler.is_compiling() else _losses_and_gradients
+        losses, feature_gradient, weight_gradient = loop(inputs, padded, targets.clamp(min=0), len(weight))
 
         losses = losses.masked_fill(is_ignored, 0)
         feature_gradient = feature_gradient.masked_fill(is_ignored[:, None], 0)

@@ -26,7 +26,7 @@ class _SquaredReLU(torch.autograd.Function):
     @staticmethod
     def forward(x: Tensor) -> Tensor:
         positive = x.relu()
-        return positive.mul_(positive)  # CUDA's autocast would widen `square` to float32
+        return positive * positive  # CUDA's autocast would widen `square` to float32
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Tensor], output: Tensor) -> None:
@@ -75,6 +75,9 @@ class _RMSNorm(torch.autograd.Function):
 
 def rms_norm(x: Tensor) -> Tensor:
     """`x` with each vector along its last axis scaled to a mean square of 1."""
-    if not x.is_cpu or _needs_plain_operations():  # on a GPU, torch has one kernel for it
+    if _needs_plain_operations():
         return F.rms_norm(x, x.shape[-1:], eps=RMS_EPSILON)
+    if x.is_cuda:  # there torch has one kernel for it, which autocast would run in float32
+        with torch.autocast("cuda", enabled=False):
+            return F.rms_norm(x, x.shape[-1:], eps=RMS_EPSILON)
     return _RMSNorm.apply(x)  # type: ignore[no-any-return, no-untyped-call]

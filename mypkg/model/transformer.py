@@ -50,7 +50,8 @@ def is_untouched(part: nn.Module, cls: type[nn.Module]) -> bool:
     """Whether a call of `part` runs the `forward` that `cls` was written with, and no hook."""
     if type(part) is not cls or "forward" in part.__dict__:
         return False
-    is_patched = cls.forward.__module__ != cls.__module__ or hasattr(cls.forward, "__wrapped__")
+    written_in = (cls.__module__, cls.__bases__[0].__module__)  # our `Linear` inherits its own
+    is_patched = cls.forward.__module__ not in written_in or hasattr(cls.forward, "__wrapped__")
     has_hooks = part._forward_pre_hooks or part._forward_hooks or part._backward_pre_hooks or part._backward_hooks
     has_global_hooks = nn.modules.module._global_forward_pre_hooks or nn.modules.module._global_forward_hooks
     return not (is_patched or has_hooks or has_global_hooks)

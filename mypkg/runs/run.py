@@ -23,7 +23,7 @@ from ..core.results import read_recipe
 from .cautions import held_out_cautions, read_findings
 from .comparing import common_metric, split_metric
 from .document_losses import read_document_losses
-from .logs import GRADIENTS, METRICS, ROWS, Floats, last_record, read_array, read_metrics, read_scores
+from .logs import GRADIENTS, METRICS, ROWS, SCORES, Floats, last_record, read_array, read_metrics
 from .spikes import find_spikes
 from .status import Diverged, read_status, request_stop
 
@@ -239,10 +239,11 @@ class Run:
     def _summary(self) -> dict[str, object]:
         """The status, the progress, the last loss and the last held-out scores over all sets."""
         summary: dict[str, object] = {"status": self.status, "steps": f"{self.steps_done:,} of {self.steps:,}"}
-        scores = read_scores(self.path)
-        latest = last_record(self.path / METRICS) | (scores[-1] if scores else {})
+        latest = last_record(self.path / METRICS) | last_record(self.path / SCORES)
+        has_only_a_sample = not any(name.startswith("val_") for name in latest)
+        prefixes = ("sample_",) if has_only_a_sample else ("val_", "final_")
         for name, value in latest.items():
-            if name == "loss" or (name.startswith(("val_", "final_")) and "/" not in name):
+            if name == "loss" or (name.startswith(prefixes) and "/" not in name):
                 summary[name] = f"{value:.3f}"
         return summary
 

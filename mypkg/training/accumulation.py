@@ -30,6 +30,7 @@ __all__ = ['Seeding', 'Accumulator']
 def _compile(with_loss: ModelWithLoss) -> None:
     torch.compiler.reset()
     if with_loss.balancing_weight:  # the code around a mixture of experts cannot be traced
+        warn("A mixture of experts is compiled without its loss, and not at all for rows with padding or a mask.")
         with_loss.model.compile(dynamic=False)
     else:
         with_loss.compile(dynamic=False)
@@ -114,6 +115,7 @@ class Accumulator:
     ) -> tuple[Tensor, Tensor] | None:
         """The sums, or None if memory ran out. That error is let go here, since it holds the activations."""
         self._with_loss.zero_grad()
+        self._with_loss.look_at_head()
         n_rows = len(batch.inputs)
         row_nats = []
         balancing = []

@@ -99,9 +99,9 @@ def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progr
             if world.leads:
                 recorder.save()
                 if recorder.steps_done == plan.steps and not recorder.evaluation_is_due:
-                    write_status(folder, "finished")
                     if not plan.keep_optimizer:
                         drop_optimizer_state(folder)
+                    write_status(folder, "finished")
                 elif signals:
                     write_status(folder, "interrupted")
                 else:

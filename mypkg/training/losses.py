@@ -9,13 +9,13 @@ import math
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.batch import IGNORE, Batch, Ints
-from ..model.edits import patched_classes
-from ..model.head import summed_head_loss
-from ..model.transformer import Linear, Transformer
+from ..model.head import pieces, summed_head_loss
+from ..model.transformer import Linear, Transformer, is_untouched
 from mypkg.training.models import (
     balancing_weight,
     features,
@@ -47,10 +47,7 @@ def has_plain_head(model: nn.Module) -> TypeGuard[Transformer]:
     """Whether the logits of `model` are its features times `model.head.weight`, and nothing else sees them."""
     if not isinstance(model, Transformer) or not has_separate_head(model):
         return False
-    head = model.head
-    has_hooks = head._forward_pre_hooks or head._forward_hooks or head._backward_pre_hooks or head._backward_hooks
-    is_stock = type(head) in (Linear, nn.Linear) and "forward" not in vars(head) and not patched_classes([type(head)])
-    return is_stock and head.bias is None and not has_hooks
+    return model.head.bias is None and (is_untouched(model.head, Linear) or is_untouched(model.head, nn.Linear))
 
 
 class Losses(NamedTuple):
@@ -68,8 +65,12 @@ class ModelWithLoss(nn.Module):
         super().__init__()
         self.model = model
         self.balancing_weight = balancing_weight(model)
-        self.takes_places = has_separate_head(model)
-        self._has_plain_head = has_plain_head(model)
+        self.look_at_head()
+
+    def look_at_head(self) -> None:
+        """Choose how the loss is computed. A hook may be added at any time, and compiled code cannot look for one."""
+        self.takes_places = has_separate_head(self.model)
+        self._has_plain_head = has_plain_head(self.model)
 
     def forward(self, batch: Batch[Tensor], places: Tensor | None = None) -> Losses:
         """`places` are the `scored_places` of `batch`, which save time if the model `takes_places`."""
@@ -98,7 +99,9 @@ class ModelWithLoss(nn.Module):
         if self._has_plain_head:
             total, losses = summed_head_loss(hidden, model.head.weight, targets)
         else:
-            losses = F.cross_entropy(model.head(hidden).float(), targets, reduction="none")
+            parts = pieces(hidden, model.head.out_features)
+            each = [F.cross_entropy(model.head(hidden[at]).float(), targets[at], reduction="none") for at in parts]
+            losses = torch.cat(each)
             total = losses.sum()
 
         if places is not None:

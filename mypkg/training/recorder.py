@@ -182,20 +182,14 @@ class _EvaluationStopped(Exception):
 
 
 @contextmanager
-def _evaluation(trainer: Trainer, stopping: Callable[[], bool]) -> Iterator[None]:
-    """The setting in which the model is scored. Once `stopping` is true, the model raises `_EvaluationStopped`."""
-
-    def stop_if_asked(*_: object) -> None:
-        if stopping():
-            raise _EvaluationStopped
-
+def _evaluation(trainer: Trainer) -> Iterator[None]:
+    """The setting in which the model is scored."""
     plan = trainer.plan
     has_compiled_part = any(map(is_compiled, trainer.model.modules()))
     with (
         torch.compiler.set_stance("force_eager")
         if has_compiled_part
         else nullcontext(),  # each new shape would compile
-        trainer.model.register_forward_pre_hook(stop_if_asked),
         seeded(0, plan.device),
         autocast(plan.device, plan.scoring_precision),
     ):
@@ -288,12 +282,18 @@ class Recorder:
         evaluator = self.plan.evaluator
         if evaluator is None or not self.evaluation_is_due:
             return {}
+
+        def stop_if_asked(_rows: int = 0) -> None:
+            if stopping():
+                raise _EvaluationStopped
+
         try:
-            with _evaluation(self.trainer, stopping):
+            stop_if_asked()
+            with _evaluation(self.trainer):
                 if self.steps_done < self.plan.steps:
-                    scores = evaluator.score(self.trainer.model, self.plan.device)
+                    scores = evaluator.score(self.trainer.model, self.plan.device, stop_if_asked)
                 else:
-                    scores, losses = evaluator.score_final(self.trainer.model, self.plan.device)
+                    scores, losses = evaluator.score_final(self.trainer.model, self.plan.device, stop_if_asked)
                     losses.save(self.folder)  # first, so that a reader who sees the last scores finds these too
         except _EvaluationStopped:
             return {}

@@ -116,14 +116,17 @@ def test_a_corpus_without_a_fingerprint_is_shared_by_one_launch_and_no_other(bec
         store()
 
 
-def test_ranks_with_different_inputs_get_an_error_and_the_first_keeps_its_store(become):
+def test_after_a_build_by_one_rank_alone_all_can_build_another(become):
     become(0)
-    store(overwrite=True)
-    built = files()
+    first = store(overwrite=True)
     become(1)
-    with pytest.raises(wb.WorkbenchError, match="Another rank has just built out from other inputs"):
-        store(texts=TEXTS[1:], overwrite=True)
-    assert files() == built
+    with pytest.warns(wb.WorkbenchWarning, match="Another rank has built out from other inputs"):
+        second = store(texts=TEXTS[1:], overwrite=True)
+    built = files()
+    for rank in (0, 2):
+        become(rank)
+        assert store(texts=TEXTS[1:], overwrite=True) == second < first
+    assert files() == built and not notes()
 
 
 def test_the_next_rank_builds_after_one_that_failed(become, monkeypatch):

@@ -35,7 +35,19 @@ def train(path, stop_after=None, **changes):
     options = dict(steps=8, model=model, val=val, val_bytes=200, eval_every=4, micro_batch_size=2, device="cpu")
     return wb.train(batches, path, callback=callback, **options | changes)
 
+def cramped():
+    # The second process runs out of memory on more than one row, at the end of its backward pass.
+    def fail(gradient):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+    def hook(module, inputs, output):
+        if os.environ["RANK"] == "1" and isinstance(module, torch.nn.Embedding) and len(output) > 1:
+            if output.requires_grad:
+                output.register_hook(fail)
+    with torch.nn.modules.module.register_module_forward_hook(hook):
+        train("cramped", micro_batch_size=None)
+
 if __name__ == "__main__":
+    cramped()
     seen = [train("two").status, train("one-then-two").status, train("two-then-one", stop_after=2).status]
     try:
         train("two", seed=1)
@@ -96,7 +108,7 @@ def test_two_processes_train_as_one_and_a_run_resumes_at_another_world_size(tmp_
     train(terminated.path)
 
     expected = one.metrics.drop(columns=["seconds", "tokens_per_second"])
-    for name in ("two", "one-then-two", "two-then-one", "terminated"):
+    for name in ("two", "one-then-two", "two-then-one", "terminated", "cramped"):
         run = wb.open_run(tmp_path / name)
         np.testing.assert_allclose(run.metrics[expected.columns], expected, rtol=1e-4)
         np.testing.assert_allclose(run.row_losses, one.row_losses, rtol=1e-4)  # so each row is the same row

@@ -2,6 +2,7 @@ import json
 import shutil
 import warnings
 import weakref
+from dataclasses import replace
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -13,8 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import mypkg as wb
 from mypkg.runs.run import checkpoint_path
+from mypkg.training.devices import World
 from mypkg.training.losses import ModelWithLoss, scored_places
 from mypkg.training.models import token_losses
+from mypkg.training.plan import TrainingPlan
+from mypkg.training.step import Trainer
 from tests.training.test_loop import TINY, assert_identical, in_memory, stop_at
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
@@ -55,10 +59,22 @@ def test_the_loss_in_pieces_has_the_gradients_of_plain_cross_entropy(style, shar
     torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=1e-4)
 
 
-def test_the_model_can_still_be_traced_and_differentiated_forwards(tmp_path):
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_hook_on_the_head_counts_from_the_step_after_it_is_added(batches, is_global):
+    trainer = Trainer(TrainingPlan(batches=batches, steps=2, model=TINY), World())
+    trainer.step(0, batches[0])
+    head = trainer.model.head
+    register = nn.modules.module.register_module_forward_hook if is_global else head.register_forward_hook
+    with register(lambda module, inputs, logits: 0 * logits if module is head else None):
+        result = trainer.step(1, batches[1])
+    assert result.losses(by_source=False)["loss"] == pytest.approx(np.log(batches.vocab_size))
+
+
+def test_the_model_can_still_be_traced_exported_and_differentiated_forwards(tmp_path):
     model = wb.Transformer(TINY.fitted(50, 8))
     nn.init.normal_(model.head.weight)
     inputs = torch.arange(8)[None]
+    torch.export.export(model, (inputs,)).module()(inputs).sum().backward()
     with warnings.catch_warnings(action="ignore"):  # torch.jit is deprecated
         torch.jit.trace(model, inputs).save(str(tmp_path / "traced.pt"))
         torch.testing.assert_close(torch.jit.load(tmp_path / "traced.pt")(inputs), model(inputs))
@@ -111,6 +127,15 @@ def test_model_head_and_loss_compile_without_a_break_for_each_objective(batches,
     np.testing.assert_allclose(compiled.row_losses, eager.row_losses, rtol=1e-4)
 
 
+def test_many_pieces_compile_as_one_operation_with_the_same_result(batches, graphs, tmp_path):
+    options = {"batches": batches.replace(batch_size=48), "steps": 2, "model": replace(TINY, vocab_size=4001)}
+    assert_identical(
+        wb.train(path=tmp_path / "compiled", compile=True, **options), wb.train(path=tmp_path / "eager", **options)
+    )
+    [graph] = graphs
+    assert "head_losses_and_gradients" in graph.print_readable(print_output=False)
+
+
 def test_ten_variants_are_all_compiled_for_fixed_shapes(batches, val, graphs, tmp_path):
     models = [wb.ModelConfig(layers=1, width=4 * size, heads=1, style="classic") for size in range(1, 11)]
     variants = {str(model.width): {"batches": batches, "model": model} for model in models}
@@ -119,11 +144,18 @@ def test_ten_variants_are_all_compiled_for_fixed_shapes(batches, val, graphs, tm
     assert not any("Sym(" in graph.print_readable(print_output=False) for graph in graphs)
 
 
-def test_a_model_of_transformers_compiles_with_its_loss(batches, graphs, tmp_path):
-    def llama(vocab_size):
-        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-        return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=vocab_size, **sizes))
+def llama(vocab_size):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=vocab_size, **sizes))
 
+
+def test_a_run_gives_llama_no_mask_for_isolated_documents_when_it_scores_either(batches, val, tmp_path, monkeypatch):
+    monkeypatch.setattr("mypkg.training.models._full_mask", lambda batch: pytest.fail("A full mask was built."))
+    run = wb.train(batches.replace(isolate_documents=True), tmp_path, steps=1, model=llama, val=val)
+    assert run.metrics["val_loss"].notna().all()
+
+
+def test_a_model_of_transformers_compiles_with_its_loss(batches, graphs, tmp_path):
     wb.train(batches, tmp_path, steps=2, model=llama, compile=True)
     [graph] = graphs
     assert "cross_entropy" in graph.code

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ from ..devices import to_device
 from ..losses import has_plain_head
 
 # %% auto #0
-__all__ = ['evaluating', 'target_losses', 'recorded_basis', 'Sample', 'Evaluator']
+__all__ = ['OnRows', 'evaluating', 'target_losses', 'recorded_basis', 'Sample', 'Evaluator']
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #4e0caca9
 # The logits of a batch are its largest array. These bound their number: 32 MB on a CPU, and 512 MB on a GPU.
@@ -143,6 +143,9 @@ def _lacks_prompt(text: HeldOutText, settings: EvalSettings) -> bool:
     return rows is not None and bool(np.isin(rows.batch.inputs, markers).any(axis=1).all())
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #5e68f7ec
+OnRows: TypeAlias = Callable[[int], object] | None
+
+
 def recorded_basis(folder: Path) -> Basis | None:
     """What the run at `folder` is scored on, or None if there is no such run."""
     try:
@@ -167,10 +170,11 @@ def _pooling_factors(texts: Texts) -> dict[str, float]:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What a `budget` of so many bytes gives of each held-out set."""
+    """What a `budget` of bytes gives of each held-out set. If it `stands_in`, it alone is scored along the way."""
 
     budget: int
     texts: Texts
+    stands_in: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,7 +182,7 @@ class Evaluator(HasSpec):
     """Named held-out sets, and the metrics to measure on them. Scoring draws no random numbers and changes nothing.
 
     final_texts: the texts for the last evaluation of a run, if there is more of them.
-    sample: a small part of `texts`, which alone is scored before the last evaluation.
+    sample: a small part of the same sets, from which a study estimates its curves.
     leaks: what was found of each set in each training store.
     """
 
@@ -220,9 +224,12 @@ class Evaluator(HasSpec):
         texts, final_texts = sets.texts(batches.tokenizer, recorded or text_like)
         evaluator = cls.for_texts(texts, replace(EvalSettings.of(batches), fixed_piece_bytes=piece_bytes))
         evaluator = replace(evaluator, final_texts=final_texts)
+        if recorded and "sample" in recorded:
+            budget = recorded["sample"]["budget"]
+            evaluator = replace(evaluator, sample=Sample(budget, sets.read(batches.tokenizer, budget)))
         if recorded and recorded.get("metrics") != list(evaluator.metrics):
             as_recorded = evaluator.only(recorded.get("metrics", []))
-            if as_recorded.spec() == {key: value for key, value in recorded.items() if key != "sample"}:
+            if as_recorded.spec() == recorded:
                 evaluator = as_recorded
         evaluator.check_rows()
         return evaluator
@@ -282,9 +289,7 @@ class Evaluator(HasSpec):
                 "Write prompt(prefix, tokenizer)."
             )
 
-    def measure(
-        self, model: nn.Module, device: torch.device, on_rows: Callable[[int], object] | None = None
-    ) -> dict[str, Totals]:
+    def measure(self, model: nn.Module, device: torch.device, on_rows: OnRows = None) -> dict[str, Totals]:
         """The sums behind each metric, over all sets and, unless the only set is "val", as "<metric>/<set>" too.
 
         `on_rows` is called after each batch with its number of rows.
@@ -314,23 +319,29 @@ class Evaluator(HasSpec):
             return pooled
         return pooled | {f"{name}/{set_name}": totals for (name, set_name), totals in by_set.items()}
 
-    def score(self, model: nn.Module, device: torch.device) -> dict[str, float]:
+    def score(self, model: nn.Module, device: torch.device, on_rows: OnRows = None) -> dict[str, float]:
         """The columns that a run logs: "val_<metric>" over all sets, and "val_<metric>/<set>" for each named one.
 
-        With a sample, they are those of the sample, and start with "sample_".
+        Those of a sample start with "sample_".
         """
-        if self.sample:
-            return _columns("sample", replace(self, texts=self.sample.texts).measure(model, device))
-        return _columns("val", self.measure(model, device))
+        columns = self._sample_columns(model, device, on_rows)
+        if self.sample and self.sample.stands_in:
+            return columns
+        return _columns("val", self.measure(model, device, on_rows)) | columns
 
-    def score_final(self, model: nn.Module, device: torch.device) -> tuple[dict[str, float], DocumentLosses]:
+    def _sample_columns(self, model: nn.Module, device: torch.device, on_rows: OnRows) -> dict[str, float]:
+        if self.sample is None:
+            return {}
+        return _columns("sample", replace(self, texts=self.sample.texts).measure(model, device, on_rows))
+
+    def score_final(
+        self, model: nn.Module, device: torch.device, on_rows: OnRows = None
+    ) -> tuple[dict[str, float], DocumentLosses]:
         """The columns of the last evaluation, which scores each kind of text, and the final sums by document."""
-        totals = self.measure(model, device)
-        columns = _columns("val", totals)
-        if self.sample:
-            columns |= self.score(model, device)
+        totals = self.measure(model, device, on_rows)
+        columns = _columns("val", totals) | self._sample_columns(model, device, on_rows)
         if self.final_texts:
-            totals = replace(self, texts=self.final_texts).measure(model, device)
+            totals = replace(self, texts=self.final_texts).measure(model, device, on_rows)
             columns |= _columns("final", totals)
         texts = self.final_texts or self.texts
         return columns, DocumentLosses.of(texts, _pooling_factors(texts), {name: totals[name] for name in self.metrics})

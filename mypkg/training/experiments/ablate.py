@@ -175,26 +175,29 @@ def _first_basis(study: Path, variants: Iterable[str]) -> Basis | None:
     return None
 
 
-def _evaluator(study: Path, variant: str, batches: Batches, sets: HeldOutSets, piece_bytes: int) -> Evaluator:
-    """How a variant is scored. A new seed gets the metrics of its variant, and a new variant the text of its study."""
-    return Evaluator.prepare(
+def _evaluator(
+    study: Path, variant: str, arguments: Mapping[str, Any], sets: HeldOutSets, piece_bytes: int, quick_curves: bool
+) -> Evaluator:
+    """How a variant is scored. A new seed is scored as its variant is, and a new variant on the text of its study."""
+    batches = arguments["batches"]
+    recorded = _first_basis(study, [variant])
+    evaluator = Evaluator.prepare(
         sets,
         batches,
         piece_bytes=min(piece_bytes, default_piece_bytes(batches.seq_len)),
-        recorded=_first_basis(study, [variant]),
+        recorded=recorded,
         text_like=_first_basis(study, _variants_so_far(study)),
     )
-
-
-def _sample_budget(study: Path, variant: str, arguments: Mapping[str, Any]) -> int | None:
-    """The bytes of the sample for a variant's quick curves, or None for none. One that has begun keeps its choice."""
-    recorded = _first_basis(study, [variant])
-    if recorded:
-        return int(recorded["sample"]["budget"]) if "sample" in recorded else None
-    if arguments.get("callback") or arguments.get("eval_every") == 0:
-        return None
-    batches = arguments["batches"]
-    return sample_budget(arguments["steps"] * batches.batch_size * batches.seq_len, batches.seq_len)
+    if evaluator.sample and not quick_curves:
+        warn(f"{variant!r} began with quick_curves=True, so the points that its curves already have stay estimates.")
+    asks_for_scores = arguments.get("callback") or arguments.get("eval_every") is not None or sets.val_bytes is None
+    if asks_for_scores or not quick_curves:
+        return evaluator
+    if recorded and evaluator.sample is None:
+        return evaluator
+    positions = arguments["steps"] * batches.batch_size * batches.seq_len
+    budget = evaluator.sample.budget if evaluator.sample else sample_budget(positions, batches.seq_len)
+    return with_sample(evaluator, sets, budget)
 
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #7242d81c
 def ablate(
@@ -217,7 +220,8 @@ def ablate(
 
     The final scores take all of each held-out set or, above `final_bytes` (4 MiB), a sample of that size. The curves
     take a sample of `val_bytes`, and the final scores never less. None takes all. With `quick_curves`, the points
-    before the last are estimated from a smaller sample, unless the runs are long or have a callback.
+    before the last are estimated from a smaller sample, unless you pass a callback, `eval_every` or
+    `val_bytes=None`.
 
     A seed replaces that of the batches and sets the first weights. Calling again trains only what is new or unfinished.
     `options` go to `train` for every variant. A finished run keeps no optimizer state, unless `keep_optimizer=True`.
@@ -250,10 +254,7 @@ def ablate(
         for name, arguments in by_variant.items():
             batches = arguments["batches"]
             arguments["steps"] = _steps_within(positions, name, batches)
-            arguments["val"] = _evaluator(folder, name, batches, sets, piece_bytes)
-            budget = _sample_budget(folder, name, arguments) if quick_curves else None
-            if budget:
-                arguments["val"] = with_sample(arguments["val"], sets, budget)
+            arguments["val"] = _evaluator(folder, name, arguments, sets, piece_bytes, quick_curves)
         bases = {name: final_basis(arguments["val"].spec()) for name, arguments in by_variant.items()}
         common_metric(bases)  # raises if the variants could not be ranked
         for arguments in by_variant.values():

@@ -18,7 +18,7 @@ from ...core.errors import warn
 from ...core.executors import THREAD_VARIABLES, Executor, Processes, Serial
 from ...core.progress import progress_bar
 from .costs import RunCost, best_threads, free_memory, total_memory, workers_pay
-from .portability import obstacle, process_state, state_change
+from .portability import obstacle, shared_settings, state_change, state_with
 from .study_runs import StudyRun, train_on_cluster, train_run
 from .workers import Worker, WorkerDied, run_tasks, start_workers
 from ..models import fitted_config
@@ -150,13 +150,14 @@ def _environments(split: Split, thread_variables: Sequence[str]) -> list[dict[st
     return [common | _seeing_only(split.gpus[number % len(split.gpus)]) for number in range(split.workers)]
 
 
-def _are_like_this_process(workers: Sequence[Worker]) -> bool:
-    """Whether `workers` can start, and find everything as it is here."""
+def _difference_from(workers: Sequence[Worker]) -> str | None:
+    """Why `workers` cannot stand in for this process, to complete "the study ...", or None if they can."""
     try:
-        states = run_tasks(workers, [process_state] * len(workers))
+        states = run_tasks(workers, [partial(state_with, shared_settings())] * len(workers))
     except WorkerDied:
-        return False
-    return state_change(states[0]) is None
+        return "cannot start workers"
+    change = state_change(states[0])
+    return f"is in a process where {change} was changed" if change else None
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Placement:
     workers: Sequence[Worker] = field(default=(), repr=False)
     is_by_default: bool = False
     cluster: Executor | None = None
+    why_here: str | None = None  # completes "the study ...", if it was kept from workers
 
     def record(self, earlier: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         """What the study keeps in place of its `earlier` record: each run's threads, and how many torch had in all."""
@@ -177,6 +179,8 @@ class Placement:
         """Train all runs, with one bar for their steps. Those on a cluster count when they end."""
         total = sum(run.arguments["steps"] for run in self.runs)
         with progress_bar(f"{len(self.runs)} runs", total=total, unit="step", show=progress) as bar:
+            if self.why_here:
+                bar.set_postfix_str(f"one run at a time: the study {self.why_here}")
             if self.cluster:
                 with closing(self.cluster.map(train_on_cluster, self.runs)) as finished:
                     for run, _ in zip(self.runs, finished, strict=True):
@@ -221,8 +225,25 @@ def _kept_threads(runs: Sequence[StudyRun], executor: Executor | None, record: M
     """
     if not record or record.get("of") != torch.get_num_threads():
         return {}
-    released = set() if executor is None else {run.name for run in runs if not run.steps_done()}
-    return {name: threads for name, threads in record["runs"].items() if name not in released}
+    undecided = set() if executor is None else {run.name for run in runs if not run.steps_done()}
+    return {name: threads for name, threads in record["runs"].items() if name not in undecided}
+
+
+@contextmanager
+def _place_by_default(runs: Sequence[StudyRun], kept: Threads) -> Iterator[Placement]:
+    unfinished = [run for run in runs if not run.has_ended()]
+    split = default_split(unfinished, kept)
+    if split is None:
+        why_here = obstacle(unfinished) if len(unfinished) > 1 else None
+    else:
+        # torch's own variables stay as they are, so that a worker shows how many threads torch takes by itself.
+        variables = [name for name in THREAD_VARIABLES if name not in _TORCH_THREAD_VARIABLES]
+        with start_workers(_environments(split, variables), _WORKER_MODULES) as workers:
+            why_here = _difference_from(workers)
+            if why_here is None:
+                yield Placement(runs, split, workers, is_by_default=True)
+                return
+    yield Placement(runs, _split_here(unfinished, kept), why_here=why_here)
 
 
 @contextmanager
@@ -231,21 +252,13 @@ def place(runs: Sequence[StudyRun], executor: Executor | None, record: Mapping[s
     unfinished = [run for run in runs if not run.has_ended()]
     kept = _kept_threads(unfinished, executor, record)
     if executor is None:
-        split = default_split(unfinished, kept)
-        if split:
-            # torch's own variables stay as they are, so that a worker shows how many threads torch takes by itself.
-            variables = [name for name in THREAD_VARIABLES if name not in _TORCH_THREAD_VARIABLES]
-            with start_workers(_environments(split, variables), _WORKER_MODULES) as workers:
-                if _are_like_this_process(workers):
-                    yield Placement(runs, split, workers, is_by_default=True)
-                    return
-    elif type(executor) is Processes:
-        if len(runs) > 1 and executor.n != 1:
-            split = _split_as_asked(unfinished, kept, executor)
-            with start_workers(_environments(split, THREAD_VARIABLES), _WORKER_MODULES) as workers:
-                yield Placement(runs, split, workers)
-                return
-    elif not isinstance(executor, Serial):
+        with _place_by_default(runs, kept) as placement:
+            yield placement
+    elif type(executor) is Processes and len(runs) > 1 and executor.n != 1:
+        split = _split_as_asked(unfinished, kept, executor)
+        with start_workers(_environments(split, THREAD_VARIABLES), _WORKER_MODULES) as workers:
+            yield Placement(runs, split, workers)
+    elif type(executor) is Processes or isinstance(executor, Serial):
+        yield Placement(runs, _split_here(unfinished, kept))
+    else:
         yield Placement(runs, Split(kept), cluster=executor)
-        return
-    yield Placement(runs, _split_here(unfinished, kept))

@@ -12,6 +12,8 @@ import pickle
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from operator import attrgetter
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -22,10 +24,11 @@ from ...core.bytecode import closure_of
 from ...core.files import checksum
 from ...core.libraries import top_package
 from ...model.config import ModelConfig
+from ...tokens.store.shards import Extent
 from .study_runs import StudyRun
 
 # %% auto #0
-__all__ = ['obstacle', 'ProcessState', 'process_state', 'state_change']
+__all__ = ['obstacle', 'shared_settings', 'ProcessState', 'process_state', 'state_with', 'state_change']
 
 # %% ../../../nbs/training/experiments/03_portability.ipynb #ef6f1fe5
 _PLAIN_PACKAGES = ("mypkg", "numpy", "pathlib", "collections", "functools", "copyreg")
@@ -52,6 +55,8 @@ class _ByteCounter(io.RawIOBase):
 
 class _PlainPickler(pickle.Pickler):
     def reducer_override(self, part: Any) -> Any:
+        if isinstance(part, Extent) and part.changed():  # this process may still have it mapped
+            raise _NotPlain("reads a file that has changed")
         if isinstance(part, type | FunctionType | BuiltinFunctionType):
             package = top_package(part.__module__ or "")
             is_plain_type = part is torch.device or (isinstance(part, type) and package == "builtins")
@@ -167,13 +172,17 @@ def _members(owner: ModuleType | type, *, with_data: bool) -> dict[str, str]:
 
 
 def _class_members(cls: type) -> dict[str, str]:
-    """Those that differ from what `cls` inherits. Their names count too, since a new one may hide an inherited one."""
+    """Those that differ from what `cls` inherits. One that is added later counts only if it hides an inherited one."""
     members = {}
+    overrides = []
     for name, summary in _members(cls, with_data=top_package(cls.__module__) == "mypkg").items():
         inherited = [vars(base)[name] for base in cls.__mro__[1:] if name in vars(base)]
-        if not inherited or _summary(inherited[0]) != summary:
-            members[name] = summary
-    return members | {"(members)": str(sorted(members))}
+        if inherited and _summary(inherited[0]) == summary:
+            continue
+        members[name] = summary
+        if inherited:
+            overrides.append(name)
+    return members | {"(overrides)": str(sorted(overrides))}
 
 
 def _namespaces() -> Iterator[tuple[str, dict[str, str]]]:
@@ -245,6 +254,34 @@ def _settings() -> dict[str, str]:
     return found | {"numpy.seterr": str(np.geterr())}
 
 
+# Most scripts for a GPU set some of these, so a worker takes them over. Setting the first also sets the next two.
+_SHARED_SETTINGS = (
+    "float32_matmul_precision",
+    "backends.cuda.matmul.fp32_precision",
+    "backends.mkldnn.matmul.fp32_precision",
+    "backends.cudnn.benchmark",
+    "backends.cudnn.deterministic",
+)
+
+
+def shared_settings() -> dict[str, Any]:
+    """Those settings of torch that a worker is given."""
+    found = {}
+    for name in _SHARED_SETTINGS:
+        with suppress(AttributeError, RuntimeError):  # as in `_setting`
+            found[name] = attrgetter(name)(torch) if "." in name else torch.get_float32_matmul_precision()
+    return found
+
+
+def _take_over(settings: Mapping[str, Any]) -> None:
+    for name, value in settings.items():
+        owner, _, attribute = name.rpartition(".")
+        if owner:
+            setattr(attrgetter(owner)(torch), attribute, value)
+        else:
+            torch.set_float32_matmul_precision(value)
+
+
 class ProcessState(NamedTuple):
     """torch's settings, and a summary of each member of each module or class, all by name."""
 
@@ -252,9 +289,15 @@ class ProcessState(NamedTuple):
     namespaces: Mapping[str, dict[str, str]]
 
 
-def process_state(on_step: Callable[[], None] | None = None) -> ProcessState:
-    """What a run in this process would work with. It is also a task for a worker, and takes no steps."""
+def process_state() -> ProcessState:
+    """What a run in this process would work with."""
     return ProcessState(_settings(), dict(_namespaces()))
+
+
+def state_with(settings: Mapping[str, Any], on_step: Callable[[], None]) -> ProcessState:
+    """A worker's first task: take over the caller's `shared_settings`, and report its state. It takes no steps."""
+    _take_over(settings)
+    return process_state()
 
 
 def state_change(fresh: ProcessState) -> str | None:

@@ -40,4 +40,4 @@ def with_sample(evaluator: Evaluator, sets: HeldOutSets, budget: int) -> Evaluat
         return evaluator
     if not evaluator.metrics.keys() <= on_sample.metrics.keys():
         return evaluator
-    return replace(evaluator, sample=Sample(budget, texts))
+    return replace(evaluator, sample=Sample(budget, texts, stands_in=True))

@@ -4,6 +4,7 @@ import functools
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -135,6 +136,14 @@ def test_what_is_no_faster_or_holds_code_of_the_users_stays_here(two_cores, opti
     assert split_of(**options()) is None
 
 
+def test_a_store_whose_files_are_gone_stays_here(two_cores, tmp_path):
+    store = wb.tokenize(wb.Corpus.from_texts(SUMS), BYTES, tmp_path / "store", executor=wb.Serial())
+    batches = BATCHES.replace(data=store)
+    assert split_of(batches=batches)
+    shutil.rmtree(tmp_path / "store")
+    assert split_of(batches=batches) is None
+
+
 def test_a_worker_starts_no_workers(two_cores, monkeypatch):
     with mock.patch.dict(os.environ, LOCAL_RANK="0"):
         assert split_of() is None
@@ -253,8 +262,11 @@ try:
 except KeyboardInterrupt:
     seen["interrupted"] = True
 
-torch.set_float32_matmul_precision("high")
 options["steps"] = 4
+torch.nn.Module.smart_apply = print  # as transformers does
+torch.backends.cuda.matmul.allow_tf32 = True
+study("usual", lambda: seen.update({"workers with usual settings": len(workers())}))
+torch.autograd.set_detect_anomaly(True)
 study("changed", lambda: seen.update({"workers when changed": len(workers())}))
 print(json.dumps(seen))
 """
@@ -310,7 +322,7 @@ def test_a_worker_that_dies_costs_only_time(program):
 
 def test_a_changed_process_keeps_its_runs_and_all_its_threads(program):
     folder, seen, _ = program
-    assert seen["workers when changed"] == 0
+    assert seen["workers with usual settings"] == 2 and seen["workers when changed"] == 0
     assert set(json.loads((folder / "changed/study.json").read_text())["threads"]["runs"].values()) == {2}
 
 

@@ -10,7 +10,7 @@ from mypkg.training.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*needs special tokens")
 BYTES = wb.load_tokenizer("bytes")
-OPTIONS = {"steps": 2, "seeds": 1, "model": wb.ModelConfig(layers=1, width=8, heads=1), "eval_every": 1}
+OPTIONS = {"steps": 2, "seeds": 1, "model": wb.ModelConfig(layers=1, width=8, heads=1)}
 
 
 def texts_in(alphabet, count):
@@ -49,10 +49,25 @@ def test_the_last_scores_are_unchanged_and_the_earlier_ones_are_estimated(tmp_pa
     assert ratios[0] == pytest.approx(ratios[1], rel=1e-12) and ratios[0] != 1
 
 
-def test_a_callback_is_handed_measured_scores(tmp_path):
+@pytest.mark.parametrize("began_quick", [False, True])
+def test_a_callback_is_handed_measured_scores(tmp_path, began_quick):
+    if began_quick:
+        wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, **OPTIONS)
     seen = []
-    study = wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, callback=seen.append, **OPTIONS)
-    assert [metrics["val_loss"] for metrics in seen] == study.runs["a"][0].metrics["val_loss"].tolist()
+    study = wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, callback=seen.append, **OPTIONS | {"seeds": [1]})
+    run = study.runs["a"][1]
+    assert [metrics["val_loss"] for metrics in seen] == run.metrics["val_loss"].tolist()
+    assert seen[0]["val_loss"] == wb.evaluate(run, MIDDLING, checkpoint=1).loss
+
+
+@pytest.mark.parametrize("asked", [{"eval_every": 1}, {"val_bytes": None}], ids=str)
+def test_scores_that_were_asked_for_are_measured(tmp_path, asked):
+    assert "sample" not in basis_of(wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, **OPTIONS, **asked))
+
+
+def test_train_finds_a_run_of_a_study(tmp_path):
+    run = wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, **OPTIONS).runs["a"][0]
+    assert wb.train(BATCHES, run.path, steps=2, val=MIDDLING, model=OPTIONS["model"], callback=pytest.fail) == run
 
 
 @pytest.mark.parametrize("began_quick", [False, True])
@@ -63,9 +78,9 @@ def test_a_variant_that_has_begun_keeps_its_kind_of_curve(tmp_path, began_quick)
     assert basis_of(wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, **OPTIONS | {"seeds": 2}), seed=1) == first
 
 
-def test_measured_curves_are_not_answered_with_estimates(tmp_path):
+def test_measured_curves_are_not_silently_answered_with_estimates(tmp_path):
     wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, **OPTIONS)
-    with pytest.raises(wb.WorkbenchError, match="sample"):
+    with pytest.warns(wb.WorkbenchWarning, match="began with quick_curves"):
         wb.ablate({"a": BATCHES}, tmp_path, val=MIDDLING, quick_curves=False, **OPTIONS)
 
 
