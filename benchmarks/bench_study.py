@@ -72,7 +72,7 @@ def matrix_peak(precision: str, threads: int) -> float:
 def share_of_peak(study: wb.Study, model: str) -> Result:
     runs = [run for by_seed in study.runs.values() for run in by_seed.values()]
     about = runs[0].about
-    threads = max(json.loads((study.path / "study.json").read_text())["threads"].values())
+    threads = max(json.loads((study.path / "study.json").read_text())["threads"]["runs"].values())
     flops = count_flops(wb.load_model(runs[0]), about["seq_len"])
     assert flops is not None
     speed = float(np.median([run.metrics["tokens_per_second"].median() for run in runs]))
