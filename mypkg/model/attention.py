@@ -17,7 +17,7 @@ from .flex import FlexMask, can_use_flex, flex_mask
 from .pieces import PiecewiseMask
 
 # %% auto #0
-__all__ = ['Mask', 'causal_mask', 'attention_mask', 'SeesAll', 'cheapest_mask', 'attend', 'rotation', 'rotate']
+__all__ = ['Mask', 'causal_mask', 'attention_mask', 'SeesAll', 'LayerCache', 'cheapest_mask', 'attend', 'rotation', 'rotate']
 
 # %% ../../nbs/model/01_attention.ipynb #a235faaf
 def causal_mask(length: int, device: torch.device) -> Tensor:
@@ -49,7 +49,28 @@ class SeesAll:
         return F.scaled_dot_product_attention(query, key, value)
 
 
-Mask: TypeAlias = Tensor | SeesAll | FlexMask | PiecewiseMask | None
+@dataclass
+class LayerCache:
+    """The keys and values that one layer has made so far. It stands in for `mask`, which is that of the first call.
+
+    Each later call brings one more token, which sees all that came before.
+    """
+
+    mask: Mask = None
+    keys: Tensor | None = None
+    values: Tensor | None = None
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Attention over [rows, heads, seq_len, head width]."""
+        if self.keys is None or self.values is None:
+            self.keys, self.values = key, value
+            return _attend_by_head(query, key, value, self.mask)
+        self.keys = torch.cat([self.keys, key], 2)
+        self.values = torch.cat([self.values, value], 2)
+        return F.scaled_dot_product_attention(query, self.keys, self.values)
+
+
+Mask: TypeAlias = Tensor | SeesAll | FlexMask | PiecewiseMask | LayerCache | None
 
 
 def cheapest_mask(segments: Tensor | None, reach: Tensor | None, x: Tensor, head_width: int) -> Mask:
@@ -63,14 +84,16 @@ def cheapest_mask(segments: Tensor | None, reach: Tensor | None, x: Tensor, head
     return attention_mask(segments, reach)
 
 
+def _attend_by_head(query: Tensor, key: Tensor, value: Tensor, mask: Mask) -> Tensor:
+    if mask is None or isinstance(mask, Tensor):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None)
+    return mask.attend(query, key, value)
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Mask) -> Tensor:
     """Attention over [rows, seq_len, heads, head width], with the heads joined. It is causal if `mask` is None."""
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))  # torch wants the heads first
-    if mask is None or isinstance(mask, Tensor):
-        mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None)
-    else:
-        mixed = mask.attend(query, key, value)
-    return mixed.transpose(1, 2).flatten(2)
+    return _attend_by_head(query, key, value, mask).transpose(1, 2).flatten(2)
 
 # %% ../../nbs/model/01_attention.ipynb #33f8b347
 _ROTARY_BASE = 10_000.0  # the slowest pair turns by about one radian in this many positions

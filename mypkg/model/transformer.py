@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..core.errors import WorkbenchError, check_int
 from ..core.random import derive_key
-from .attention import Mask, SeesAll, attend, attention_mask, cheapest_mask, rotate, rotation
+from .attention import LayerCache, Mask, SeesAll, attend, attention_mask, cheapest_mask, rotate, rotation
 from .config import ModelConfig
 from .layers import RMS_EPSILON, rms_norm, squared_relu
 
@@ -185,19 +185,24 @@ class Transformer(nn.Module):
         *,
         head: bool = True,
         sees_all: bool = False,
+        cache: list[LayerCache] | None = None,
     ) -> Tensor:
         """Logits [rows, seq_len, vocab] or, with `head=False`, the features that `self.head` turns into logits.
 
         `sees_all=True` promises that `segments` and `reach` hide nothing, so that attention needs no mask.
+        `cache` is a list, empty at first, that keeps keys and values. Each later call with it takes one more token.
         """
-        length = inputs.shape[1]
+        n_cached = cache[0].keys.shape[2] if cache and cache[0].keys is not None else 0
+        if n_cached and inputs.shape[1] != 1:
+            raise WorkbenchError(f"A cache that holds tokens takes one more at a time, not {inputs.shape[1]:,}.")
+        length = n_cached + inputs.shape[1]
         limit = self.config.max_positions
         if limit is not None and length > limit:
             raise WorkbenchError(f"The model reads up to {limit:,} positions, not {length:,}. Use shorter rows.")
         if sees_all and reach is None:
             raise WorkbenchError("Rows without `reach` are causal, which sees_all=True contradicts. Pass their reach.")
         if positions is None:
-            positions = torch.arange(length, device=inputs.device)[None]
+            positions = torch.arange(n_cached, length, device=inputs.device)[None]
         if self.places is None:
             x = rms_norm(self.tokens(inputs))
             factors = rotation(positions, self.config.width // self.config.heads)
@@ -211,7 +216,9 @@ class Transformer(nn.Module):
             mask = SeesAll()
         else:
             mask = cheapest_mask(segments, reach, x, self.config.width // self.config.heads)
-        for block in self.blocks:
-            x = block(x, mask, factors)
+        if cache is not None and not cache:
+            cache += [LayerCache(mask) for _ in self.blocks]
+        for index, block in enumerate(self.blocks):
+            x = block(x, cache[index] if cache else mask, factors)
         x = _normalize(self.norm, x)
         return self.head(x) if head else x
