@@ -240,6 +240,14 @@ class Batches(HasSpec):
 
     # The arrays of a step
 
+    def of_step(self, step: int) -> Batches:
+        """The batches whose settings hold at `step`. Only those of a branch change them along the way."""
+        return self
+
+    def step_of_row(self, number: int) -> int:
+        """The step to which the row with this number belongs."""
+        return number // self.batch_size
+
     def row_number(self, step: int, row: int) -> int:
         """The number of a row of a step, as `take_rows` takes it."""
         step = _check_below("step", step, MAX_ROWS // self.batch_size, "the last that can be numbered")
@@ -385,6 +393,6 @@ def _batch_html(batches: Batches, numbers: Ints, max_tokens: int, losses: NDArra
         caption(f"Row {number % batches.batch_size}", source, variant)
         for number, source, variant in zip(numbers, sources, variants, strict=True)
     ]
-    title = f"Step {numbers[0] // batches.batch_size:,} of {shorten(repr(batches.objective), 80)}"
+    title = f"Step {batches.step_of_row(numbers[0]):,} of {shorten(repr(batches.objective), 80)}"
     count = tag("div", f"{len(numbers)} of {batches.batch_size:,} rows of length {batches.seq_len:,}", style=MUTED)
     return card(title, count, rows_html(rows, batches.tokenizer, captions, max_tokens=max_tokens, losses=losses))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,13 +23,15 @@ from .objectives.spans import Denoiser
 from .objectives.ul2 import UL2
 from ..tokens.formats.open import reopen
 from ..tokens.store.manifest import TOKENIZER_FOLDER, SavedTokenizer
+from ..tokens.store.store import TokenStore
 from ..tokens.tokenizer.tokenizer import TOKENIZER_FILE, Tokenizer
 
 # %% auto #0
-__all__ = ['save_batches', 'restore_objective', 'restore_batches', 'restore_tokenizer']
+__all__ = ['SAVED_STORE', 'save_batches', 'restore_objective', 'restore_batches', 'restore_tokenizer']
 
 # %% ../../nbs/feed/06_restore.ipynb #abfb615e
 _NAME_DIGITS = 16  # of a tokenizer's fingerprint, in the name of its folder
+SAVED_STORE = re.compile(r"\bstores/[0-9a-f]{16}$")  # the path of a run's copy of a store that was in memory
 
 
 def _tokenizer_folder(folder: Path, digest: str) -> Path:
@@ -39,6 +42,15 @@ def _save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
     place = _tokenizer_folder(folder, fingerprint(tokenizer.spec()))
     if not (place / TOKENIZER_FILE).exists():
         tokenizer.save(place)
+
+
+def _reference(store: TokenStore, folder: Path) -> dict[str, Any]:
+    """Where `store` is. If it is a copy in another run and `folder` has that too, as a branch does, ours is named."""
+    reference = store.reference(folder)
+    ours = SAVED_STORE.search(reference["path"])
+    if ours and (folder / ours[0]).exists():
+        reference["path"] = ours[0]
+    return reference
 
 
 def save_batches(batches: Batches, folder: Path) -> dict[str, Any]:
@@ -52,7 +64,7 @@ def save_batches(batches: Batches, folder: Path) -> dict[str, Any]:
         mix = {"tokens": batches.data.n_tokens, "stages": stages}
     objective: Any = batches.objective  # every built-in one is a dataclass
     return {
-        "stores": {name: store.reference(folder) for name, store in batches.stores.items()},
+        "stores": {name: _reference(store, folder) for name, store in batches.stores.items()},
         "mix": mix,
         "objective": {
             "name": objective.name,

@@ -22,7 +22,7 @@ from .base import Layout, Objective, Role, Rows, Windows
 from ...tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['MLM']
+__all__ = ['cls_and_sep', 'MLM']
 
 # %% ../../../nbs/feed/objectives/01_mlm.ipynb #ef12a624
 # The bits of a token's flags.
@@ -153,7 +153,7 @@ def _mask(
     return n_picked
 
 # %% ../../../nbs/feed/objectives/01_mlm.ipynb #499e9b20
-def _cls_and_sep(tokenizer: Tokenizer | None) -> tuple[int, int] | None:
+def cls_and_sep(tokenizer: Tokenizer | None) -> tuple[int, int] | None:
     """The ids of [CLS] and [SEP], or None unless the tokenizer has both."""
     if tokenizer is None or tokenizer.cls_id is None or tokenizer.sep_id is None:
         return None
@@ -162,7 +162,7 @@ def _cls_and_sep(tokenizer: Tokenizer | None) -> tuple[int, int] | None:
 
 def _text_start(tokenizer: Tokenizer) -> int:
     """The position of a window's first token in its row."""
-    return 0 if _cls_and_sep(tokenizer) is None else 1
+    return 0 if cls_and_sep(tokenizer) is None else 1
 
 
 def _unmasked_rows(windows: Windows) -> tuple[Ints, Ints, NDArray[np.uint8], NDArray[np.int32]]:
@@ -178,7 +178,7 @@ def _unmasked_rows(windows: Windows) -> tuple[Ints, Ints, NDArray[np.uint8], NDA
     origins[:] = np.arange(seq_len, dtype=np.int32) - text_start
     lengths = windows.lengths + text_start
 
-    markers = _cls_and_sep(windows.tokenizer)
+    markers = cls_and_sep(windows.tokenizer)
     if markers is not None:
         cls_id, sep_id = markers
         inputs[:, 0] = cls_id
@@ -231,7 +231,7 @@ class MLM(Objective):
         return ["[MASK]" if tokenizer.mask_id is None else tokenizer.token_name(tokenizer.mask_id)]
 
     def layout(self, tokenizer: Tokenizer | None, seq_len: int) -> Layout:
-        n_markers = 0 if _cls_and_sep(tokenizer) is None else 2
+        n_markers = 0 if cls_and_sep(tokenizer) is None else 2
         return Layout((seq_len - n_markers,))
 
     def corruption_rate(self, variant: str) -> float:
