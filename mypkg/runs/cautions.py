@@ -104,7 +104,7 @@ def confounds(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[str]:
             "A model with isolated documents is also scored on the first token of each, which it never had to "
             "predict. With short documents that counts against it."
         )
-    same_rate = a["optimizer"] == b["optimizer"] and a["schedule"] == b["schedule"]
+    same_rate = all(a.get(name) == b.get(name) for name in ("optimizer", "schedule", "lr"))
     # These two follow from the tokenizer, the objective and the rows.
     changes = [change.where for change in spec_changes(a["model"], b["model"])]
     models_differ = bool(set(changes) - {"config.vocab_size", "config.max_positions"})

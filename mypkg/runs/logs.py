@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from ..core.files import writing
 
 # %% auto #0
-__all__ = ['Floats', 'METRICS', 'SCORES', 'ROWS', 'GRADIENTS', 'LOG_FILES', 'read_lines', 'last_record', 'read_array',
+__all__ = ['Floats', 'METRICS', 'SCORES', 'ROWS', 'GRADIENTS', 'LOG_FILES', 'read_lines', 'last_record', 'read_array', 'pad_rows',
            'read_scores', 'read_metrics', 'Logs']
 
 # %% ../../nbs/runs/00_logs.ipynb #9c079f1a
@@ -84,6 +84,14 @@ def read_array(path: Path, shape: tuple[int, int]) -> Floats:
     if count == 0:  # an empty file cannot be mapped
         return np.empty((0, *shape), np.float32)
     return np.memmap(path, _DTYPE, "r", shape=(count, *shape))
+
+
+def pad_rows(rows: Floats, width: int) -> Floats:
+    """`rows`, which is [..., rows, (loss, scored)], filled up to `width` with rows that scored nothing."""
+    padded = np.empty((*rows.shape[:-2], width, 2), _DTYPE)
+    padded[...] = (np.nan, 0)
+    padded[..., : rows.shape[-2], :] = rows
+    return padded
 
 
 def read_scores(folder: Path) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@
 # %% ../../nbs/runs/03_run.ipynb #fd072aa4
 from __future__ import annotations
 
+import os
 import re
 import time
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from safetensors import SafetensorError, safe_open
 from ..core.errors import WorkbenchError, check_choice, check_int, check_number
 from ..core.files import StrPath, as_path, read_json
 from ..core.fingerprint import differences
-from ..core.markup import card, facts, notice
+from ..core.markup import MUTED, card, facts, notice, tag
 from ..core.results import read_recipe
 from .cautions import held_out_cautions, read_findings
 from .comparing import common_metric, split_metric
@@ -26,21 +27,26 @@ from .document_losses import read_document_losses
 from .logs import GRADIENTS, METRICS, ROWS, SCORES, Floats, last_record, read_array, read_metrics
 from .spikes import find_spikes
 from .status import Diverged, read_status, request_stop
+from .tasks.records import read_task_results, task_columns, task_facts
+from .tasks.results import TaskResult
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from mypkg.feed.batches import Batches
     from mypkg.feed.objectives.base import Objective
+    from mypkg.runs.starts import Start
 
 # %% auto #0
-__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'SETUP', 'checkpoint_path', 'checkpoint_steps', 'Run', 'open_run']
+__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'PARENT', 'SETUP', 'checkpoint_path', 'checkpoint_steps', 'Parent',
+           'Run', 'open_run']
 
 # %% ../../nbs/runs/03_run.ipynb #2d38d98f
 RUN_KIND = "run"
 RUN_VERSION = 1
 ABOUT = "about.json"
 BATCHES = "batches.json"
+PARENT = "parent.json"  # only a branch has one
 SETUP = ("objective", "model", "parameters", "optimizer", "device", "precision")  # what views show of `about`
 _POLL_SECONDS = 0.02
 _GRADIENT_STATISTICS = ("mean", "max", "norm")
@@ -58,6 +64,22 @@ def checkpoint_steps(folder: Path) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 # %% ../../nbs/runs/03_run.ipynb #61eee26a
+@dataclass(frozen=True)
+class Parent:
+    """The run from whose checkpoint `step` a branch started, and where it was then. The branch does not need it.
+
+    `note` is anything to know about how the branch's batches follow those of its parent.
+    """
+
+    name: str
+    path: Path
+    step: int
+    note: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} at step {self.step:,}"
+
+
 @dataclass(frozen=True, repr=False)
 class Run:
     """A training run on disk. Steps count from 0: step s trains on `batches[s]`, and checkpoint s holds s updates."""
@@ -87,10 +109,44 @@ class Run:
 
     @cached_property
     def batches(self) -> Batches:
-        """The batches that it trains on, opened from the stores."""
-        from mypkg.feed.restore import restore_batches
+        """The batches that it trains on, opened from the stores. `batches[s]` is what step s trained on."""
+        from mypkg.feed.branch_batches import restore_phases
 
-        return restore_batches(read_json(self._folder / BATCHES), self.path, objective=self.objective)
+        return restore_phases(self.phases, self.path, self.objective)
+
+    @property
+    def phases(self) -> list[dict[str, Any]]:
+        """The "first_step" and the saved "batches" of each kind that it or an ancestor trained on, in order."""
+        own = read_json(self._folder / BATCHES)
+        if "start" not in self.recipe:
+            return [{"first_step": 0, "batches": own}]
+        earlier = read_json(self.path / PARENT)["phases"]
+        # Each call of `train` renews the places of the run's own stores, which the earlier phases may share.
+        places = {reference["fingerprint"]: reference for reference in own["stores"].values()}
+        for phase in earlier:
+            for reference in phase["batches"]["stores"].values():
+                reference.update(places.get(reference["fingerprint"], {}), name=reference["name"])
+        return [*earlier, {"first_step": self.recipe["start"]["batches_from"], "batches": own}]
+
+    @property
+    def first_step(self) -> int:
+        """The step at which a branch left its parent, and 0 for any other run."""
+        return int(self.recipe["start"]["step"]) if "start" in self.recipe else 0
+
+    @property
+    def parent(self) -> Parent | None:
+        """The `name`, `path` and `step` of the run that this one branched from, or None."""
+        if "start" not in self.recipe:
+            return None
+        saved = read_json(self._folder / PARENT)
+        path = Path(os.path.normpath(self.path / saved["path"]))
+        return Parent(saved["name"], path, self.first_step, saved["note"])
+
+    def at(self, checkpoint: int) -> Start:
+        """One of `checkpoints`, as the `start` of a branch: see `train`."""
+        from mypkg.runs.starts import start_at
+
+        return start_at(self, checkpoint)
 
     @property
     def status(self) -> str:
@@ -99,7 +155,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """How many steps were asked for."""
+        """How many steps were asked for. Those of a branch count from the beginning of its trunk."""
         return int(self.recipe["steps"])
 
     @property
@@ -127,13 +183,22 @@ class Run:
         """One row for each step. The `val_` columns are measured after the step's update, and are NaN in between.
 
         Where there are `sample_` columns, as in a study, the `val_` scores before the last are estimated from those.
+        The scores of tasks are in columns such as "task_accuracy/<name>". A branch begins with its parent's rows.
         """
         import pandas as pd
 
         records = read_metrics(self._folder)
         if not records:
             return pd.DataFrame(columns=_COLUMNS, dtype=float).astype({"step": int})
+        for step, scores in task_columns(self.path).items():
+            if step < len(records):
+                records[step] |= scores
         return pd.DataFrame(records)
+
+    @property
+    def tasks(self) -> dict[str, TaskResult]:
+        """The result after the last step on each task that it was given, by name."""
+        return read_task_results(self._folder, self.steps)
 
     @property
     def gradient_array(self) -> Floats:
@@ -159,9 +224,18 @@ class Run:
         """The mean loss of each row as it was trained on, [steps, batch_size]. It is NaN if nothing was scored."""
         return np.array(self._row_log()[..., 0])
 
+    @property
+    def batch_sizes(self) -> dict[int, int]:
+        """The number of rows in a step, by the step from which it holds. Only a branch may have several."""
+        return dict(self.about.get("batch_sizes", [(0, self.about["batch_size"])]))
+
+    def batch_size_at(self, step: int) -> int:
+        """The number of rows of `step`."""
+        return [size for first_step, size in self.batch_sizes.items() if first_step <= step][-1]
+
     def _row_log(self) -> Floats:
-        """The mapped log of rows, as [steps, batch_size, (loss, scored)]."""
-        return read_array(self._folder / ROWS, (self.about["batch_size"], 2))
+        """The mapped log of rows, as [steps, the largest batch size, (loss, scored)]."""
+        return read_array(self._folder / ROWS, (max(self.batch_sizes.values()), 2))
 
     def rows(self, step: int) -> pd.DataFrame:
         """Each row of `step`, with its logged loss, its source, its variant and the ids of its documents."""
@@ -172,11 +246,11 @@ class Run:
         if step >= len(logged):
             raise WorkbenchError(f"step must be below {len(logged):,}, the number of steps logged, not {step:,}.")
         batch = self.batches[step]
-        rows = range(logged.shape[1])
+        rows = range(len(batch.inputs))
         columns = {
             "row": rows,
-            "loss": logged[step, :, 0].astype(float),
-            "scored": logged[step, :, 1].astype(int),
+            "loss": logged[step, rows, 0].astype(float),
+            "scored": logged[step, rows, 1].astype(int),
             "source": batch.sources,
             "variant": batch.variants,
             "documents": [[origin.document_id for origin in self.batches.documents(step, row)] for row in rows],
@@ -239,13 +313,15 @@ class Run:
     def _summary(self) -> dict[str, object]:
         """The status, the progress, the last loss and the last held-out scores over all sets."""
         summary: dict[str, object] = {"status": self.status, "steps": f"{self.steps_done:,} of {self.steps:,}"}
+        if self.parent:
+            summary["branch of"] = str(self.parent)
         latest = last_record(self.path / METRICS) | last_record(self.path / SCORES)
         has_only_a_sample = not any(name.startswith("val_") for name in latest)
         prefixes = ("sample_",) if has_only_a_sample else ("val_", "final_")
         for name, value in latest.items():
             if name == "loss" or (name.startswith(prefixes) and "/" not in name):
                 summary[name] = f"{value:.3f}"
-        return summary
+        return summary | task_facts(self.path)
 
     def __repr__(self) -> str:
         summary = ", ".join(f"{name}: {value}" for name, value in self._summary().items())
@@ -259,6 +335,8 @@ class Run:
         if state in ("stopped", "interrupted"):
             message = message or "The same call of wb.train carries on from the last checkpoint."
         notices = [notice(text) for text in (message, *self.cautions) if text]
+        if self.parent and self.parent.note:
+            notices.append(tag("div", self.parent.note, style=MUTED))
         return card(f"Run {self.name}", facts(self._summary()), facts(setup), *notices)
 
 

@@ -8,25 +8,30 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.errors import WorkbenchError, check_choice
+from ..core.errors import WorkbenchError, check_choice, warn
 from ..core.files import StrPath, as_path, checksum, read_json
-from ..core.fingerprint import differences
-from ..core.markup import card, facts, notice, table
+from ..core.fingerprint import differences, fingerprint
+from ..core.markup import Html, card, facts, join, notice, table
 from ..core.results import MARKER, read_recipe
 from .cautions import Findings, held_out_cautions, read_findings
-from .comparing import METRICS, Basis, common_metric, final_basis, obstacle, split_metric
+from .comparing import Basis, common_metric, final_basis, obstacle, split_metric
 from .document_losses import read_document_losses
 from .logs import SCORES, read_lines
 from .run import Run, open_run
 from .statistics import check_confidence
-from .verdicts import Scores, VariantRecord, Verdict, metric_label, remarks_html
+from .tasks.records import read_task_result, task_index
+from .tasks.results import ACCURACIES, TASK_METRICS, TaskResult
+from .tasks.verdicts import TaskScores, task_record
+from .verdicts import Scores, VariantRecord, Verdict, higher_is_better, metric_label, remarks_html
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mypkg.text.corpus import Corpus
 
 # %% auto #0
 __all__ = ['STUDY_KIND', 'STUDY_VERSION', 'PLAN', 'run_folder', 'Study', 'open_study']
@@ -66,7 +71,7 @@ def _basis(variant: str, runs: Sequence[Run]) -> Basis | None:
     """What the final scores of one variant are measured on. They must differ in nothing but their seeds."""
     for run in runs[1:]:
         for line in differences(runs[0].recipe, run.recipe):
-            if not line.startswith(("seed:", "batches.seed:")):
+            if not line.startswith(("seed:", "batches.seed:", "start.weights:", "start.batches_from:")):
                 raise WorkbenchError(
                     f"The runs of {variant!r} differ in more than their seed ({line}). Delete {run.path.parent}, "
                     "and run ablate again."
@@ -87,7 +92,69 @@ def _record(runs: Mapping[int, Run], metric: str, findings: Findings | None) -> 
     findings = findings or next(filter(None, (read_findings(run.path) for run in runs.values())), None)
     cautions = held_out_cautions(findings, recipe["val"], set_name)
     notes = findings.get("notes", ()) if findings else ()
-    return VariantRecord(recipe, losses, cautions, notes, has_findings=findings is not None)
+    return VariantRecord(recipe, losses, cautions, [*notes, *_parents_notes(runs)], has_findings=findings is not None)
+
+
+def _parents_notes(runs: Mapping[int, Run]) -> list[str]:
+    parents = [run.parent for run in runs.values()]
+    return [parent.note for parent in parents if parent and parent.note]
+
+
+def _trunk_scope(runs: Mapping[str, Mapping[int, Run]]) -> str:
+    """A sentence on the trunks that a verdict holds for. It is empty if each seed has its own, or none."""
+    shared: dict[str, object] = {}
+    for by_seed in runs.values():
+        trunks = {run.recipe["start"]["weights"]: run.parent for run in by_seed.values() if "start" in run.recipe}
+        if len(trunks) == 1 or len(trunks) < len(by_seed):
+            shared |= trunks
+    if not shared:
+        return ""
+    which = "one trunk" if len(shared) == 1 else "these trunks"
+    return f"This holds for {which} ({', '.join(map(str, shared.values()))}): another may give another answer."
+
+
+def _task_names(runs: Mapping[str, Mapping[int, Run]]) -> list[str]:
+    names = (name for by_seed in runs.values() for run in by_seed.values() for name in task_index(run.path))
+    return list(dict.fromkeys(names))
+
+
+def _task_metric(name: str, tasks: Sequence[str]) -> str | None:
+    """`name` in full if it is the metric of one of `tasks`, such as "accuracy/blimp", and else None."""
+    metric, _, task = name.removeprefix("task_").partition("/")
+    if metric not in ACCURACIES and task not in tasks:
+        return None
+    if not tasks:
+        raise WorkbenchError(
+            "The study has no scores on tasks. Call ablate again with tasks=, which trains nothing anew."
+        )
+    if not task and len(tasks) == 1:
+        [task] = tasks
+    return f"{check_choice('The metric of a task', metric, TASK_METRICS)}/{check_choice('The task', task, tasks)}"
+
+
+def _task_scores(name: str, runs: Mapping[str, Mapping[int, Run]], n_tasks: int) -> TaskScores:
+    metric, _, task = name.partition("/")
+    results: dict[str, dict[int, TaskResult]] = {variant: {} for variant in runs}
+    values: dict[str, dict[int, float]] = {variant: {} for variant in runs}
+    records = {}
+    for variant, by_seed in runs.items():
+        for seed, run in by_seed.items():
+            result = read_task_result(run.path, task, run.steps)
+            if run.status == "diverged":
+                values[variant][seed] = math.nan
+            elif result is not None:
+                results[variant][seed] = result
+                values[variant][seed] = result.scores[metric]
+        recipe = next(iter(by_seed.values())).recipe
+        record = task_record(recipe, list(results[variant].values()), metric)
+        records[variant] = replace(record, notes=[*record.notes, *_parents_notes(by_seed)])
+    specs = {fingerprint(result.task.spec()) for by_seed in results.values() for result in by_seed.values()}
+    if len(specs) > 1:
+        raise WorkbenchError(
+            f"The runs were scored on different tasks called {task!r}. Call ablate again with the one that you mean, "
+            "which trains nothing anew."
+        )
+    return TaskScores(name, values, comparisons_per_pair=n_tasks, records=records, results=results)
 
 
 def _share_first_weights(runs: Iterable[Run]) -> bool:
@@ -103,8 +170,9 @@ def _number_text(value: float, format: str = ".4f") -> str:
 class Study:
     """A run for each variant and seed. The first variant is the baseline.
 
-    `positions` is the budget of each run: its steps times the batch size times the row length. `notes` is what
-    `ablate` warned of, and `unsaved_findings` what it found out about variants whose folders it cannot write to.
+    `positions` is the budget of each run, after any trunk: steps times the batch size times the row length.
+    `notes` is what `ablate` warned of, and `unsaved_findings` what it found out about variants whose folders it
+    cannot write to.
     """
 
     path: Path
@@ -130,8 +198,16 @@ class Study:
                     runs[name][seed] = open_run(folder)
         return runs
 
+    @property
+    def tasks(self) -> list[str]:
+        """The names of the tasks on which any run was scored."""
+        return _task_names(self.runs)
+
     def scores(self, metric: str | None = None, *, confidence: float = 0.95) -> Scores:
-        """The final scores in `metric`, such as "bits_per_byte/code". By default, the best that is fair to all."""
+        """The final scores in `metric`, such as "bits_per_byte/code" or "accuracy/<task>".
+
+        By default it is the best held-out metric that is fair to all.
+        """
         return self._scores_of(self.variants, metric, confidence)
 
     def _scores_of(self, wanted: Sequence[str], metric: str | None, confidence: float) -> Scores:
@@ -141,19 +217,14 @@ class Study:
         if not bases:
             raise WorkbenchError("No run of the study has started. Run ablate again, or wait for it.")
         metric = common_metric(bases) if metric is None else str(metric).removeprefix("val_")
-        reason = obstacle(metric, bases)
-        if reason:
-            raise WorkbenchError(f"These cannot be ranked by {metric}: {reason}. Leave out metric= to get a fair one.")
+        compared = {name: runs[name] for name in bases}
+        task_metric = _task_metric(metric, _task_names(runs))
+        if task_metric:
+            scores: Scores = _task_scores(task_metric, compared, len(_task_names(runs)))
+        else:
+            scores = self._held_out_scores(metric, compared, bases)
+        values = {name: scores.values.get(name, {}) for name in self.variants}
 
-        values: dict[str, dict[int, float]] = {name: {} for name in runs}
-        for name in wanted:
-            for seed, run in runs[name].items():
-                score = _final_score(run, metric)
-                if score is not None:
-                    values[name][seed] = score
-        sets = max(len(basis["sets"]) for basis in bases.values() if basis)
-        comparisons_per_pair = 1 if sets == 1 else sets + 1  # each set, and all together
-        records = {name: _record(runs[name], metric, self.unsaved_findings.get(name)) for name in bases}
         notes = list(self.notes)
         with_fixed_weights = [repr(name) for name in bases if _share_first_weights(runs[name].values())]
         if with_fixed_weights:
@@ -163,7 +234,25 @@ class Study:
             )
         if any(len(values[name]) < len(self.seeds) for name in wanted):
             notes.append("Some runs have not finished, so this can still change.")
-        return Scores(metric, values, check_confidence(confidence), comparisons_per_pair, records, notes)
+        confidence = check_confidence(confidence)
+        return replace(scores, values=values, confidence=confidence, notes=notes, scope=_trunk_scope(compared))
+
+    def _held_out_scores(
+        self, metric: str, runs: Mapping[str, Mapping[int, Run]], bases: Mapping[str, Basis | None]
+    ) -> Scores:
+        reason = obstacle(metric, bases)
+        if reason:
+            raise WorkbenchError(f"These cannot be ranked by {metric}: {reason}. Leave out metric= to get a fair one.")
+        values: dict[str, dict[int, float]] = {name: {} for name in runs}
+        for name, by_seed in runs.items():
+            for seed, run in by_seed.items():
+                score = _final_score(run, metric)
+                if score is not None:
+                    values[name][seed] = score
+        sets = max(len(basis["sets"]) for basis in bases.values() if basis)
+        comparisons_per_pair = 1 if sets == 1 else sets + 1  # each set, and all together
+        records = {name: _record(by_seed, metric, self.unsaved_findings.get(name)) for name, by_seed in runs.items()}
+        return Scores(metric, values, comparisons_per_pair=comparisons_per_pair, records=records)
 
     def table(
         self, metric: str | None = None, *, baseline: str | None = None, confidence: float = 0.95
@@ -179,31 +268,73 @@ class Study:
 
     def verdict(self, a: str, b: str, *, metric: str | None = None, confidence: float = 0.95) -> Verdict:
         """Whether `b` differs from `a`, with the same metric and correction as the table. `difference` is b minus a."""
+        return self._scores_of_pair(a, b, metric, confidence).verdict(a, b)
+
+    def _scores_of_pair(self, a: str, b: str, metric: str | None, confidence: float = 0.95) -> Scores:
         pair = [check_choice("A variant", name, self.variants) for name in (a, b)]
         # The default metric must be fair to all variants. One that is asked for need only be fair to these two.
         wanted = self.variants if metric is None else pair
-        return self._scores_of(wanted, metric, confidence).verdict(a, b)
+        return self._scores_of(wanted, metric, confidence)
+
+    def breakdown(
+        self,
+        a: str,
+        b: str,
+        *,
+        by: str = "document",
+        metric: str | None = None,
+        corpus: Corpus | Mapping[str, Corpus] | None = None,
+    ) -> pd.DataFrame:
+        """Where a verdict's difference comes from, `by` "document", "file", "set", "token" or a field of meta.
+
+        The column "difference" adds up to that of the verdict, and "share" to 1, with the largest first. A part that
+        pulls the other way has a negative share. "noise" is the standard error of its difference over seeds, "weight"
+        is its share of the text, and "score_a" and "score_b" are the metric on this part alone.
+
+        With the metric of a task, such as "accuracy/blimp", the parts are its items, their files or one of their
+        fields. The items that flipped are those whose difference is not 0.
+
+        A store keeps no meta. If `val` was one, pass the `corpus` that it was made from to group by a field.
+        """
+        from mypkg.runs.breakdown import compare  # it imports pandas
+
+        if not isinstance(by, str):
+            raise WorkbenchError(f"by must be 'document', 'file', 'set', 'token' or the name of a field, not {by!r}.")
+        scores = self._scores_of_pair(a, b, metric)
+        verdict = scores.verdict(a, b)
+        frame = compare(scores, self.runs, a, b).by(by, corpus)
+        if verdict.winner is None:
+            warn(f"{b} against {a} shows no detectable difference as a whole, so read the differences, not the shares.")
+        frame.attrs |= {"metric": scores.metric, "verdict": verdict.sentence}
+        return frame
+
+    def _shown_scores(self) -> list[Scores | WorkbenchError]:
+        """The scores in the default metric and the accuracy on each task, or for any of them why there are none."""
+        shown: list[Scores | WorkbenchError] = []
+        for metric in [None, *(f"accuracy/{task}" for task in self.tasks)]:
+            try:
+                shown.append(self.scores(metric))
+            except WorkbenchError as error:
+                shown.append(error)
+        return shown
 
     def __repr__(self) -> str:
-        try:
-            scores = self.scores()
-        except WorkbenchError as error:
-            return f"Study({self.name!r}): {error}"
-        frame = scores.table(self.variants[0])
-        lines = [
-            f"Study({self.name!r}), in {metric_label(scores.metric)}",
-            frame.drop(columns="metric").to_string(float_format="{:.4f}".format, na_rep=""),
-            *(f"Warning: {caution}" for caution in frame.attrs["cautions"]),
-            frame.attrs["method"],
-        ]
-        return "\n".join(lines)
+        parts = []
+        for scores in self._shown_scores():
+            if isinstance(scores, WorkbenchError):
+                parts.append(f"Study({self.name!r}): {scores}")
+                continue
+            frame = scores.table(self.variants[0])
+            lines = [
+                f"Study({self.name!r}), in {metric_label(scores.metric)}",
+                frame.drop(columns="metric").to_string(float_format="{:.4f}".format, na_rep=""),
+                *(f"Warning: {caution}" for caution in frame.attrs["cautions"]),
+                frame.attrs["method"],
+            ]
+            parts.append("\n".join(lines))
+        return "\n\n".join(parts)
 
-    def _repr_html_(self) -> str:
-        title = f"Study {self.name}"
-        try:
-            scores = self.scores()
-        except WorkbenchError as error:
-            return card(title, notice(error))
+    def _scores_html(self, scores: Scores) -> Html:
         header = ["variant", "seeds", "mean", "spread", "difference", "interval", "verdict"]
         rows = []
         for name, row in scores.table(self.variants[0]).to_dict("index").items():
@@ -212,11 +343,15 @@ class Study:
             difference = _number_text(row["difference"], "+.4f")
             interval = f"{row['low']:+.4f} to {row['high']:+.4f}" if math.isfinite(row["low"]) else ""
             rows.append([name, row["seeds"], mean, spread, difference, interval, row["verdict"]])
-        metric, _ = split_metric(scores.metric)
-        better = "higher" if METRICS[metric].higher_is_better else "lower"
+        better = "higher" if higher_is_better(scores.metric) else "lower"
         about = {"metric": f"{metric_label(scores.metric)} ({better} is better)", "row positions a run": self.positions}
         remarks = remarks_html(scores.cautions(), scores.table_notes(self.variants[0]))
-        return card(title, facts(about), table(header, rows), remarks)
+        return join([facts(about), table(header, rows), remarks])
+
+    def _repr_html_(self) -> str:
+        shown = self._shown_scores()
+        parts = [notice(each) if isinstance(each, WorkbenchError) else self._scores_html(each) for each in shown]
+        return card(f"Study {self.name}", *parts)
 
 
 def open_study(path: StrPath) -> Study:

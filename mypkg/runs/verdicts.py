@@ -18,19 +18,32 @@ from .cautions import Caution, confounds, merge_by_variant
 from .comparing import METRICS, final_basis, set_records, size_unit, split_metric
 from .document_losses import DocumentLosses
 from .statistics import MAX_SEEDS, Difference, DocumentNoise, document_noise, paired_difference
+from .tasks.results import ACCURACIES, TASK_METRICS
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['metric_label', 'Verdict', 'remarks_html', 'VariantRecord', 'Scores']
+__all__ = ['metric_label', 'higher_is_better', 'Verdict', 'remarks_html', 'VariantRecord', 'Scores']
 
 # %% ../../nbs/runs/06_verdicts.ipynb #d8a172a8
 def metric_label(name: str) -> str:
-    """A metric in words, with its held-out set if it names one."""
-    metric, part = split_metric(name)
-    label = METRICS[metric].label
+    """A metric in words, with its held-out set or its task if it names one."""
+    metric, _, part = name.partition("/")
+    if metric in ACCURACIES:
+        label = TASK_METRICS[metric]
+    else:
+        metric, part = split_metric(name)
+        label = METRICS[metric].label
     return f"{label} on {part}" if part else label
+
+
+def higher_is_better(name: str) -> bool:
+    """Whether a metric should rise. Its name may have "val_" in front, and a held-out set or a task behind."""
+    if name.partition("/")[0] in ACCURACIES:
+        return True
+    metric, _ = split_metric(name)
+    return METRICS[metric].higher_is_better
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +53,8 @@ class Verdict:
     interval_method: how the interval was made.
     notes: how much text it rests on, which noise is the larger, and what else to keep in mind.
     cautions: reasons to distrust it, such as held-out documents in the training data.
+    scope: a sentence on what it holds for, if that is only one trunk.
+    unit: what the scores are sums over: "documents", or the "items" of a task.
     """
 
     a: str
@@ -49,6 +64,8 @@ class Verdict:
     interval_method: str
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    scope: str = ""
+    unit: str = "documents"
 
     @property
     def difference(self) -> float:
@@ -76,8 +93,7 @@ class Verdict:
         if not self.statistics.detected:
             return None
         higher, lower = (self.b, self.a) if self.difference > 0 else (self.a, self.b)
-        metric, _ = split_metric(self.metric)
-        return higher if METRICS[metric].higher_is_better else lower
+        return higher if higher_is_better(self.metric) else lower
 
     @property
     def seeds_needed(self) -> int | None:
@@ -94,18 +110,18 @@ class Verdict:
         if self.interval == (0, 0):
             return "no detectable difference (equal on every seed)"
         if self.seeds_needed is None and self.document_noise:
-            return "no detectable difference (more held-out text needed)"
+            return f"no detectable difference (more {'items' if self.unit == 'items' else 'held-out text'} needed)"
         needed = f"about {self.seeds_needed:,}" if self.seeds_needed else f"over {MAX_SEEDS:,}"
         return f"no detectable difference ({needed} seeds needed)"
 
     @property
     def finding(self) -> str:
-        """The outcome, the difference and its interval."""
+        """The outcome, the difference and its interval, and `scope`."""
         low, high = self.interval
         size = f"{self.difference:+.4f} {metric_label(self.metric)}, interval {low:+.4f} to {high:+.4f}"
         if self.winner is None:
-            return f"{self.b} against {self.a}: {self.outcome}. Measured: {size}."
-        return f"{self.b} is {self.outcome} than {self.a}: {size}."
+            return f"{self.b} against {self.a}: {self.outcome}. Measured: {size}. {self.scope}".strip()
+        return f"{self.b} is {self.outcome} than {self.a}: {size}. {self.scope}".strip()
 
     @property
     def sentence(self) -> str:
@@ -117,7 +133,7 @@ class Verdict:
         """The notes, and the size of each noise."""
         if self.document_noise is None:
             return " ".join(self.notes)
-        errors = f"Standard errors: {self.seed_noise:.4f} from seeds, {self.document_noise:.4f} from documents."
+        errors = f"Standard errors: {self.seed_noise:.4f} from seeds, {self.document_noise:.4f} from {self.unit}."
         return " ".join([errors, *self.notes])
 
     @property
@@ -226,7 +242,7 @@ class Scores:
     """`values[variant][seed]` of one metric, NaN for a diverged run.
 
     `comparisons_per_pair` is 1 with one held-out set. With several, it counts each set and all of them together.
-    `records` has the variants that have started, and `notes` holds for the whole study.
+    `records` has the variants that have started, and `notes` holds for the whole study, as does a verdict's `scope`.
     """
 
     metric: str
@@ -235,6 +251,7 @@ class Scores:
     comparisons_per_pair: int = 1
     records: Mapping[str, VariantRecord] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    scope: str = ""
 
     @property
     def comparisons(self) -> int:
@@ -272,10 +289,12 @@ class Scores:
         if not pairs:
             return _NO_PAIR
         # The same gap with no noise at all would give an interval of no width, and so a certain winner.
-        is_constant = len(pairs) > 1 and len(set(pairs)) == 1
-        if is_constant and pairs[0][0] != pairs[0][1]:
+        if len(pairs) > 1 and self._seeds_agree(a, b) and pairs[0][0] != pairs[0][1]:
             return _NO_NOISE
         return None
+
+    def _seeds_agree(self, a: str, b: str) -> bool:
+        return len(set(self._pairs(a, b))) == 1
 
     def verdict(self, a: str, b: str) -> Verdict:
         """`b` against `a`, on the seeds that have finished for both."""
@@ -289,12 +308,12 @@ class Scores:
             raise WorkbenchError(f"{a!r} and {b!r} cannot be ranked: {reason}. {remedy}")
         verdict = self._verdict_on_pair(a, b)
         notes = (*verdict.notes, *self._variant_notes([a, b]))
-        return replace(verdict, notes=notes, cautions=tuple(self.cautions([a, b])))
+        return replace(verdict, notes=notes, cautions=tuple(self.cautions([a, b])), scope=self.scope)
 
     def _verdict_on_pair(self, a: str, b: str) -> Verdict:
         """The verdict, without what is said of each variant alone."""
         scores_a, scores_b = zip(*self._pairs(a, b), strict=True)
-        losses = self._paired_losses(a, b)
+        losses = self.paired_losses(a, b)
         found = paired_difference(
             scores_a,
             scores_b,
@@ -305,7 +324,7 @@ class Scores:
         notes = self._notes(a, b, found, has_losses=losses is not None)
         return Verdict(a, b, self.metric, found, self.method, tuple(notes))
 
-    def _paired_losses(self, a: str, b: str) -> tuple[list[DocumentLosses], list[DocumentLosses]] | None:
+    def paired_losses(self, a: str, b: str) -> tuple[list[DocumentLosses], list[DocumentLosses]] | None:
         """The losses by document of the runs in `_pairs`, if all of them have kept theirs."""
         seeds = [seed for seed in self.values[a] if seed in self.values[b]]
         for name in (a, b):
@@ -348,7 +367,8 @@ class Scores:
         """The notes of each verdict against `baseline` and of each variant, and then `method`."""
         ranked = [name for name in self.values if name != baseline and not self.why_not_ranked(baseline, name)]
         of_pairs = merge_by_variant({name: self._verdict_on_pair(baseline, name).notes for name in ranked})
-        return [*of_pairs, *self._variant_notes(list(self.records)), self.method]
+        scope = [self.scope] if self.scope else []
+        return [*scope, *of_pairs, *self._variant_notes(list(self.records)), self.method]
 
     def table(self, baseline: str) -> pd.DataFrame:
         """A row for each variant: its mean and spread over seeds, and its difference from `baseline`.

@@ -21,7 +21,7 @@ from .io.remote import Remote
 from .io.source import FileSource
 
 # %% auto #0
-__all__ = ['read']
+__all__ = ['check_encoding', 'read']
 
 # %% ../../nbs/text/03_read.ipynb #3a5ca7ad
 def _check_string(name: str, value: object) -> str:
@@ -30,7 +30,7 @@ def _check_string(name: str, value: object) -> str:
     return value
 
 
-def _check_encoding(name: object) -> str:
+def check_encoding(name: object) -> str:
     """Python's own name for the encoding `name`, so that two spellings give one spec."""
     try:
         found = codecs.lookup(_check_string("encoding", name)).name
@@ -61,7 +61,7 @@ def _check_options(options: ReadOptions) -> ReadOptions:
         separator=separator,
         text=_check_string("text", options.text),
         include=tuple(_check_string("Each pattern in include", pattern) for pattern in options.include),
-        encoding=None if options.encoding is None else _check_encoding(options.encoding),
+        encoding=None if options.encoding is None else check_encoding(options.encoding),
         on_error=check_choice("on_error", options.on_error, ("raise", "skip")),
         shuffle_files=None if options.shuffle_files is None else check_int("shuffle_files", options.shuffle_files),
     )

@@ -32,7 +32,7 @@ class TargetLosses:
     ids: the target itself.
     nats: its loss.
     rows: its row in the batch.
-    items, n_bytes: as in `EvalBatch`.
+    items, n_bytes, places: as in `EvalBatch`.
     is_text: False for a separator or another special token that stands for no text.
     """
 
@@ -43,6 +43,7 @@ class TargetLosses:
     n_bytes: Ints
     is_text: NDArray[np.bool_]
     find_guesses: Callable[[], Ints]
+    places: Ints | None = None
 
     @cached_property
     def guesses(self) -> Ints:
@@ -69,6 +70,7 @@ class Metric(ABC):
     must_agree: what two runs must share for their values to compare: any of "text", "ids" (the tokenization),
         "objective", "seq_len" and "piece_bytes".
     per_byte: whether its weights are bytes of text.
+    by_token: whether its score is the sum of its targets' losses, so that a run can keep it for each token.
     is_training_loss: whether it is the loss of training, on held-out text. That one is logged first, drawn beside the
         training loss, and used to rank runs only when no other metric can.
     """
@@ -77,6 +79,7 @@ class Metric(ABC):
     must_agree: tuple[str, ...]
     higher_is_better = False
     per_byte = False
+    by_token = False
     is_training_loss = False
 
     @abstractmethod

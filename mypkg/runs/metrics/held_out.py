@@ -14,7 +14,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -27,7 +27,7 @@ from ...core.executors import Executor, as_executor
 from ...core.files import checksum
 from ...core.progress import progress_bar
 from ...text.corpus import Corpus
-from ...text.documents import Block
+from ...text.documents import Block, Document
 from ...tokens.store.documents import StoredDocument
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
@@ -69,7 +69,7 @@ class HeldOutText:
 
     `labels` has an entry for each of `document_ends`. In a sample, those end passages, and the passages of one
     document repeat its label. `extent` says which part of its set this is. A sample also knows the size of its set,
-    and of its passages.
+    and of its passages. `metas` has the meta of each document by its id, if it came from a corpus.
     """
 
     ids: Ids
@@ -81,6 +81,7 @@ class HeldOutText:
     extent: Literal["whole", "sample", "start"] = "whole"
     set_bytes: int | None = None
     passage_bytes: int | None = None
+    metas: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def _item_of_each(self) -> tuple[Ints, tuple[Label, ...]]:
@@ -231,6 +232,7 @@ def _align(tokenizer: Tokenizer, ids: Ids, text: str | None) -> tuple[bytes, Int
 
 # %% ../../../nbs/runs/metrics/00_held_out.ipynb #b0a4d6e7
 Documents: TypeAlias = Generator[HeldOutText, None, None]  # each holds one
+_LONGEST_FIELD = 200
 
 
 def _extends(tokenizer: Tokenizer, base: Tokenizer) -> bool:
@@ -267,12 +269,20 @@ def _document(document_id: str, ids: Ids, text: str | None, tokenizer: Tokenizer
     return HeldOutText(ids, np.append(0, ends), utf8, np.array([len(utf8)]), lossy, (label,))
 
 
-def _encoded(ids_and_texts: Iterable[tuple[str, str]], tokenizer: Tokenizer | None) -> Documents:
+def _short_fields(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields by which documents could be grouped: numbers and short texts."""
+    plain = {name: value for name, value in meta.items() if type(value) in (str, int, float, bool)}
+    return {name: value for name, value in plain.items() if len(str(value)) <= _LONGEST_FIELD}
+
+
+def _encoded(documents: Iterable[Document], tokenizer: Tokenizer | None) -> Documents:
     if tokenizer is None:
         raise WorkbenchError("A corpus cannot be scored without a tokenizer. Pass a token store, or tokenizer=.")
-    for document_id, text in ids_and_texts:
-        if text:
-            yield _document(document_id, np.append(tokenizer.encode(text), tokenizer.eos_id), text, tokenizer)
+    for document in documents:
+        if document.text:
+            ids = np.append(tokenizer.encode(document.text), tokenizer.eos_id)
+            metas = {document.id: _short_fields(document.meta)}
+            yield replace(_document(document.id, ids, document.text, tokenizer), metas=metas)
 
 
 _USUAL_TEXT = "The Café opens at 8.\n\tTea,  cake and 🍰"
@@ -301,7 +311,7 @@ def _store_documents(
     """
     if tokenizer and not _extends(tokenizer, store.require_tokenizer("score it with a model that has one")):
         documents = _stored_documents(store, positions)
-        yield from _encoded(((document.id, _covered_text(document)) for document in documents), tokenizer)
+        yield from _encoded((Document(each.id, _covered_text(each)) for each in documents), tokenizer)
     elif tokenizer is None or tokenizer.lossless:
         for document in _stored_documents(store, positions):
             if document.start >= last_token:
@@ -327,6 +337,7 @@ def _join(documents: Iterable[HeldOutText], max_bytes: int | None, max_tokens: i
     offsets = [np.zeros(1, np.int64)]
     texts = []
     labels_by_end: dict[int, Label] = {}
+    metas: dict[str, Mapping[str, Any]] = {}
     n_tokens = 0
     n_bytes = 0
     lossy = False
@@ -338,15 +349,15 @@ def _join(documents: Iterable[HeldOutText], max_bytes: int | None, max_tokens: i
         n_bytes += int(document.document_ends[-1])
         labels_by_end.setdefault(n_bytes, document.labels[0])  # an empty document adds no end
         lossy = lossy or document.lossy
+        metas |= document.metas
         if max_tokens and n_tokens > max_tokens + 1:  # the first token is no target
             break
         if max_bytes and n_bytes > max_bytes + 1:  # `cut_point` looks two bytes beyond the budget
             break
     utf8 = None if None in texts else b"".join(filter(None, texts))
     ends = np.array(list(labels_by_end), np.int64)
-    text = HeldOutText(
-        np.concatenate(all_ids), np.concatenate(offsets), utf8, ends, lossy, tuple(labels_by_end.values())
-    )
+    labels = tuple(labels_by_end.values())
+    text = HeldOutText(np.concatenate(all_ids), np.concatenate(offsets), utf8, ends, lossy, labels, metas=metas)
 
     if max_tokens and max_tokens + 1 < len(text.ids):
         text = text.head(max_tokens + 1, int(text.offsets[max_tokens + 1]))
@@ -377,7 +388,7 @@ def read_start(
         last_token = min(last_token, _MOST_TOKENS_PER_BYTE * max_bytes + _SPARE_TOKENS)
 
     if isinstance(source, Corpus):
-        documents = _encoded(((document.id, document.text) for document in source), tokenizer)
+        documents = _encoded(source, tokenizer)
     else:
         documents = _store_documents(source, tokenizer, range(source.n_tokens), last_token=last_token)
     with closing(documents):
@@ -402,9 +413,9 @@ _Task: TypeAlias = Callable[[Iterable[_Unread]], _Result]
 
 def _on_block(task: _Task[_Result], tokenizer: Tokenizer | None, index: int, block: Block) -> _Result:
     documents = []
-    for document_id, text in zip(block.ids, block.texts, strict=True):
-        utf8 = text.encode(errors="replace")
-        documents.append(_Unread(_digest(utf8), len(utf8), _encoded([(document_id, text)], tokenizer).__next__))
+    for document in block.documents():
+        utf8 = document.text.encode(errors="replace")
+        documents.append(_Unread(_digest(utf8), len(utf8), _encoded([document], tokenizer).__next__))
     return task(documents)
 
 

@@ -58,6 +58,7 @@ class MaskedLoss(_Masked):
     """Nats per masked token, with 15% masked whatever the rate in training."""
 
     label = "masked-token loss"
+    by_token = True
 
     def score(self, losses: TargetLosses) -> ItemScores:
         return ItemScores(losses.items, losses.nats)

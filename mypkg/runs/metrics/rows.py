@@ -104,11 +104,13 @@ class EvalBatch:
     """Rows to score. `items` numbers the document of each target, and `n_bytes` counts the text that it stands for.
 
     Both have the shape of `batch.targets`. `n_bytes` is 0 throughout where the rows are not scored by the byte.
+    `places`, if it is known, has the index of each target among the ids of the held-out text.
     """
 
     batch: Batch[Ints]
     items: Ints
     n_bytes: Ints
+    places: Ints | None = None
 
 
 # It takes the text, the settings and the number of rows that fit the memory.
@@ -136,6 +138,7 @@ def _as_batch(spans: list[PromptedSpan], text: HeldOutText) -> EvalBatch:
     targets = np.full_like(inputs, IGNORE)
     items = np.zeros_like(inputs)
     n_bytes = np.zeros_like(inputs)
+    places = np.zeros_like(inputs)
     for row, span in enumerate(spans):
         answer = text.ids[span.start : span.stop]
         scored = slice(len(span.prompt) - 1, span.row_length)  # the prompt's last position predicts the first target
@@ -143,9 +146,10 @@ def _as_batch(spans: list[PromptedSpan], text: HeldOutText) -> EvalBatch:
         targets[row, scored] = answer
         items[row, scored] = text.document_numbers(span.start, span.stop)
         n_bytes[row, scored] = np.diff(text.offsets[span.start : span.stop + 1])
+        places[row, scored] = np.arange(span.start, span.stop)
     last_bidirectional = np.array([[span.n_bidirectional - 1] for span in spans])
     reach = np.maximum(np.arange(width), last_bidirectional) if last_bidirectional.max() > 0 else None
-    return EvalBatch(Batch(inputs, targets, reach=reach), items, n_bytes)
+    return EvalBatch(Batch(inputs, targets, reach=reach), items, n_bytes, places)
 
 
 def as_batches(spans: Iterator[PromptedSpan], text: HeldOutText, batch_size: int) -> Iterator[EvalBatch]:
@@ -300,7 +304,7 @@ def objective_rows(text: HeldOutText, settings: EvalSettings, batch_size: int) -
         (placement,) = batches.stream.place(numbers)
         origins = _target_origins(rows.all_origins().astype(np.int64), predicts_next)
         positions = np.add(placement.ranges.starts[:, None], origins)
-        yield EvalBatch(batch, documents[positions], n_bytes=np.zeros_like(batch.targets))
+        yield EvalBatch(batch, documents[positions], n_bytes=np.zeros_like(batch.targets), places=positions)
 
 
 def masked_rows(text: HeldOutText, settings: EvalSettings, batch_size: int) -> Iterator[EvalBatch]:
