@@ -46,6 +46,11 @@ RESULTS = {
     "batches.audit(...).sources[name]": "feed.audit:SourceUse",
     "batches.audit(...).variants[name]": "feed.audit:VariantUse",
     "evaluate(...)": "training.evaluation.evaluate:Evaluation",
+    "read_task(...)": "runs.tasks.task:Task",
+    "read_task(...).items[i]": "runs.tasks.task:Item",
+    "run.tasks[name]": "runs.tasks.results:TaskResult",
+    "run.at(...)": "runs.starts:Start",
+    "run.parent": "runs.run:Parent",
     "explain_step(...)": "training.evaluation.explain:StepLosses",
     "study.verdict(...)": "runs.verdicts:Verdict",
 }

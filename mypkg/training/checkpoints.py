@@ -24,6 +24,7 @@ from ..core.fingerprint import differences, fingerprint
 from ..feed.batches import Batches
 from ..feed.restore import restore_objective, restore_tokenizer
 from ..model.edits import CLASS_PLACE, patched_classes, uncompiled
+from ..runs.logs import Logs
 from ..runs.run import BATCHES, Run, checkpoint_path, checkpoint_steps, open_run
 from ..tokens.tokenizer.tokenizer import Tokenizer
 from .blueprints import config_changes, from_blueprint, model_edits, model_spec
@@ -34,9 +35,9 @@ from .older_runs import gives_logged_losses, records_edits, replayable_step
 from .probes import matches_probe
 
 # %% auto #0
-__all__ = ['OTHER_LOGITS', 'save_checkpoint', 'read_checkpoint', 'intact_checkpoints', 'milestones', 'prune_checkpoints',
-           'drop_optimizer_state', 'spec_as_recorded', 'replays_log', 'missing_model_reason', 'run_tokenizer',
-           'run_settings', 'load_checkpoint', 'load_model']
+__all__ = ['OTHER_LOGITS', 'save_checkpoint', 'read_checkpoint', 'logs_reach', 'intact_checkpoints', 'milestones',
+           'prune_checkpoints', 'drop_optimizer_state', 'spec_as_recorded', 'replays_log', 'missing_model_reason',
+           'run_tokenizer', 'run_settings', 'load_checkpoint', 'load_model']
 
 # %% ../../nbs/training/03_checkpoints.ipynb #d17add71
 def _flatten(value: object, name: str, tensors: dict[object, tuple[str, Tensor]]) -> Any:
@@ -124,6 +125,12 @@ def read_checkpoint(folder: Path, step: int, parts: Collection[str]) -> dict[str
     return result
 
 
+def logs_reach(folder: Path, progress: dict[str, Any]) -> bool:
+    """Whether each log is readable as far as a checkpoint's `progress` says that it was written."""
+    lengths = Logs(folder).whole_lengths()
+    return all(lengths[name] >= length for name, length in progress["logs"].items())
+
+
 def intact_checkpoints(folder: Path, parts: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     """The step and `parts` of each checkpoint, newest first. A damaged one is passed over with a warning."""
     for step in reversed(checkpoint_steps(folder)):
@@ -136,21 +143,21 @@ def intact_checkpoints(folder: Path, parts: Collection[str]) -> Iterator[tuple[i
             yield step, found
 
 # %% ../../nbs/training/03_checkpoints.ipynb #d4c726f9
-def milestones(steps: int) -> set[int]:
-    """The checkpoints of a run of `steps` that are always written and never pruned."""
-    return {steps * fifth // 5 for fifth in range(6)}
+def milestones(steps: int, first_step: int = 0) -> set[int]:
+    """The checkpoints that a run from `first_step` to `steps` always writes and never prunes."""
+    return {first_step + (steps - first_step) * fifth // 5 for fifth in range(6)}
 
 
-def prune_checkpoints(folder: Path, steps: int, keep: int) -> None:
-    """Remove all but the milestones and the newest `keep`."""
-    for step in set(checkpoint_steps(folder)[:-keep]) - milestones(steps):
+def prune_checkpoints(folder: Path, lasting: Collection[int], keep: int) -> None:
+    """Remove all but those in `lasting` and the newest `keep`."""
+    for step in set(checkpoint_steps(folder)[:-keep]) - set(lasting):
         with suppress(PermissionError):  # on Windows, while a view reads it; it goes the next time
             checkpoint_path(folder, step).unlink(missing_ok=True)
 
 
-def drop_optimizer_state(folder: Path) -> None:
-    """Leave only the weights in each checkpoint but the first, whose optimizer has no state yet."""
-    for step in set(checkpoint_steps(folder)) - {0}:
+def drop_optimizer_state(folder: Path, pinned: Collection[int] = ()) -> None:
+    """Leave only the weights in each checkpoint but the `pinned` ones, and 0, whose optimizer has no state yet."""
+    for step in set(checkpoint_steps(folder)) - {0, *pinned}:
         # A damaged one stays as it is, and so does one that a view is reading on Windows.
         with suppress(WorkbenchError, PermissionError):
             parts = read_checkpoint(folder, step, ["model", "progress"])

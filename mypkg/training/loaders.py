@@ -18,6 +18,7 @@ from torch.utils.data import Dataset
 from ..core.batch import IGNORE, Batch, Ints
 from ..core.errors import WorkbenchError, check_choice, check_int, warn
 from ..feed.batches import Batches
+from ..feed.branch_batches import BranchBatches
 from ..feed.mix import Mix
 from .devices import get_device
 
@@ -116,6 +117,8 @@ class TorchDataset(Dataset[dict[str, Tensor]]):
 
     def __init__(self, batches: Batches, steps: int, *, format: str = "transformers") -> None:
         _check_batches(batches)
+        if isinstance(batches, BranchBatches):
+            raise WorkbenchError("These are the batches of a branch, which change along the way. Use wb.loader.")
         self.batches = batches
         self.steps = check_int("steps", steps, 1)
         self.format = check_choice("format", format, ["transformers", "batch"])

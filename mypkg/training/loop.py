@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -15,23 +15,38 @@ from typing import Any
 
 import torch
 
-from ..core.errors import WorkbenchError
+from ..core.errors import WorkbenchError, warn
 from ..core.executors import deferred_signals
 from ..core.files import StrPath, as_path
 from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
+from ..core.results import is_read_only, locked
 from ..feed.audit import source_warnings
 from ..feed.batches import Batches
 from ..runs.cautions import Findings
 from ..runs.metrics.sets import VAL_BYTES, HeldOutSets, Val
 from ..runs.run import ABOUT, Run, open_run
+from ..runs.starts import Start, starting_points
 from ..runs.status import read_status, stop_requested, write_status
+from ..runs.tasks.records import unscored_tasks
+from ..runs.tasks.task import Tasks, named_tasks
 from .background import Callback, pack_job, start_job
+from mypkg.training.branches import (
+    DEFAULT_CLIP,
+    DEFAULT_MODEL,
+    DEFAULT_SEED,
+    check_start,
+    find_leaks,
+    inherited,
+    own_batches,
+    plant,
+)
 from .checkpoints import drop_optimizer_state
 from .devices import World, get_device
 from .evaluation.scores import Evaluator, recorded_basis
 from .models import ModelChoice
 from .plan import OptimizerChoice, TrainingPlan
+from .pretrained import with_pretrained
 from .recorder import Recorder, claim_run, has_begun, is_finished, rewind
 from .reuse import check_reuse
 from .step import Trainer
@@ -47,6 +62,15 @@ def _progress_note(metrics: dict[str, float]) -> str:
     return note
 
 
+def _checkpoint_to_resume(plan: TrainingPlan, folder: Path) -> int | None:
+    """Go back to the newest usable checkpoint, if any. A branch that has lost all goes back to its parent's."""
+    checkpoint = rewind(folder)
+    if checkpoint is None and plan.start:
+        plant(plan, folder)
+        return plan.first_step
+    return checkpoint
+
+
 def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progress: bool) -> None:
     """Train to the last step, or until asked to stop. Every process runs this, and only the leader writes."""
     plan = trainer.plan
@@ -54,7 +78,7 @@ def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progr
     recorder = Recorder(trainer, folder)
 
     # Resume from the newest usable checkpoint, if there is one.
-    checkpoint = world.lead(lambda: rewind(folder))
+    checkpoint = world.lead(lambda: _checkpoint_to_resume(plan, folder))
     if checkpoint is not None:
         recorder.restore(checkpoint)
     first_step = recorder.steps_done
@@ -98,9 +122,9 @@ def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progr
         with world.waiting_for_leader():
             if world.leads:
                 recorder.save()
-                if recorder.steps_done == plan.steps and not recorder.evaluation_is_due:
+                if recorder.is_complete:
                     if not plan.keep_optimizer:
-                        drop_optimizer_state(folder)
+                        drop_optimizer_state(folder, plan.keep_at)
                     write_status(folder, "finished")
                 elif signals:
                     write_status(folder, "interrupted")
@@ -123,16 +147,44 @@ def _findings(plan: TrainingPlan) -> Findings | None:
     """What a reader of the run's held-out scores should know of them, and of how the run uses its sources."""
     if plan.evaluator is None:
         return None
-    notes = source_warnings(plan.batches.stream, plan.steps * plan.batches.batch_size)
+    notes = source_warnings(plan.batches.stream, (plan.steps - plan.batches_from) * plan.batches.batch_size)
     return plan.evaluator.findings() | {"notes": notes}
 
 
-def _in_its_own_precision(plan: TrainingPlan, run: Run) -> TrainingPlan:
-    """`plan`, which resumes `run`. If that began in float32 on a CPU, "auto" does not change to bfloat16 halfway."""
-    began_in_float32 = run.about["device"] == "cpu" and run.about.get("precision", "float32") == "float32"
+def _in_its_own_precision(plan: TrainingPlan, about: Mapping[str, Any]) -> TrainingPlan:
+    """`plan`, which carries on a run. If that began in float32 on a CPU, "auto" does not change to bfloat16 halfway."""
+    began_in_float32 = about["device"] == "cpu" and about.get("precision", "float32") == "float32"
     if plan.precision == "auto" and plan.device.type == "cpu" and began_in_float32:
         return replace(plan, precision="float32")
     return plan
+
+
+def _with_earlier_pins(plan: TrainingPlan, run: Run) -> TrainingPlan:
+    """`plan`, which resumes `run`, with the checkpoints that earlier calls pinned. Warns of any that it is late for."""
+    newest = max(run.checkpoints, default=0)
+    passed = [step for step in plan.keep_at if step <= newest]
+    missed = sorted(set(passed) - set(starting_points(run))) if passed else []
+    if missed:
+        warn(
+            f"{run.name} has gone past {missed} without keeping the state that a branch needs. To get it, train again "
+            "with overwrite=True."
+        )
+    pinned = {*plan.keep_at, *run.about.get("keep_at", ())}
+    return plan if pinned == set(plan.keep_at) else replace(plan, keep_at=pinned)
+
+
+def _score_new_tasks(plan: TrainingPlan, folder: Path) -> None:
+    """Score the finished run at `folder` on those of the plan's tasks that it has no result for."""
+    if not unscored_tasks(folder, plan.tasks, plan.steps, plan.steps):
+        return
+    if is_read_only(folder):
+        raise WorkbenchError(
+            f"{folder} is read-only, so it cannot keep scores on new tasks. Use wb.evaluate(run, task)."
+        )
+    with locked(folder):
+        recorder = Recorder(Trainer(plan, World()), folder)
+        recorder.restore(plan.steps)
+        recorder.evaluate_if_due(lambda: False)
 
 
 def _launch(
@@ -143,6 +195,8 @@ def _launch(
     recipe = plan.recipe(None if overwrite else path)
     findings = _findings(plan)
     folder = path.resolve()
+    if plan.start:
+        plan = _in_its_own_precision(plan, plan.start.about)
     if background and world.size > 1:
         raise WorkbenchError("background=True does not work under torchrun. Start torchrun in the background instead.")
     if not overwrite:
@@ -151,21 +205,25 @@ def _launch(
         finished = world.lead(lambda: is_finished(path, recipe, plan.batches, findings))
         if world.lead(lambda: has_begun(folder) and (folder / ABOUT).exists()):
             world.lead(lambda: check_reuse(plan, open_run(path)))
-            plan = _in_its_own_precision(plan, open_run(path))
+            plan = _in_its_own_precision(plan, open_run(path).about)
+            plan = _with_earlier_pins(plan, open_run(path))
         if finished:
+            world.lead(lambda: _score_new_tasks(plan, folder))
             return
+    prepare = partial(plant, plan) if plan.start else None
+    claim = partial(claim_run, folder, recipe, plan.batches, findings=findings, overwrite=overwrite, prepare=prepare)
     with ExitStack() as locks:
         if background:
             job = pack_job(partial(_train_in_child, plan, folder, torch.get_num_threads()))
             about = plan.about(plan.build_model())
-            locks.enter_context(claim_run(folder, recipe, plan.batches, about, findings, overwrite=overwrite))
+            locks.enter_context(claim(about))
             start_job(job, folder, callback, locks)
         else:
             trainer = Trainer(plan, world)
             about = plan.about(trainer.model)
             with world.waiting_for_leader():
                 if world.leads:
-                    locks.enter_context(claim_run(folder, recipe, plan.batches, about, findings, overwrite=overwrite))
+                    locks.enter_context(claim(about))
             _train_loop(trainer, folder, callback, progress)
     world.gather(None)  # wait for the leader to let go, so that every process returns a run that is no longer live
 
@@ -175,16 +233,16 @@ def train(
     path: StrPath,
     *,
     steps: int,
-    model: ModelChoice = "nano",
+    model: ModelChoice | StrPath = DEFAULT_MODEL,
     schedule: Callable[[int], float] | None = None,
     optimizer: OptimizerChoice = None,
     val: Val | Evaluator | None = None,
-    seed: int = 0,
+    seed: int = DEFAULT_SEED,
     device: str | torch.device | None = None,
     background: bool = False,
     val_bytes: int | None = VAL_BYTES,
     eval_every: int | None = None,
-    clip: float | None = 1.0,
+    clip: float | None = DEFAULT_CLIP,
     micro_batch_size: int | None = None,
     precision: str = "auto",
     compile: bool = False,
@@ -195,6 +253,10 @@ def train(
     version: str | int | None = None,
     overwrite: bool = False,
     progress: bool = True,
+    lr: float | None = None,
+    start: Start | None = None,
+    keep_at: Collection[int] = (),
+    tasks: Tasks | None = None,
 ) -> Run:
     """Train on `batches[0]` to `batches[steps - 1]`, into the folder `path`.
 
@@ -208,6 +270,8 @@ def train(
             `vocab_size` to a module, or a module. A function runs under `seed`. A module is copied: `load_model(run)`
             gives the trained one. `torch.compile(module)` means the module with `compile=True`. A mixture of experts
             from transformers also trains on its balancing loss, which is logged apart as "balancing_loss".
+            A hub id such as "distilbert/distilgpt2", or a folder, continues pretraining from those weights: the
+            batches must have its tokenizer, its embeddings grow for added tokens, and the default peak is 5e-5.
         schedule: A function from step to the rate of the optimizer's first group. The other groups keep their ratio to
             it. A usual peak is 0.02 with Muon and 0.001 with AdamW. The default decays from the optimizer's own rate.
         optimizer: "muon", "adamw", or a function from the module to a torch optimizer. The default is Muon for the
@@ -232,6 +296,15 @@ def train(
             than halves them. All of them still load.
         version: Stands in for the code of your own model, optimizer and schedule, if that cannot be fingerprinted.
         overwrite: Start again. The run at `path` is kept beside it, as `.<name>.replaced-1`, until this one finishes.
+        lr: The peak of the default schedule.
+        start: `run.at(n)`, to branch from that checkpoint with its optimizer's state. `steps`, `schedule` and `keep_at`
+            count from the beginning of the trunk. The parent's batches carry on, and others start from their own
+            beginning. `model`, `optimizer`, `seed` and `clip` default to the parent's, and the rate falls in a line
+            from the parent's, or from `lr`, to zero. The branch keeps working if its parent is moved or deleted.
+        keep_at: Checkpoints to write and never prune, with the optimizer's state, so that `run.at` finds them.
+        tasks: A dict of tasks by name, or one task: see `read_task`. They are scored after the last step, and on the
+            way if you pass `eval_every`. The results are in `run.tasks`. A finished run is scored on a new task without
+            training again.
     """
     if not isinstance(batches, Batches):
         raise WorkbenchError(
@@ -241,21 +314,20 @@ def train(
     if not (callback is None or callable(callback)):
         raise WorkbenchError(f"callback must be a function that takes a dict of metrics, not {callback!r:.40}.")
     folder = as_path("path", path)
+    start = check_start(start)
+    batches = own_batches(batches, start)
     evaluator = val if isinstance(val, Evaluator) else None
     if val is not None and not isinstance(val, Evaluator):
         recorded = None if overwrite else recorded_basis(folder)  # a run keeps the text and metrics that it began with
         sets = HeldOutSets(val, val_bytes, progress=progress)
         evaluator = Evaluator.prepare(sets, batches, recorded=recorded)
-        leaks = World.join(get_device(device)).lead(lambda: sets.leaks(batches.stores))
+        leaks = World.join(get_device(device)).lead(lambda: find_leaks(sets, batches, [start] if start else []))
         evaluator = replace(evaluator, leaks=leaks)
+    arguments = inherited(start, model=model, optimizer=optimizer, seed=seed, clip=clip)
+    arguments = with_pretrained(arguments | {"batches": batches, "schedule": schedule, "lr": lr, "start": start})
     plan = TrainingPlan(
-        batches=batches,
+        **arguments,
         steps=steps,
-        model=model,
-        optimizer=optimizer,
-        schedule=schedule,
-        seed=seed,
-        clip=clip,
         evaluator=evaluator,
         eval_every=eval_every,
         version=version,
@@ -266,6 +338,8 @@ def train(
         checkpoint_every=checkpoint_every,
         keep_checkpoints=keep_checkpoints,
         keep_optimizer=keep_optimizer,
+        keep_at=keep_at,
+        tasks=named_tasks(tasks),
     )
     _launch(plan, folder, callback, background=background, overwrite=overwrite, progress=progress)
     return open_run(folder, objective=batches.objective)

@@ -35,8 +35,8 @@ from mypkg.training.models import (
 from .probes import trial
 
 # %% auto #0
-__all__ = ['remember_tokenizer', 'check_tokenizer', 'check_isolation', 'check_fit', 'check_is_a_copy', 'check_has_no_other_loss',
-           'checking_precision', 'check_behaviour']
+__all__ = ['remember_tokenizer', 'check_tokenizer', 'check_isolation', 'check_reads_id', 'check_fit', 'check_is_a_copy',
+           'check_has_no_other_loss', 'checking_precision', 'check_behaviour']
 
 # %% ../../nbs/training/12_model_checks.ipynb #f038769e
 def remember_tokenizer(model: nn.Module, tokenizer: Tokenizer) -> None:
@@ -143,6 +143,16 @@ _ENLARGE = "Build it with vocab_size=batches.vocab_size, which counts the object
 def _check_size(what: str, size: int | None, needed: int, remedy: str) -> None:
     if size is not None and size < needed:
         raise WorkbenchError(f"The model has {size:,} {what}, but the batches need {needed:,}. {remedy}")
+
+
+def check_reads_id(model: nn.Module, highest: int) -> None:
+    """Raise if `model` is known to have no embedding for the id `highest`."""
+    size = vocab_size(model)
+    if size is not None and highest >= size:
+        raise WorkbenchError(
+            f"Scoring needs id {highest:,}, but the model reads only {size:,} ids. "
+            "Use the tokenizer and the objective that it was trained with."
+        )
 
 
 def check_fit(model: nn.Module, batches: Batches) -> None:

@@ -27,10 +27,10 @@ from ..model.transformer import Transformer, default_seed, is_untouched
 from .devices import seeded, to_device
 
 # %% auto #0
-__all__ = ['ModelChoice', 'is_transformers_model', 'is_masked_model', 'text_setting', 'vocab_size', 'max_positions', 'on_device',
-           'takes_positions', 'has_separate_head', 'features', 'model_output', 'logits_in', 'logits', 'token_losses',
-           'balancing_weight', 'losses_with_balancing', 'fitted_config', 'is_compiled', 'is_builder',
-           'check_can_be_copied', 'configs_as_left_by', 'build_model']
+__all__ = ['PRETRAINED_NAME', 'ModelChoice', 'is_transformers_model', 'is_masked_model', 'text_setting', 'vocab_size',
+           'max_positions', 'on_device', 'takes_positions', 'has_separate_head', 'features', 'model_output',
+           'logits_in', 'logits', 'token_losses', 'balancing_weight', 'losses_with_balancing', 'fitted_config',
+           'is_compiled', 'is_builder', 'check_can_be_copied', 'configs_as_left_by', 'build_model']
 
 # %% ../../nbs/training/02_models.ipynb #42d0a9ce
 def is_transformers_model(model: object) -> bool:
@@ -238,11 +238,28 @@ def logits_in(output: object) -> Any:
     return output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
 
 
+# The head of each of these is one linear layer, which gets the features of all positions.
+_PLAIN_HEADS = (*_ISOLATE_BY_POSITIONS, "GPT2LMHeadModel", "GPTNeoXForCausalLM")
+
+
+def _can_skip_positions(model: Any, batch: Batch[Tensor]) -> bool:
+    """Whether the head of `model` may be given only some positions, without any code of the user's noticing."""
+    if type(model).__name__ not in _PLAIN_HEADS or not is_transformers_model(model) or batch.segments is not None:
+        return False
+    is_watched = model._forward_hooks or is_compiled(model) or torch.compiler.is_compiling()
+    return not is_watched and _is_as_shipped(model) and is_untouched(model.get_output_embeddings(), nn.Linear)
+
+
 def logits(model: nn.Module, batch: Batch[Tensor], *, keep: Tensor | None = None) -> Tensor:
     """Logits [rows, seq_len, vocab], or [kept, vocab] at the places where the bool array `keep` is true."""
     if isinstance(model, Transformer) and has_separate_head(model):
         hidden = features(model, batch)
         return model.head(hidden if keep is None else hidden[keep])  # type: ignore[no-any-return]
+    if keep is not None and _can_skip_positions(model, batch):
+        # For a small model, the head is nearly half of the work.
+        head: nn.Module = model.get_output_embeddings()  # type: ignore[operator]
+        with head.register_forward_pre_hook(lambda _, arguments: (arguments[0][keep][None],)):
+            return logits_in(model_output(model, batch))[0]  # type: ignore[no-any-return]
     found = logits_in(model_output(model, batch))
     if not isinstance(found, Tensor) or found.ndim != 3 or found.shape[:2] != batch.inputs.shape:
         got = f"shape {list(found.shape)}" if isinstance(found, Tensor) else f"a {type(found).__name__}"
@@ -311,13 +328,17 @@ def losses_with_balancing(model: nn.Module, batch: Batch[Tensor]) -> tuple[Tenso
     return losses.view(batch.targets.shape), balancing.float()
 
 # %% ../../nbs/training/02_models.ipynb #b5c9d7e3
+PRETRAINED_NAME = "_workbench_pretrained_name"  # the attribute in which a model that we loaded has its name
 ModelChoice: TypeAlias = str | ModelConfig | nn.Module | Callable[..., nn.Module]
 _CPU = torch.device("cpu")
 
 
 def fitted_config(choice: str | ModelConfig, vocab_size: int, seq_len: int) -> ModelConfig:
     """The config that `choice` names or is, with its open sizes filled in."""
-    config = ModelConfig.preset(choice) if isinstance(choice, str) else choice
+    try:
+        config = ModelConfig.preset(choice) if isinstance(choice, str) else choice
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{error} For trained weights, give a folder, or a hub id with its owner.") from None
     return config.fitted(vocab_size, seq_len)
 
 

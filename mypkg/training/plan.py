@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,16 +21,21 @@ from ..core.random import derive_key
 from ..feed.batches import Batches
 from ..model.edits import uncompiled
 from ..model.transformer import Transformer
+from ..runs.metrics.rows import EvalSettings
+from ..runs.starts import Start
+from ..runs.tasks.rows import check_can_answer
+from ..runs.tasks.task import Task, named_tasks
 from .blueprints import model_edits, model_spec, rebuilding
+from .checkpoints import milestones
 from .devices import PRECISIONS, faster_precision, has_bfloat16, seeded
 from .evaluation.scores import Evaluator
-from .models import ModelChoice, build_model, check_can_be_copied, is_compiled
+from .models import PRETRAINED_NAME, ModelChoice, build_model, check_can_be_copied, is_compiled
 from .older_recipes import as_recorded
 from .optimizers import Muon, adamw, muon
-from .schedules import WSD, Cosine, Schedule
+from .schedules import WSD, Cosine, Linear, Schedule
 
 # %% auto #0
-__all__ = ['OptimizerChoice', 'build_optimizer', 'default_schedule', 'TrainingPlan']
+__all__ = ['OptimizerChoice', 'build_optimizer', 'default_schedule', 'check_last_step', 'TrainingPlan']
 
 # %% ../../nbs/training/06_plan.ipynb #bcbab453
 OptimizerChoice: TypeAlias = str | Callable[[nn.Module], torch.optim.Optimizer] | None
@@ -65,15 +71,27 @@ def build_optimizer(choice: OptimizerChoice, model: nn.Module) -> torch.optim.Op
     return optimizer
 
 
-def default_schedule(optimizer: torch.optim.Optimizer, steps: int) -> Schedule:
-    """The schedule that suits `optimizer`."""
-    peak = float(optimizer.param_groups[0]["lr"])
+def default_schedule(optimizer: torch.optim.Optimizer, steps: int, peak: float | None = None) -> Schedule:
+    """The schedule that suits `optimizer`, from `peak` or else from its own rate."""
+    peak = peak or float(optimizer.param_groups[0]["lr"])
     if isinstance(optimizer, Muon):
         return WSD(peak, total=steps, decay=_MUON_DECAY_SHARE)
     return Cosine(peak, floor=peak / 10, warmup=steps // 10, total=steps)
 
 # %% ../../nbs/training/06_plan.ipynb #1619fa39
 _DEFAULT_EVALUATIONS = 8
+_LEAST_SHARE_OF_PEAK = 0.1  # a branch that cools down from a lower rate learns little
+
+
+def check_last_step(steps: object, first_step: int) -> int:
+    """The argument `steps` as an int, if it lies beyond the step at which the run begins."""
+    steps = check_int("steps", steps, 1)
+    if steps <= first_step:
+        raise WorkbenchError(
+            f"steps counts from the beginning of the trunk, which has made {first_step:,} already. "
+            f"For {steps:,} more, pass steps={first_step + steps}."
+        )
+    return steps
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,6 +115,10 @@ class TrainingPlan:
     checkpoint_every: int | None = None
     keep_checkpoints: int = 2
     keep_optimizer: bool = True
+    start: Start | None = None
+    keep_at: Collection[int] = ()
+    lr: float | None = None
+    tasks: Mapping[str, Task] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._make_int("steps", minimum=1)
@@ -108,8 +130,11 @@ class TrainingPlan:
         check_choice("precision", self.precision, PRECISIONS)
         if self.clip is not None and check_number("clip", self.clip) == 0:
             raise WorkbenchError("clip=0 would erase every gradient. Pass clip=None to switch clipping off.")
+        self._check_steps()
         self._check_optimizer()
+        self._check_rate()
         self._check_schedule()
+        self._check_tasks()
         if isinstance(self.model, nn.Module):
             check_can_be_copied(self.model)
         if isinstance(self.model, nn.Module) and is_compiled(self.model):
@@ -119,6 +144,45 @@ class TrainingPlan:
     def _make_int(self, name: str, minimum: int | None) -> None:
         """Check a field and store it as an int, so that 1e3 and 1000 give one recipe."""
         object.__setattr__(self, name, check_int(name, getattr(self, name), minimum))
+
+    def _check_steps(self) -> None:
+        check_last_step(self.steps, self.first_step)
+        listed = self.keep_at if isinstance(self.keep_at, Iterable) else [self.keep_at]
+        pinned = sorted({check_int("Each step in keep_at", step) for step in listed})
+        for step in pinned:
+            if not self.first_step <= step <= self.steps:
+                raise WorkbenchError(
+                    f"keep_at names step {step:,}, but this run goes from {self.first_step:,} to {self.steps:,}."
+                )
+        object.__setattr__(self, "keep_at", tuple(pinned))
+
+    def _check_rate(self) -> None:
+        if self.lr is not None:
+            if self.schedule is not None:
+                raise WorkbenchError("lr= sets the peak of the default schedule. Pass either lr= or schedule=.")
+            object.__setattr__(self, "lr", check_number("lr", self.lr))
+            if self.lr == 0:
+                raise WorkbenchError("lr must be above 0, or the model would not learn.")
+            return
+        start = self.start
+        if self.schedule is not None or start is None or start.rate is None or start.peak is None:
+            return
+        remedy = "Pass lr=, or branch from a trunk with a constant rate, or from before its decay."
+        if start.rate == 0:
+            raise WorkbenchError(f"The rate of {start.name} is 0 by step {start.step:,}, so no branch learns. {remedy}")
+        if start.rate < _LEAST_SHARE_OF_PEAK * start.peak:
+            warn(
+                f"By step {start.step:,} the rate of {start.name} has fallen from {start.peak:.3g} to "
+                f"{start.rate:.3g}. A branch cools down from there, so it will learn little. {remedy}"
+            )
+
+    def _check_tasks(self) -> None:
+        object.__setattr__(self, "tasks", named_tasks(self.tasks))
+        if self.tasks:
+            check_can_answer(EvalSettings.of(self.batches))
+        for name in self.tasks:
+            if self.evaluator and name in self.evaluator.texts:
+                raise WorkbenchError(f"A task and a held-out set are both called {name!r}. Rename one of them.")
 
     def _check_optimizer(self) -> None:
         # A class such as torch.optim.SGD can be called too, but it takes parameters and not a module.
@@ -138,14 +202,41 @@ class TrainingPlan:
             )
         if isinstance(self.schedule, Schedule):
             total = getattr(self.schedule, "total", self.steps)
+            if total <= self.first_step and not self.schedule(self.first_step):
+                raise WorkbenchError(
+                    f"The schedule ends at step {total:,}, so its rate is 0 throughout this branch. Its steps count "
+                    f"from the beginning of the trunk: give it total={self.steps}, or pass lr= for a cool-down."
+                )
             if total < self.steps:
                 warn(f"The schedule ends at step {total:,}, so the last {self.steps - total:,} steps are at its floor.")
+
+    @property
+    def first_step(self) -> int:
+        """The first step that this run trains itself."""
+        return self.start.step if self.start else 0
+
+    @cached_property
+    def batches_from(self) -> int:
+        """The step whose batch is `batches[0]`."""
+        return self.start.batches_from(self.batches.spec()) if self.start else 0
+
+    @cached_property
+    def batch_sizes(self) -> list[tuple[int, int]]:
+        """The first step and the batch size of each phase, those of a branch's ancestors included."""
+        earlier = self.start.earlier_phases(self.batches.spec()) if self.start else []
+        sizes = [(phase["first_step"], phase["batches"]["options"]["batch_size"]) for phase in earlier]
+        return [*sizes, (self.batches_from, self.batches.batch_size)]
+
+    @cached_property
+    def lasting_checkpoints(self) -> set[int]:
+        """The checkpoints that are always written and never pruned."""
+        return milestones(self.steps, self.first_step) | set(self.keep_at)
 
     @property
     def evaluation_interval(self) -> int:
         """The number of steps between evaluations."""
         if self.eval_every is None:
-            return math.ceil(self.steps / _DEFAULT_EVALUATIONS)
+            return math.ceil((self.steps - self.first_step) / _DEFAULT_EVALUATIONS)
         if self.eval_every == 0:  # only at the end
             return self.steps
         return self.eval_every
@@ -181,12 +272,21 @@ class TrainingPlan:
         with seeded(derive_key("optimizer", self.seed), self.device):
             return build_optimizer(self.optimizer, model)
 
+    def build_schedule(self, optimizer: torch.optim.Optimizer) -> Callable[[int], float]:
+        """The schedule that was given, or the default. That of a branch falls in a line from its parent's rate to 0."""
+        if self.schedule is not None:
+            return self.schedule
+        if self.start and self.start.rate is not None:
+            return Linear(self.lr or self.start.rate, warmup=self.first_step, total=self.steps)
+        parents_lr = self.start.run.recipe.get("lr") if self.start else None  # one that branches at step 0
+        return default_schedule(optimizer, self.steps, self.lr or parents_lr)
+
     def recipe(self, folder: Path | None = None) -> dict[str, Any]:
         """Everything that the run's numbers depend on, beyond rounding.
 
         If `folder` holds this run under the recipe of an earlier release, the result is that recipe.
         """
-        recipe = {
+        recipe: dict[str, Any] = {
             "batches": self.batches.spec(),
             "model": model_spec(self.model, self.batches.vocab_size, self.batches.seq_len, self.version),
             "optimizer": self._describe(self.optimizer or "default"),
@@ -198,6 +298,16 @@ class TrainingPlan:
             "eval_every": None if self.evaluator is None else self.evaluation_interval,
             "version": None if self.version is None else str(self.version),
         }
+        if self.lr is not None:
+            recipe["lr"] = self.lr
+        if self.start:
+            recipe["start"] = {
+                "step": self.first_step,
+                "weights": self.start.weights,
+                "batches_from": self.batches_from,
+            }
+            if "start" in recipe["model"]:  # the weights of a module, which the checkpoint's replace
+                recipe["model"]["start"]["weights"] = None
         return recipe if folder is None else as_recorded(recipe, folder, self.model, self.batches)
 
     def _describe(self, choice: object) -> Any:
@@ -207,15 +317,17 @@ class TrainingPlan:
     def about(self, model: nn.Module) -> dict[str, Any]:
         """What a reader without torch or the stores needs to know of the run that trains `model`."""
         model = uncompiled(model)
-        if isinstance(self.model, str):
+        if self.start:
+            model_label = self.start.about["model"]
+        elif isinstance(self.model, str):
             model_label = self.model
         elif isinstance(model, Transformer):
             model_label = f"{model.config.layers} x {model.config.width} {model.config.style}"
         else:
-            model_label = type(model).__name__
+            model_label = getattr(model, PRETRAINED_NAME, type(model).__name__)
         optimizer = self.optimizer or _default_optimizer(model)
         batches = self.batches
-        return {
+        about = {
             "objective": batches.objective.name,
             "tokenizer": None if batches.tokenizer is None else batches.tokenizer.name,
             "vocab_size": batches.vocab_size,
@@ -230,3 +342,8 @@ class TrainingPlan:
             "layers": [name for name, parameter in model.named_parameters() if parameter.requires_grad],
             **rebuilding(self.model, model),
         }
+        if self.start:
+            about["batch_sizes"] = self.batch_sizes
+        if self.keep_at:
+            about["keep_at"] = self.keep_at
+        return about

@@ -9,7 +9,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +24,27 @@ from ..feed.batches import Batches
 from ..feed.restore import save_batches
 from ..runs.cautions import FINDINGS, Findings
 from ..runs.document_losses import FINAL_LOSSES
-from ..runs.logs import LOG_FILES, METRICS, Logs
-from ..runs.run import ABOUT, BATCHES, RUN_KIND, RUN_VERSION, checkpoint_path, checkpoint_steps
+from ..runs.logs import LOG_FILES, METRICS, Logs, last_record, pad_rows
+from ..runs.metrics.rows import EvalSettings
+from ..runs.run import ABOUT, BATCHES, PARENT, RUN_KIND, RUN_VERSION, checkpoint_path, checkpoint_steps, open_run
 from ..runs.status import Diverged, running, saved_status
+from ..runs.tasks.records import TASK_LAYOUT, rewind_tasks, save_task_result, unscored_tasks
+from ..runs.tasks.task import Task
+from ..runs.token_losses import FINAL_TOKENS, save_token_losses
 from ..tokens.store.build import STORE_LAYOUT
 from ..tokens.store.store import TokenStore
 from ..tokens.tokenizer.tokenizer import TOKENIZER_LAYOUT
 from .background import LOG
 from mypkg.training.checkpoints import (
     intact_checkpoints,
-    milestones,
+    logs_reach,
     prune_checkpoints,
     read_checkpoint,
     save_checkpoint,
 )
 from .devices import autocast, seeded
+from .evaluation.scores import Evaluator, OnRows
+from .evaluation.tasks import score_task
 from .models import is_compiled
 from .probes import take_probe
 from .step import StepResult, Trainer
@@ -50,10 +56,23 @@ __all__ = ['RUN_LAYOUT', 'has_begun', 'is_finished', 'check_stores_survive', 'cl
 # %% ../../nbs/training/09_recorder.ipynb #3e8a6c2a
 _PARTS = ("model", "optimizer", "progress")  # of a checkpoint
 _FINGERPRINT = "[0-9a-f]{16}"
-_FILES = (ABOUT, BATCHES, LOG, *LOG_FILES, FINAL_LOSSES, FINDINGS, "status.json", ".running", "STOP")
+_FILES = (
+    ABOUT,
+    BATCHES,
+    PARENT,
+    LOG,
+    *LOG_FILES,
+    FINAL_LOSSES,
+    FINAL_TOKENS,
+    FINDINGS,
+    "status.json",
+    ".running",
+    "STOP",
+)
 # All that a run writes. Whatever else is in its folder outlasts `overwrite`.
 RUN_LAYOUT = (
     *map(re.escape, _FILES),
+    *TASK_LAYOUT,
     r"checkpoints/step_[0-9]{8,}\.safetensors",
     r"checkpoints/\.tmp[A-Za-z0-9]{6}",  # what safetensors leaves if it is killed
     *below("stores", nested_layout(_FINGERPRINT, STORE_LAYOUT)),
@@ -65,14 +84,13 @@ def has_begun(folder: Path) -> bool:
     """Whether `folder` holds a run with work to lose: a logged step, or a checkpoint after the first weights."""
     if not (folder / MARKER).exists():
         return False
-    has_logged = (folder / METRICS).exists() and (folder / METRICS).stat().st_size > 0
-    return has_logged or any(step > 0 for step in checkpoint_steps(folder))
-
-
-def _logs_reach(folder: Path, progress: dict[str, Any]) -> bool:
-    """Whether each log is readable as far as a checkpoint's `progress` says that it was written."""
-    lengths = Logs(folder).whole_lengths()
-    return all(lengths[name] >= length for name, length in progress["logs"].items())
+    if (folder / PARENT).exists():  # a branch begins with a copy of its parent's logs
+        first_step = open_run(folder).first_step
+        has_logged = last_record(folder / METRICS).get("step", -1) >= first_step
+    else:
+        first_step = 0
+        has_logged = (folder / METRICS).exists() and (folder / METRICS).stat().st_size > 0
+    return has_logged or any(step > first_step for step in checkpoint_steps(folder))
 
 
 def _write_inputs(folder: Path, batches: Batches, findings: Findings | None) -> None:
@@ -93,7 +111,7 @@ def is_finished(folder: Path, recipe: dict[str, Any], batches: Batches, findings
         if state != "finished" or not (folder / ABOUT).exists():
             return False
         try:
-            return _logs_reach(folder, read_checkpoint(folder, recipe["steps"], _PARTS)["progress"])
+            return logs_reach(folder, read_checkpoint(folder, recipe["steps"], _PARTS)["progress"])
         except WorkbenchError:  # `rewind` will say what is wrong
             return False
 
@@ -134,14 +152,20 @@ def claim_run(
     findings: Findings | None = None,
     *,
     overwrite: bool,
+    prepare: Callable[[Path], None] | None = None,
 ) -> Iterator[None]:
-    """Hold `folder` as a live run. With `overwrite`, the old run waits beside it until the new one has finished."""
+    """Hold `folder` as a live run. With `overwrite`, the old run waits beside it until the new one has finished.
+
+    `prepare` fills the folder of a new run. If it raises, what was at `folder` stays.
+    """
     afresh = overwrite or not has_begun(folder)
     if afresh:
         check_stores_survive(folder, RUN_LAYOUT, batches.stores.values())
     with claim(
         folder, RUN_KIND, RUN_VERSION, recipe, overwrite=afresh, layout=RUN_LAYOUT, keep_old_if=has_begun
     ) as place:
+        if afresh and prepare:
+            prepare(place)
         write_json(place / ABOUT, about)
         _write_inputs(place, batches, findings)
     with locked(folder):  # `claim` swaps a new folder in only as it lets go, so the lock is taken again
@@ -161,7 +185,7 @@ def rewind(folder: Path) -> int | None:
     for step, parts in intact_checkpoints(folder, _PARTS):
         if parts["optimizer"] is None and step < read_recipe(folder, RUN_KIND, RUN_VERSION)["steps"]:
             continue  # its state was dropped when the run finished, so training cannot carry on from it
-        if _logs_reach(folder, parts["progress"]):
+        if logs_reach(folder, parts["progress"]):
             start = step
             log_lengths = parts["progress"]["logs"]
             break
@@ -170,6 +194,7 @@ def rewind(folder: Path) -> int | None:
         if start is None or step > start:
             checkpoint_path(folder, step).unlink()
     Logs(folder).rewind(log_lengths)
+    rewind_tasks(folder, start or 0)
     return start
 
 # %% ../../nbs/training/09_recorder.ipynb #d859aeb9
@@ -224,6 +249,8 @@ class Recorder:
         self.steps_done = 0
         self.evaluated_at = 0
         self.seconds = 0.0
+        self._earlier_tokens = self.plan.start.tokens if self.plan.start else 0
+        self._most_rows = max(size for _, size in self.plan.batch_sizes)
         self._flops = count_flops(trainer.model, self.plan.batches.seq_len)
         self._peak = peak_flops(self.plan.device, trainer.precision)
         self._last_saved: tuple[int, int] | None = None  # its `steps_done` and `evaluated_at`
@@ -255,7 +282,7 @@ class Recorder:
             "lr": result.lr,
             "grad_norm": result.grad_norm,
             "scored": scored,
-            "tokens": self.steps_done * positions,
+            "tokens": self._earlier_tokens + (self.steps_done - self.plan.first_step) * positions,
             "seconds": self.seconds,
             "tokens_per_second": positions / seconds,
             **losses,
@@ -263,9 +290,11 @@ class Recorder:
         if self._flops and self._peak:
             possible = seconds * self._peak * self.trainer.world.size
             record["utilisation"] = self._flops.of_step(positions, scored) / possible
-        self.logs.add_step(record, result.rows(), result.gradients)
+        self.logs.add_step(record, pad_rows(result.rows(), self._most_rows), result.gradients)
         if not result.is_finite:
-            if step > 0:  # the weights that gave this result are no good checkpoint, unless they are the first
+            if (
+                step > self.plan.first_step
+            ):  # the weights that gave this result are no good checkpoint, unless they are the first
                 checkpoint_path(self.folder, step).unlink(missing_ok=True)
             raise self._diverged(step, "the gradients are" if result.loss_is_finite else "the loss is")
         return record
@@ -277,35 +306,61 @@ class Recorder:
             return False
         return self.steps_done % self.plan.evaluation_interval == 0 or self.steps_done == self.plan.steps
 
-    def evaluate_if_due(self, stopping: Callable[[], bool]) -> dict[str, float]:
-        """Log and return the held-out scores, if they are due and `stopping` stays false."""
-        evaluator = self.plan.evaluator
-        if evaluator is None or not self.evaluation_is_due:
+    @property
+    def due_tasks(self) -> dict[str, Task]:
+        """The tasks that the present weights should be scored on, and have not been."""
+        plan = self.plan
+        is_on_the_way = plan.eval_every and self.steps_done > plan.first_step and self.steps_done % plan.eval_every == 0
+        if not (is_on_the_way or self.steps_done == plan.steps):
             return {}
+        return unscored_tasks(self.folder, plan.tasks, self.steps_done, plan.steps)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the last step is trained and scored."""
+        return self.steps_done == self.plan.steps and not self.evaluation_is_due and not self.due_tasks
+
+    def evaluate_if_due(self, stopping: Callable[[], bool]) -> dict[str, float]:
+        """Log and return the scores that are due, of held-out text and of tasks, for as long as `stopping` is false."""
 
         def stop_if_asked(_rows: int = 0) -> None:
             if stopping():
                 raise _EvaluationStopped
 
-        try:
-            stop_if_asked()
-            with _evaluation(self.trainer):
-                if self.steps_done < self.plan.steps:
-                    scores = evaluator.score(self.trainer.model, self.plan.device, stop_if_asked)
-                else:
-                    scores, losses = evaluator.score_final(self.trainer.model, self.plan.device, stop_if_asked)
-                    losses.save(self.folder)  # first, so that a reader who sees the last scores finds these too
-        except _EvaluationStopped:
-            return {}
+        scores: dict[str, float] = {}
+        with suppress(_EvaluationStopped):
+            if self.plan.evaluator is not None and self.evaluation_is_due:
+                stop_if_asked()
+                scores |= self._score_text(self.plan.evaluator, stop_if_asked)
+            for name, task in self.due_tasks.items():
+                stop_if_asked()
+                scores |= self._score_task(name, task, stop_if_asked)
+        return scores
+
+    def _score_text(self, evaluator: Evaluator, on_rows: OnRows) -> dict[str, float]:
+        with _evaluation(self.trainer):
+            if self.steps_done < self.plan.steps:
+                scores = evaluator.score(self.trainer.model, self.plan.device, on_rows)
+            else:
+                scores, by_document, by_token = evaluator.score_final(self.trainer.model, self.plan.device, on_rows)
+                # These come first, so that a reader who sees the last scores finds them too.
+                by_document.save(self.folder)
+                save_token_losses(self.folder, by_token)
         self.logs.add_scores(self.steps_done - 1, scores)
         self.evaluated_at = self.steps_done
         return scores
+
+    def _score_task(self, name: str, task: Task, on_rows: OnRows) -> dict[str, float]:
+        settings = EvalSettings.of(self.plan.batches)
+        with _evaluation(self.trainer):
+            result = score_task(self.trainer.model, self.plan.device, task, settings, on_rows)
+        return save_task_result(self.folder, name, result, self.steps_done, is_final=self.steps_done == self.plan.steps)
 
     def save_if_due(self) -> None:
         """Save at a milestone, or when the interval has passed."""
         every = self.plan.checkpoint_every
         due = time.monotonic() > self._next_save if every is None else self.steps_done % every == 0
-        if due or self.steps_done in milestones(self.plan.steps):
+        if due or self.steps_done in self.plan.lasting_checkpoints:
             self.save()
 
     def save(self) -> None:
@@ -321,13 +376,13 @@ class Recorder:
         progress = {"logs": self.logs.sync(), "seconds": self.seconds, "evaluated": self.evaluated_at, "probe": probe}
         parts = {"model": model.state_dict(), "optimizer": self.trainer.optimizer.state_dict(), "progress": progress}
         save_checkpoint(self.folder, self.steps_done, parts)
-        prune_checkpoints(self.folder, self.plan.steps, self.plan.keep_checkpoints)
+        prune_checkpoints(self.folder, self.plan.lasting_checkpoints, self.plan.keep_checkpoints)
         self._last_saved = (self.steps_done, self.evaluated_at)
         ended = time.monotonic()
         self._next_save = ended + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (ended - began))
 
     def _diverged(self, step: int, what_is: str) -> Diverged:
-        good = max((saved for saved in checkpoint_steps(self.folder) if saved < step), default=0)
+        good = max((saved for saved in checkpoint_steps(self.folder) if saved < step), default=self.plan.first_step)
         return Diverged(
             f"Training diverged at step {step}: {what_is} not finite. The last good checkpoint, {good}, is kept. Look "
             f"at run.rows({step}) and wb.plot_grad_flow(run), then train with a lower rate or a longer warm-up."

@@ -24,7 +24,7 @@ from .plan import TrainingPlan
 from .probes import matches_probe
 
 # %% auto #0
-__all__ = ['check_reuse']
+__all__ = ['optimizer_changes', 'check_reuse']
 
 # %% ../../nbs/training/16_reuse.ipynb #78ff6abf
 _RATES_COMPARED = 200
@@ -39,7 +39,8 @@ def _readable(run: Run, step: int, parts: list[str]) -> dict[str, Any] | None:
 
 
 def _schedule_changes(schedule: Callable[[int], float], run: Run) -> Iterator[str]:
-    logged = run.metrics.head(max(run.checkpoints, default=0))  # later steps are trained again
+    # Earlier steps are those of a parent, and later ones are trained again.
+    logged = run.metrics.iloc[run.first_step : max(run.checkpoints, default=0)]
     if logged.empty:
         return
     sample = logged.iloc[:: math.ceil(len(logged) / _RATES_COMPARED)]
@@ -50,9 +51,12 @@ def _schedule_changes(schedule: Callable[[int], float], run: Run) -> Iterator[st
             return
 
 
-def _optimizer_changes(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> Iterator[str]:
+def optimizer_changes(optimizer: torch.optim.Optimizer, saved: dict[str, Any], *ignored: str) -> Iterator[str]:
+    """How the groups of `optimizer` differ from those in the state `saved`, in all but the `ignored` settings."""
     groups = saved["param_groups"]
-    names = sorted({name for group in groups for name in group} - {*_KERNEL_SETTINGS})  # a newer torch has more
+    names = sorted(
+        {name for group in groups for name in group} - {*_KERNEL_SETTINGS, *ignored}
+    )  # a newer torch has more
 
     def settings(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [{name: describe(group.get(name)) for name in names} for group in groups]
@@ -87,7 +91,7 @@ def _start_changes(plan: TrainingPlan, run: Run, model: nn.Module) -> Iterator[s
     if is_builder(plan.model) and "probe" in first["progress"] and run.about["device"] == plan.device.type:
         yield from _weight_changes(model, first["model"])
     if callable(plan.optimizer):
-        yield from _optimizer_changes(plan.build_optimizer(model), first["optimizer"])
+        yield from optimizer_changes(plan.build_optimizer(model), first["optimizer"])
 
 # %% ../../nbs/training/16_reuse.ipynb #0fd17de9
 _CHANGES_SHOWN = 4

@@ -27,7 +27,7 @@ from .loaders import loader
 from .model_checks import check_behaviour, check_fit, check_is_a_copy, checking_precision
 from .models import balancing_weight, is_compiled, on_device
 from .optimizers import Muon, rate_ratios
-from .plan import TrainingPlan, default_schedule
+from .plan import TrainingPlan
 
 # %% auto #0
 __all__ = ['gradient_statistics', 'StepResult', 'Trainer']
@@ -153,9 +153,10 @@ class Trainer:
         self.optimizer = plan.build_optimizer(self.model)
         if isinstance(self.optimizer, Muon):
             self.optimizer.precision = self.precision
-        self.schedule = plan.schedule or default_schedule(self.optimizer, plan.steps)
+        self.schedule = plan.build_schedule(self.optimizer)
         muon_by_default = plan.optimizer is None and isinstance(self.optimizer, Muon)
-        if muon_by_default and getattr(self.schedule, "peak", math.inf) <= _HIGHEST_ADAMW_PEAK:
+        given_peak = plan.lr or getattr(plan.schedule, "peak", math.inf)
+        if muon_by_default and given_peak <= _HIGHEST_ADAMW_PEAK and plan.start is None:
             warn(
                 "The schedule peaks at a rate that suits AdamW, but this model trains with Muon, which needs about "
                 "0.02. Raise the peak or pass optimizer='adamw'. If you mean it, pass optimizer='muon'."
@@ -164,12 +165,12 @@ class Trainer:
         self._accumulator = Accumulator(self.model, plan, world, self.precision, uses_all_weights=self._is_our_model)
 
     def loader(self, start: int = 0) -> Generator[Batch[Tensor], None, None]:
-        """This process's share of each batch from `start` on, made ahead on the host."""
+        """This process's share of the batch of each step from `start` on, made ahead on the host."""
         return loader(
             self.plan.batches,
             device="cpu",
-            start=start,
-            stop=self.plan.steps,
+            start=start - self.plan.batches_from,
+            stop=self.plan.steps - self.plan.batches_from,
             rank=self.world.rank,
             world_size=self.world.size,
         )

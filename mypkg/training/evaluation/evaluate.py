@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,13 +29,17 @@ from ...runs.metrics.held_out import read_held_out
 from ...runs.metrics.rows import EvalSettings, window_rows
 from ...runs.metrics.sets import Val, named_sources
 from ...runs.run import Run, open_run
+from ...runs.tasks.results import TaskResult
+from ...runs.tasks.rows import check_can_answer
+from ...runs.tasks.task import Task, named_tasks
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.load import load_tokenizer
 from .. import models
 from ..checkpoints import load_checkpoint, run_settings, run_tokenizer
 from ..devices import autocast, get_device, has_bfloat16
 from .scores import Evaluator, evaluating
-from ..model_checks import check_tokenizer
+from .tasks import score_task
+from ..model_checks import check_reads_id, check_tokenizer
 from ..models import ModelChoice
 
 # %% auto #0
@@ -154,12 +158,7 @@ def _check_vocabulary(loaded: LoadedModel, evaluator: Evaluator) -> None:
     if settings.tokenizer is not None:
         markers = settings.objective.special_tokens(settings.tokenizer, settings.seq_len)
         highest = max([highest, *map(settings.tokenizer.token_id, markers)])
-    size = models.vocab_size(loaded.module)
-    if size is not None and highest >= size:
-        raise WorkbenchError(
-            f"Scoring needs id {highest:,}, but the model reads only {size:,} ids. "
-            "Use the tokenizer and the objective that it was trained with."
-        )
+    check_reads_id(loaded.module, highest)
 
 
 def _check_is_causal(loaded: LoadedModel) -> None:
@@ -222,9 +221,28 @@ for _name in METRICS:
     setattr(Evaluation, _name, _score_attribute(_name))
 
 
+def _is_about_tasks(store: object) -> bool:
+    if isinstance(store, Mapping):
+        return any(isinstance(each, Task) for each in store.values())
+    return isinstance(store, Task)
+
+
+def _evaluate_tasks(loaded: LoadedModel, tasks: Mapping[str, Task], progress: bool) -> dict[str, TaskResult]:
+    check_can_answer(loaded.settings)
+    if loaded.settings.reads_plain_text:
+        _check_is_causal(loaded)
+    results = {}
+    for name, task in tasks.items():
+        n_options = sum(len(item.options) for item in task.items)
+        bar = progress_bar(name, total=n_options, unit=" rows", show=progress)
+        with bar, autocast(loaded.device, loaded.precision):
+            results[name] = score_task(loaded.module, loaded.device, task, loaded.settings, bar.update)
+    return results
+
+
 def evaluate(
     run_or_model: Run | StrPath | nn.Module,
-    store: Val,
+    store: Val | Task | Mapping[str, Task],
     *,
     seq_len: int | None = None,
     max_tokens: int | None = None,
@@ -237,7 +255,7 @@ def evaluate(
     device: str | torch.device | None = None,
     precision: str | None = None,
     progress: bool = True,
-) -> Evaluation:
+) -> Any:
     """Score a run or a model on a store, a corpus, or a dict of them by name. The same call gives the same numbers.
 
     A set that is larger than a budget is sampled all over. `max_bytes` takes the same text for every tokenizer;
@@ -245,8 +263,16 @@ def evaluate(
     that suit the objective. A bare model takes its `tokenizer` from the store unless one is given. `checkpoint`,
     `model` and `device` are passed to `load_model`. `precision` is "float32" or "bfloat16": by default that of the
     run's own held-out scores, and float32 for a bare model.
+
+    Given a task from `read_task` in place of text, it returns `accuracy`, `normalised_accuracy`, `bits_per_byte` of the
+    right answer and `chance`, and given a dict of tasks, a dict of those. A masked model is refused.
     """
-    sources = named_sources(store)
+    tasks = named_tasks(store) if _is_about_tasks(store) else {}  # type: ignore[arg-type]
+    if tasks and (max_tokens, max_bytes, metrics) != (None, None, None):
+        raise WorkbenchError(
+            "max_tokens, max_bytes and metrics are for held-out text. For fewer items: task.sample(n)."
+        )
+    sources = {} if tasks else named_sources(store)  # type: ignore[arg-type]
     if max_tokens is not None:
         max_tokens = check_int("max_tokens", max_tokens, 1)
     if max_bytes is not None:
@@ -264,6 +290,9 @@ def evaluate(
     )
     if precision is not None:
         loaded = replace(loaded, precision=check_choice("precision", precision, ("float32", "bfloat16")))
+    if tasks:
+        results = _evaluate_tasks(loaded, tasks, progress)
+        return results[store.name] if isinstance(store, Task) else results
     settings = loaded.settings
     texts = {
         name: read_held_out(source, settings.tokenizer, max_bytes=max_bytes, max_tokens=max_tokens, progress=progress)

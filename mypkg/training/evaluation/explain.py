@@ -110,11 +110,12 @@ def explain_step(
         raise WorkbenchError(f"step must be below {steps_done:,}, the number of steps logged, not {step:,}.")
     checkpoint, module = load_checkpoint(run, checkpoint, model)
     module = module.to(target)
-    batch = run.batches[step]
-    rows_at_once = max(_POSITIONS_AT_ONCE // run.batches.seq_len, 1)
+    batches = run.batches.of_step(step)
+    batch = batches[step]
+    rows_at_once = max(_POSITIONS_AT_ONCE // batches.seq_len, 1)
     losses = []
     with torch.no_grad(), autocast(target, recorded_precision(run, "scoring_precision", target)):
         for start in range(0, len(batch.inputs), rows_at_once):
             rows = on_device(batch.rows(start, start + rows_at_once), target)
             losses.append(_token_losses(module, rows).cpu())
-    return StepLosses(run.batches, step, checkpoint, torch.cat(losses).numpy())
+    return StepLosses(batches, step, checkpoint, torch.cat(losses).numpy())

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from ...core.batch import Batch, Ints
+from ...core.batch import Ints
 from ...core.errors import WorkbenchError, check_int, check_number
 from ...core.files import StrPath
 from ...core.random import derive_key, uniform
@@ -21,9 +21,10 @@ from ...feed.objectives.fim import FIM
 from ...runs.metrics.rows import EvalSettings
 from ...runs.run import Run
 from ...tokens.tokenizer.tokenizer import Tokenizer
-from .. import models
 from ..devices import autocast
-from .evaluate import LoadedModel, load_for_evaluation
+from .decoding import Decoder
+from .evaluate import load_for_evaluation
+from .masks import MaskedText
 from .scores import evaluating
 
 # %% auto #0
@@ -64,17 +65,6 @@ def _infill_prompt(settings: EvalSettings, tokenizer: Tokenizer, prefix: str, su
     raise WorkbenchError(f"Rows of {settings.seq_len} tokens are too short to hold a gap. Raise seq_len.")
 
 
-def _next_logits(loaded: LoadedModel, row: Ints, n_bidirectional: int) -> NDArray[np.float64]:
-    inputs = torch.tensor(row, dtype=torch.int64, device=loaded.device)[None]
-    positions = torch.arange(len(row), device=loaded.device)[None]
-    reach = positions.clamp(min=n_bidirectional - 1) if n_bidirectional > 1 else None
-    is_last = positions == len(row) - 1
-    logits = models.logits(loaded.module, Batch(inputs, inputs, reach=reach), keep=is_last)[0].float().cpu().numpy()
-    if np.isnan(logits).any():
-        raise WorkbenchError("The model's output is NaN. Pass checkpoint= to use a checkpoint from before it diverged.")
-    return logits.astype(np.float64)
-
-# %% ../../../nbs/training/evaluation/02_generate.ipynb #3ff5b2e3
 def generate(
     run: Run | StrPath | nn.Module,
     prompt: str,
@@ -95,6 +85,7 @@ def generate(
     """The new text that follows `prompt` or, with a `suffix`, that goes between the two. Temperature 0 is greedy.
 
     It ends with the document, at `max_tokens` or, for a gap, when the row is full. No other special token is drawn.
+    A masked model returns `prompt` itself, with a token drawn for each "[MASK]" in it, from left to right.
     A bare model needs its `tokenizer`. `checkpoint`, `model` and `device` are passed to `load_model`.
     """
     if not isinstance(prompt, str) or not isinstance(suffix, str | None):
@@ -119,6 +110,12 @@ def generate(
     if tokenizer is None:
         raise WorkbenchError("Generating text needs a tokenizer. Pass tokenizer= with a model, or to open_tokens.")
 
+    if settings.is_masked and suffix is None:
+        masked = MaskedText.of(loaded, prompt)
+        for number, place in enumerate(masked.places):
+            masked.row[place] = _sample(masked.logits()[number], uniform(key, number), temperature, top_k, top_p)
+        return masked.text()
+
     room = min(max_tokens, settings.seq_len // 4)  # at least three quarters of the row stay for the prompt
     # Without a prompt, the model starts a new document.
     prompt_ids = tokenizer.encode(prompt).astype(np.int64) if prompt else np.array([tokenizer.eos_id])
@@ -131,17 +128,19 @@ def generate(
     allowed = np.flatnonzero(~tokenizer.is_special | is_separator)
 
     new: list[int] = []
+    decoder = Decoder(loaded.module, loaded.device, row, n_bidirectional)
     with evaluating(loaded.module), autocast(loaded.device, loaded.precision):
         while len(new) < max_tokens:
-            logits = _next_logits(loaded, row, n_bidirectional)
+            logits = decoder.next_logits()
             choices = allowed[allowed < len(logits)]
             token = int(choices[_sample(logits[choices], uniform(key, len(new)), temperature, top_k, top_p)])
             if token == tokenizer.eos_id:
                 break
             new.append(token)
-            row = np.append(row, token)
-            if len(row) > settings.seq_len:
+            decoder.row.append(token)
+            if len(decoder.row) > settings.seq_len:
                 if suffix is not None:
                     break
                 row, n_bidirectional = _continuation_prompt(settings, tokenizer, np.append(prompt_ids, new), room)
+                decoder = Decoder(loaded.module, loaded.device, row, n_bidirectional)
     return tokenizer.decode(np.array(new, np.int64), continuation=bool(prompt))

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,6 +30,7 @@ from ...runs.metrics.held_out import HeldOutText
 from ...runs.metrics.rows import EvalBatch, EvalSettings, RowMaker, objective_rows
 from ...runs.metrics.sets import HeldOutSets, Texts, Val
 from ...runs.run import open_run
+from ...runs.token_losses import ScoredText
 from .. import models
 from ..devices import to_device
 from ..losses import has_plain_head
@@ -121,6 +122,7 @@ def target_losses(model: nn.Module, device: torch.device, rows: EvalBatch, speci
         n_bytes=n_bytes[has_logit],
         is_text=is_text[has_logit],
         find_guesses=lambda: predictions.guesses().cpu().numpy()[has_logit],
+        places=None if rows.places is None else rows.places[scored][has_logit],
     )
 
 # %% ../../../nbs/training/evaluation/00_scores.ipynb #767ca792
@@ -289,10 +291,16 @@ class Evaluator(HasSpec):
                 "Write prompt(prefix, tokenizer)."
             )
 
-    def measure(self, model: nn.Module, device: torch.device, on_rows: OnRows = None) -> dict[str, Totals]:
+    def measure(
+        self,
+        model: nn.Module,
+        device: torch.device,
+        on_rows: OnRows = None,
+        by_token: Mapping[str, ScoredText] | None = None,
+    ) -> dict[str, Totals]:
         """The sums behind each metric, over all sets and, unless the only set is "val", as "<metric>/<set>" too.
 
-        `on_rows` is called after each batch with its number of rows.
+        `on_rows` is called after each batch with its number of rows. `by_token` gets the loss of each token.
         """
         tokenizer = self.settings.tokenizer
         special_ids = np.empty(0, np.int64) if tokenizer is None else np.flatnonzero(tokenizer.is_special)
@@ -305,6 +313,9 @@ class Evaluator(HasSpec):
                     losses = target_losses(model, device, rows, special_ids)
                     for totals in sharing:
                         totals.add_batch(set_name, losses)
+                    if by_token:
+                        for name in names:
+                            by_token[set_name].add(name, losses)
                     del losses  # it may hold the logits, which must go before the next batch's are made
                     if on_rows:
                         on_rows(len(rows.batch.inputs))
@@ -336,15 +347,17 @@ class Evaluator(HasSpec):
 
     def score_final(
         self, model: nn.Module, device: torch.device, on_rows: OnRows = None
-    ) -> tuple[dict[str, float], DocumentLosses]:
-        """The columns of the last evaluation, which scores each kind of text, and the final sums by document."""
-        totals = self.measure(model, device, on_rows)
+    ) -> tuple[dict[str, float], DocumentLosses, dict[str, ScoredText]]:
+        """The columns of the last evaluation, which scores each kind of text, and its losses by document and token."""
+        texts = self.final_texts or self.texts
+        by_token = {name: ScoredText.of(text) for name, text in texts.items()}
+        totals = self.measure(model, device, on_rows, None if self.final_texts else by_token)
         columns = _columns("val", totals) | self._sample_columns(model, device, on_rows)
         if self.final_texts:
-            totals = replace(self, texts=self.final_texts).measure(model, device, on_rows)
+            totals = replace(self, texts=self.final_texts).measure(model, device, on_rows, by_token)
             columns |= _columns("final", totals)
-        texts = self.final_texts or self.texts
-        return columns, DocumentLosses.of(texts, _pooling_factors(texts), {name: totals[name] for name in self.metrics})
+        by_document = DocumentLosses.of(texts, _pooling_factors(texts), {name: totals[name] for name in self.metrics})
+        return columns, by_document, by_token
 
     def __repr__(self) -> str:
         sets = ", ".join(f"{name}: {len(text.ids):,} tokens" for name, text in self.texts.items())

@@ -26,13 +26,20 @@ from ...feed.batches import Batches
 from ...runs.comparing import Basis, common_metric, final_basis
 from ...runs.metrics.rows import default_piece_bytes
 from ...runs.metrics.sets import FINAL_BYTES, VAL_BYTES, HeldOutSets, Val, named_sources
+from ...runs.starts import Start
 from ...runs.study import PLAN, STUDY_KIND, STUDY_VERSION, Study, open_study, run_folder
+from ...runs.tasks.task import Tasks, named_tasks
 from ...tokens.store.store import TokenStore
+from ..branches import DEFAULT_MODEL, find_leaks, inherited, own_batches
 from ..evaluation.scores import Evaluator, recorded_basis
 from .placement import place
 from .quick_curves import sample_budget, with_sample
 from .study_runs import StudyRun, plan_run
+from .trunks import Trunks, shared_first_step, trunks_by_seed
 from ..loop import train
+from ..models import PRETRAINED_NAME
+from ..plan import check_last_step
+from ..pretrained import with_pretrained
 from ..recorder import RUN_LAYOUT, check_stores_survive
 
 # %% auto #0
@@ -48,6 +55,10 @@ def _train_arguments(name: str, variant: Variant, shared: Mapping[str, Any]) -> 
     if not isinstance(name, str) or not name.strip():
         raise WorkbenchError(f"Each variant needs a name that is a string, not {name!r}.")
     own = variant if isinstance(variant, Mapping) else {"batches": variant}
+    if "lr" in own or "schedule" in own:  # either takes the place of both
+        shared = {key: value for key, value in shared.items() if key not in ("lr", "schedule")}
+    if "tasks" in own:
+        raise WorkbenchError(f"The variant {name!r} cannot take 'tasks': pass them to ablate, for all variants.")
     arguments = {**shared, **own}
     if not isinstance(arguments.get("batches"), Batches):
         raise WorkbenchError(
@@ -61,6 +72,14 @@ def _train_arguments(name: str, variant: Variant, shared: Mapping[str, Any]) -> 
         if key not in allowed:
             raise WorkbenchError(f"The variant {name!r} cannot take {key!r}: use {', '.join(allowed)}.")
     return arguments
+
+
+def _with_inherited(arguments: Mapping[str, Any], trunks: Trunks) -> dict[str, Any]:
+    """The `arguments` of a variant, with those of its trunks for any that were left out."""
+    start = next(iter(trunks.values()))
+    given = {key: arguments[key] for key in ("model", "optimizer", "clip") if key in arguments}
+    batches = own_batches(arguments["batches"], start)
+    return with_pretrained({**arguments, **inherited(start, **given), "batches": batches})
 
 
 def _list_seeds(seeds: int | Iterable[int]) -> list[int]:
@@ -115,7 +134,9 @@ def _schedule_note(by_variant: Mapping[str, Mapping[str, Any]], schedule: object
 
 
 def _warn_of_fixed_weights(by_variant: Mapping[str, Mapping[str, Any]]) -> None:
-    with_fixed_weights = [name for name, arguments in by_variant.items() if isinstance(arguments["model"], nn.Module)]
+    models = {name: arguments["model"] for name, arguments in by_variant.items() if arguments["start"] is None}
+    modules = {name: model for name, model in models.items() if isinstance(model, nn.Module)}
+    with_fixed_weights = [name for name, module in modules.items() if not hasattr(module, PRETRAINED_NAME)]
     if with_fixed_weights:
         warn(
             f"Every seed of {with_fixed_weights[0]!r} starts from the weights of one module, so the intervals leave "
@@ -176,7 +197,14 @@ def _first_basis(study: Path, variants: Iterable[str]) -> Basis | None:
 
 
 def _evaluator(
-    study: Path, variant: str, arguments: Mapping[str, Any], sets: HeldOutSets, piece_bytes: int, quick_curves: bool
+    study: Path,
+    variant: str,
+    arguments: Mapping[str, Any],
+    sets: HeldOutSets,
+    *,
+    positions: int,
+    piece_bytes: int,
+    quick_curves: bool,
 ) -> Evaluator:
     """How a variant is scored. A new seed is scored as its variant is, and a new variant on the text of its study."""
     batches = arguments["batches"]
@@ -195,7 +223,6 @@ def _evaluator(
         return evaluator
     if recorded and evaluator.sample is None:
         return evaluator
-    positions = arguments["steps"] * batches.batch_size * batches.seq_len
     budget = evaluator.sample.budget if evaluator.sample else sample_budget(positions, batches.seq_len)
     return with_sample(evaluator, sets, budget)
 
@@ -207,13 +234,15 @@ def ablate(
     steps: int,
     val: Val,
     seeds: int | Iterable[int] = 3,
-    model: Any = "nano",
+    model: Any = DEFAULT_MODEL,
     val_bytes: int | None = VAL_BYTES,
     final_bytes: int | None = FINAL_BYTES,
     quick_curves: bool = True,
     executor: Executor | None = None,
     overwrite: bool = False,
     progress: bool = True,
+    start: Start | Sequence[Start] | Mapping[int, Start] | None = None,
+    tasks: Tasks | None = None,
     **options: Any,
 ) -> Study:
     """Train each variant on each seed, and compare them on `val`. The first variant is the baseline.
@@ -224,7 +253,12 @@ def ablate(
     `val_bytes=None`.
 
     A seed replaces that of the batches and sets the first weights. Calling again trains only what is new or unfinished.
-    `options` go to `train` for every variant. A finished run keeps no optimizer state, unless `keep_optimizer=True`.
+    `options` go to `train` for every variant. A finished run keeps no optimizer state, except at the steps in `keep_at`
+    or with `keep_optimizer=True`.
+
+    With `start=trunk.at(n)`, every run is a branch of that checkpoint, as in `train`: `steps` counts from the trunk's
+    beginning, and the verdict holds for that trunk. A list of starts, or a dict by seed, gives each seed its own.
+    Every run is scored on `tasks` as it ends: ask for `study.verdict(a, b, metric="accuracy/<name>")`.
 
     By default, runs share the cores or the GPUs in worker processes if that is faster and changes nothing but their
     last digits. With a callback or other code of your own they go one at a time, in this process. `executor` overrides
@@ -236,13 +270,16 @@ def ablate(
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise WorkbenchError("ablate does not run under torchrun. Start it with python, and pass executor= if need be.")
     executor = None if executor is None else as_executor(executor)
-    shared = {"model": model, "keep_optimizer": False} | options
+    shared = {"model": model, "keep_optimizer": False, "start": start, "tasks": named_tasks(tasks)} | options
     by_variant = {name: _train_arguments(name, variant, shared) for name, variant in variants.items()}
-    all_batches = [arguments["batches"] for arguments in by_variant.values()]
     seeds = _list_seeds(seeds)
+    trunks = {name: trunks_by_seed(arguments["start"], seeds) for name, arguments in by_variant.items()}
+    by_variant = {name: _with_inherited(arguments, trunks[name]) for name, arguments in by_variant.items()}
+    all_batches = [arguments["batches"] for arguments in by_variant.values()]
     target = as_path("path", path)
     baseline = all_batches[0]
-    positions = check_int("steps", steps, 1) * baseline.batch_size * baseline.seq_len
+    first_step = shared_first_step(trunks)
+    positions = (check_last_step(steps, first_step) - first_step) * baseline.batch_size * baseline.seq_len
     layout = partial(_layout, list(by_variant))
     sets = HeldOutSets(val, val_bytes, final_bytes, progress=progress)
     if overwrite:
@@ -253,17 +290,20 @@ def ablate(
         piece_bytes = _piece_bytes(folder, all_batches)
         for name, arguments in by_variant.items():
             batches = arguments["batches"]
-            arguments["steps"] = _steps_within(positions, name, batches)
-            arguments["val"] = _evaluator(folder, name, arguments, sets, piece_bytes, quick_curves)
+            arguments["steps"] = first_step + _steps_within(positions, name, batches)
+            arguments["val"] = _evaluator(
+                folder, name, arguments, sets, positions=positions, piece_bytes=piece_bytes, quick_curves=quick_curves
+            )
         bases = {name: final_basis(arguments["val"].spec()) for name, arguments in by_variant.items()}
         common_metric(bases)  # raises if the variants could not be ranked
-        for arguments in by_variant.values():
-            arguments["val"] = replace(arguments["val"], leaks=sets.leaks(arguments["batches"].stores))
+        for name, arguments in by_variant.items():
+            leaks = find_leaks(sets, arguments["batches"], filter(None, trunks[name].values()))
+            arguments["val"] = replace(arguments["val"], leaks=leaks)
 
         runs = []
         for seed in seeds:
             for name, arguments in by_variant.items():
-                runs.append(plan_run(folder, name, seed, arguments, overwrite))
+                runs.append(plan_run(folder, name, seed, arguments | {"start": trunks[name][seed]}, overwrite))
         runs.sort(key=lambda run: not run.has_started())
         _warn_of_fixed_weights(by_variant)
 

@@ -71,7 +71,7 @@ class Split:
 def _cost(run: StudyRun) -> RunCost:
     batches = run.arguments["batches"]
     config = fitted_config(run.arguments["model"], batches.vocab_size, batches.seq_len)
-    return RunCost(config, batches.batch_size, batches.seq_len, run.arguments["steps"] - run.steps_done())
+    return RunCost(config, batches.batch_size, batches.seq_len, run.own_steps - run.steps_done())
 
 
 def _split_here(runs: Sequence[StudyRun], kept: Threads) -> Split:
@@ -177,14 +177,14 @@ class Placement:
 
     def train(self, progress: bool) -> None:
         """Train all runs, with one bar for their steps. Those on a cluster count when they end."""
-        total = sum(run.arguments["steps"] for run in self.runs)
+        total = sum(run.own_steps for run in self.runs)
         with progress_bar(f"{len(self.runs)} runs", total=total, unit="step", show=progress) as bar:
             if self.why_here:
                 bar.set_postfix_str(f"one run at a time: the study {self.why_here}")
             if self.cluster:
                 with closing(self.cluster.map(train_on_cluster, self.runs)) as finished:
                     for run, _ in zip(self.runs, finished, strict=True):
-                        bar.update(run.arguments["steps"])
+                        bar.update(run.own_steps)
                 return
             # The steps of earlier calls must not count towards the bar's speed.
             bar.n = bar.last_print_n = bar.initial = sum(run.steps_done() for run in self.runs)

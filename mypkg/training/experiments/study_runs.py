@@ -20,6 +20,7 @@ from ...core.errors import WorkbenchError
 from ...core.fingerprint import differences, unknowns
 from ...core.results import MARKER, Busy, is_read_only, locked
 from ...runs.run import checkpoint_steps, open_run
+from ...runs.starts import Start
 from ...runs.status import Diverged, saved_status
 from ...runs.study import run_folder
 from ..loop import train
@@ -51,9 +52,21 @@ class StudyRun:
     def has_started(self) -> bool:
         return (self.folder / MARKER).exists()
 
+    @property
+    def first_step(self) -> int:
+        """The step at which it leaves its trunk, or 0."""
+        start: Start | None = self.arguments.get("start")
+        return start.step if start else 0
+
+    @property
+    def own_steps(self) -> int:
+        """The steps that it trains itself."""
+        return int(self.arguments["steps"]) - self.first_step
+
     def steps_done(self) -> int:
-        """The steps that need not be trained again: those up to its newest checkpoint."""
-        return 0 if self.overwrite else max(checkpoint_steps(self.folder), default=0)
+        """How many of its own steps need not be trained again: those up to its newest checkpoint."""
+        newest = max(checkpoint_steps(self.folder), default=self.first_step)
+        return 0 if self.overwrite else newest - self.first_step
 
     def has_ended(self) -> bool:
         """Whether it has finished or diverged, so that `train` has little more to do than to check it."""
