@@ -35,6 +35,7 @@ from .plots.gradients import plot_grad_flow
 from .plots.study import plot_study
 from .run.charts import spikes_html
 from .run.history import History
+from .study.breakdown import breakdown_html
 from .study.variants import differing_html
 from .widgets.view import static
 
@@ -212,13 +213,16 @@ def _standard_sections(source: Runs, step: int | None) -> tuple[str, list[tuple[
         return f"Run: {single.name}", [("Training", list(_run_parts(single, step, with_curves=True)))]
     groups = runs_by_label(source)
     comparison: object
+    breakdown = Html("")
     if isinstance(single, Study):
         title = f"Study: {single.name}"
         comparison = single
+        breakdown = breakdown_html(single)
     else:
         title = f"{len(groups)} runs"
         comparison = [_overview_html(groups), plot_curves(source)]
-    return title, [("Comparison", comparison), ("Runs", _run_details(groups, step))]
+    why = [("Where the difference comes from", breakdown)] if breakdown else []
+    return title, [("Comparison", comparison), *why, ("Runs", _run_details(groups, step))]
 
 # %% ../../nbs/views/04_report.ipynb #21925d4b
 # A file that starts with this is an earlier report, which may be replaced.

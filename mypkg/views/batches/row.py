@@ -312,6 +312,7 @@ class RowPanel(View):
     def show(self, batches: Batches, step: int, row: int, losses: NDArray[Any] | None = None) -> None:
         """Show a row. `losses`, [batch_size, seq_len], shade its tokens. If this raises, the panel is left empty."""
         try:
+            batches = batches.of_step(step)
             losses = batches.check_losses(losses)
             self._current = _ShownRow(batches, step, row, batches.traced_row(step, row), losses)
             self.pos = None

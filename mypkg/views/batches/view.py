@@ -229,7 +229,8 @@ class BatchesView(View):
 
     def __init__(self, batches: Batches, *, step: int = 0, row: int = 0) -> None:
         super().__init__("Batches", ", ".join(batches.stores))
-        step, row = divmod(batches.row_number(step, row), batches.batch_size)  # checked, and as Python's ints
+        batches.of_step(step).row_number(step, row)  # raises if there is no such row
+        step, row = int(step), int(row)
         self.given = batches
         self.batches = batches
 

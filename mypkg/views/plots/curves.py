@@ -24,7 +24,7 @@ from ...runs.cautions import curve_note, held_out_cautions, read_findings, short
 from ...runs.comparing import METRICS, common_metric, most_shared_metric, obstacle, split_metric
 from ...runs.run import Run, open_run
 from ...runs.study import PLAN, Study, open_study
-from ...runs.verdicts import metric_label
+from ...runs.verdicts import higher_is_better, metric_label
 from mypkg.views.plots.figures import (
     MUTED_COLOUR,
     WARNING_COLOUR,
@@ -37,8 +37,8 @@ from mypkg.views.plots.figures import (
 from ..smoothing import FloatArray, running_mean, window_width
 
 # %% auto #0
-__all__ = ['Runs', 'open_run_or_study', 'runs_by_label', 'comparison_warning', 'held_out_column', 'higher_is_better',
-           'label_with_direction', 'plot_curves']
+__all__ = ['Runs', 'open_run_or_study', 'runs_by_label', 'comparison_warning', 'held_out_column', 'label_with_direction',
+           'plot_curves']
 
 # %% ../../../nbs/views/plots/01_curves.ipynb #074da3fe
 Runs: TypeAlias = "Run | Study | StrPath | Sequence[Runs] | Mapping[str, Run | StrPath]"
@@ -168,7 +168,7 @@ def _draw_curve(ax: Axes, curve: _Curve, column: str, x: str, smooth: int | None
     xs, ys = curve.values(column, x)
     n_steps, n_seeds = ys.shape
     style = dict(curve.style)
-    if not column.startswith("val_") and n_steps > 1:
+    if not column.startswith(("val_", "task_")) and n_steps > 1:
         style["marker"] = None
         width = smooth or window_width(n_steps, _DEFAULT_SMOOTHING)
         if width > 1 and column != "lr":  # a schedule has no noise
@@ -204,6 +204,17 @@ def _draw_divergences(ax: Axes, curve: _Curve, x: str) -> list[LegendEntry]:
     return [(f"{curve.label} diverged", lines[0])] if lines else []
 
 
+def _draw_branch_points(ax: Axes, curves: Sequence[_Curve], x: str) -> list[LegendEntry]:
+    """Draw a line where each branch leaves its parent."""
+    places = set()
+    for curve in curves:
+        first_step = curve.runs[0].first_step
+        if 0 < first_step <= len(curve.logs[0]):
+            places.add(curve.logs[0][x].iloc[first_step - 1])
+    lines = [ax.axvline(place, color=MUTED_COLOUR, linestyle="--", linewidth=0.9) for place in sorted(places)]
+    return [("branch point", lines[0])] if lines else []
+
+
 def _draw_panel(
     ax: Axes, curves: Sequence[_Curve], column: str, x: str, smooth: int | None, warning: str | None
 ) -> None:
@@ -215,6 +226,7 @@ def _draw_panel(
         entries += _draw_held_out_loss(ax, curves, x)
     for curve in curves:
         entries += _draw_divergences(ax, curve, x)
+    entries += _draw_branch_points(ax, curves, x)
 
     rises = False
     if column.startswith("val_"):
@@ -222,17 +234,15 @@ def _draw_panel(
         note = curve_note(curve.runs[0].recipe["val"] for curve in curves)
         title = f"Held-out text\n({note})" if note else "Held-out text"
         y_label = label_with_direction(column)
+    elif column.startswith("task_"):
+        rises = higher_is_better(column.removeprefix("task_"))
+        title = "Task"
+        y_label = label_with_direction(column.removeprefix("task_"))
     else:
         title, y_label = _TITLES_AND_UNITS.get(column, (column, ""))
     style_axes(ax, title, _X_LABELS[x], y_label, counts=True, warning=warning)
     if entries:
         add_legend(ax, entries, loc="lower right" if rises else "upper right")  # the corner that the curves leave free
-
-
-def higher_is_better(metric: str) -> bool:
-    """Whether a held-out metric should rise. Its name may have "val_" in front and a held-out set behind."""
-    name, _ = split_metric(metric)
-    return METRICS[name].higher_is_better
 
 
 def label_with_direction(metric: str) -> str:
@@ -242,12 +252,13 @@ def label_with_direction(metric: str) -> str:
 
 # %% ../../../nbs/views/plots/01_curves.ipynb #4a51039e
 def _find_column(metric: str, curves: Sequence[_Curve]) -> str:
-    """The column called `metric`, with or without "val_", if a run has logged it or is going to."""
+    """The column called `metric`, with or without "val_" or "task_", if a run has logged it or is going to."""
     logged = [str(name) for curve in curves for log in curve.logs for name in log]
     planned = [f"val_{name}" for curve in curves for name in (curve.runs[0].recipe["val"] or {}).get("metrics", [])]
     known = dict.fromkeys(logged + planned)
-    if metric not in known and f"val_{metric}" in known:
-        return f"val_{metric}"
+    for prefix in ("", "val_", "task_"):
+        if prefix + metric in known:
+            return prefix + metric
     return check_choice("metric", metric, known)
 
 

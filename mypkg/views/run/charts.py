@@ -17,6 +17,7 @@ from ...core.markup import MUTED, Html, facts, join, notice, table, tag
 from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS
 from ...runs.run import SETUP, Run
+from ...runs.tasks.records import task_facts
 from ...runs.verdicts import metric_label
 from .history import History
 from ..smoothing import FloatArray, running_mean, thin, window_width
@@ -153,6 +154,9 @@ def step_chart(history: History, column: str, title: str, options: ChartOptions,
         shapes.append(canvas.dot(first, values[0], BLUE, short_number(values[0])))
     shapes.append(_marked_step_rule(canvas, options, labelled=column == "loss"))
     shapes.append(_not_finite_rule(canvas, values, first))
+    branch_point = history.run.first_step
+    if branch_point and options.shows(branch_point):
+        shapes.append(canvas.rule(branch_point, "branch" if column == "loss" else "", line=2))
     x_label = options.x_label if smoothed else "step"
     return canvas.html(title, x_label, *shapes, action=column, top=_spike_rings(canvas, history, column, options))
 
@@ -306,8 +310,13 @@ def facts_html(history: History) -> Html:
     about = history.run.about
     setup = {name: about[name] for name in SETUP if name in about}
     setup["batch"] = f"{about['batch_size']:,} × {about['seq_len']:,}"
-    parts = [facts(_latest_numbers(history) | setup)]
+    parent = history.run.parent
+    if parent:
+        setup["branch of"] = str(parent)
+    parts = [facts(_latest_numbers(history) | task_facts(history.run.path) | setup)]
     parts += [notice(text) for text in (history.message, *history.run.cautions) if text]
+    if parent and parent.note:
+        parts.append(tag("div", parent.note, style=MUTED))
     if history.status in ("stopped", "interrupted"):
         parts.append(tag("div", "The same call to train carries on from the last checkpoint.", style=MUTED))
     return join(parts)

@@ -143,7 +143,7 @@ class History:
 
     def rows(self, start: int, stop: int) -> Floats:
         """The rows' losses from step `start` to `stop`, as [steps, batch_size, (loss, scored tokens)]."""
-        return read_steps(self.run.path / ROWS, (self.run.about["batch_size"], 2), start, stop)
+        return read_steps(self.run.path / ROWS, (max(self.run.batch_sizes.values()), 2), start, stop)
 
     def gradients(self, start: int, stop: int) -> Floats:
         """The gradients' statistics from step `start` to `stop`, as [steps, layers, (mean, max, norm)]."""

@@ -260,7 +260,7 @@ class StepPanel(View):
         if step >= len(self.history) or not len(logged):
             raise WorkbenchError(f"The run has not logged the rows of step {step:,}.")
         self._step_loss = self.history["loss"][step]
-        self._row_losses = logged[0]
+        self._row_losses = logged[0, : self.history.run.batch_size_at(step)]
         if row is None:
             row = int(worst_first(self._row_losses)[0])
         self._show_row(row)
@@ -321,6 +321,8 @@ class PromptPanel(View):
         self.result = Pane()
         text_box = {"rows": 3, "layout": {"flex": "1 1 280px"}}
         self.prompt = ipywidgets.Textarea(description="Prompt", placeholder="Empty starts a new document.", **text_box)
+        if run.about["objective"] == "MLM":
+            self.prompt.placeholder = "The model fills in each [MASK]."
         self.suffix = ipywidgets.Textarea(description="Suffix", placeholder="The model fills the gap.", **text_box)
         self.checkpoint = ipywidgets.Dropdown(description="with", layout={"width": "auto"})
         self.temperature = ipywidgets.FloatSlider(0.8, min=0, max=2, step=0.05, description="Temperature")
@@ -354,7 +356,8 @@ class PromptPanel(View):
             written = generate(self.run, prompt, suffix or None, checkpoint=checkpoint, **options)
         finally:
             self.result.show()
-        self.result.show(written_html(prompt, written, suffix, checkpoint))
+        is_whole_text = self.run.about["objective"] == "MLM"  # the prompt, with its masks filled
+        self.result.show(written_html("" if is_whole_text else prompt, written, suffix, checkpoint))
 
     def parts(self) -> Iterable[object]:
         return [self.result.markup]

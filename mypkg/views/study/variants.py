@@ -176,6 +176,8 @@ def _settings(run: Run, stores: Mapping[str, _StoreInfo], other_stores: Mapping[
     batches = run.recipe["batches"]
     settings = _without(run.recipe, "seed", "val")
     settings["batches"] = _without(batches, "seed", "data")
+    if run.parent:
+        settings["start"] = {"trunk": run.parent.name, "weights": run.recipe["start"]["weights"]}
     if "stores" in batches["data"]:
         settings["mix"] = _mix_settings(batches["data"])
     for label, store in stores.items():

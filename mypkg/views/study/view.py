@@ -22,20 +22,22 @@ from ...core.markup import MUTED, Html, join, notice, shorten, table, tag
 from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS, common_metric, final_basis, obstacle, split_metric
 from ...runs.study import Study, open_study
-from ...runs.verdicts import Scores, metric_label, remarks_html
-from ..plots.curves import comparison_warning, higher_is_better, label_with_direction
+from ...runs.tasks.results import TASK_METRICS
+from ...runs.verdicts import Scores, higher_is_better, metric_label, remarks_html
+from ..plots.curves import comparison_warning, label_with_direction
 from ..run.charts import CURVE_POINTS, Y_MARGIN, status_badge
 from ..run.history import History
 from ..run.view import RunView
 from ..smoothing import FloatArray, running_mean, window_width
+from .breakdown import BreakdownPanel
 from .variants import differing_html
 from ..widgets.charts import BLUE, GREY, Axis, Canvas, legend_html, series_colour, side_by_side
 from ..widgets.elements import clickable
 from ..widgets.view import Pane, View, checkbox, controls, set_options, tabs
 
 # %% auto #0
-__all__ = ['Histories', 'runs_html', 'SeedCurves', 'drawn_seeds', 'seed_curves', 'study_curves', 'scores_html', 'fair_metrics',
-           'best_rival', 'verdict_html', 'StudyView']
+__all__ = ['Histories', 'runs_html', 'SeedCurves', 'drawn_seeds', 'seed_curves', 'trunk_positions', 'study_curves', 'scores_html',
+           'fair_metrics', 'best_rival', 'verdict_html', 'StudyView']
 
 # %% ../../../nbs/views/study/01_view.ipynb #ed50a0f7
 Histories: TypeAlias = dict[str, dict[int, History]]  # by variant and seed
@@ -113,9 +115,18 @@ def seed_curves(histories: Sequence[History], column: str, smoothing: float) -> 
         curves = [history.held_out(column) for history in histories]
     n_points = min(len(steps) for steps, _ in curves)
     steps, _ = curves[0]
-    about = histories[0].run.about
-    positions = (steps[:n_points] + 1) * about["batch_size"] * about["seq_len"]
+    tokens = histories[0]["tokens"]
+    positions = np.interp(steps[:n_points], np.arange(len(tokens)), tokens) if n_points else np.zeros(0)
     return SeedCurves(positions, np.array([values[:n_points] for _, values in curves]))
+
+
+def trunk_positions(histories: Histories) -> float:
+    """The row positions that the runs' trunks trained on, or 0 if they have none."""
+    for by_seed in histories.values():
+        for history in by_seed.values():
+            if 0 < history.run.first_step <= len(history):
+                return float(history["tokens"][history.run.first_step - 1])
+    return 0.0
 
 
 def _variants_chart(title: str, variants: Sequence[SeedCurves], x: Axis, *, log: bool, warning: str | None) -> Html:
@@ -259,6 +270,7 @@ def verdict_html(scores: Scores, a: str, b: str) -> Html:
     return tag("div", headline, remarks_html(scores.cautions(), [evidence]), style="margin-bottom:10px")
 
 # %% ../../../nbs/views/study/01_view.ipynb #bd7ad560
+_BREAKDOWN = "Breakdown"
 _REFRESH_SECONDS = 2
 _IDLE_SECONDS = 60  # how long an unfinished study is followed with no run live, as happens between two runs
 
@@ -294,6 +306,8 @@ class StudyView(View):
         self.settings = Pane()
         self.grid = Pane()
         self._run_box = ipywidgets.VBox()
+        self.breakdown = BreakdownPanel()
+        self._page = ""  # the title of the open tab, once one was chosen
         self.refresh()
         if metric is not None:
             self._select_metric(metric)
@@ -306,8 +320,10 @@ class StudyView(View):
             "Curves": lambda: [controls(self.smoothing, self.skip, self.log_scale), self.curves],
             "What differs": lambda: [self.settings],
             "Runs": lambda: [Pane("Click a run to open it."), self.grid, self._run_box],
+            _BREAKDOWN: lambda: [self.breakdown],
         }
         self.tabs = tabs(self, pages)
+        self.tabs.observe(self.guarded(self._on_tab), "selected_index")
         self.lay_out(controls(self.variant, self.baseline, self.metric, self.reload), self.results, self.tabs)
 
     def refresh(self) -> None:
@@ -319,7 +335,9 @@ class StudyView(View):
         with self.quietly():
             set_options(self.baseline, choices)
             set_options(self.variant, choices, default=variants[1] if len(variants) > 1 else None)
-            set_options(self.metric, [(metric_label(name), name) for name in fair_metrics(self.histories)])
+            metrics = fair_metrics(self.histories)
+            metrics += [f"{metric}/{task}" for task in self.study.tasks for metric in TASK_METRICS]
+            set_options(self.metric, [(metric_label(name), name) for name in metrics])
         self.grid.show(runs_html(self.histories, self.study.seeds))
         self._draw()
 
@@ -351,6 +369,21 @@ class StudyView(View):
         self._draw_results()
         self._draw_settings()
         self._draw_curves()
+        self._draw_breakdown()
+
+    def _on_tab(self, change: Any) -> None:
+        self._page = self.tabs.titles[change["new"] or 0]
+        self._draw_breakdown()
+
+    def _draw_breakdown(self) -> None:
+        """Bring that tab up to date if it is open. It reads the losses of every document, so it waits until then."""
+
+        def draw() -> None:
+            scores = self.study.scores(self.metric.value)
+            self.breakdown.show(self.study, scores, self.baseline.value, self.variant.value)
+
+        if self._page == _BREAKDOWN:
+            self.breakdown.guarded(draw)()
 
     def _draw_results(self) -> None:
         try:
@@ -380,8 +413,10 @@ class StudyView(View):
             self._settings_inputs = inputs
 
     def _draw_curves(self) -> None:
-        x = Axis(self.skip.value * self.study.positions, self.study.positions, whole=True)
-        metric = self.metric.value
+        start = trunk_positions(self.histories)
+        x = Axis(start + self.skip.value * self.study.positions, start + self.study.positions, whole=True)
+        held_out = fair_metrics(self.histories)
+        metric = self.metric.value if self.metric.value in held_out else next(iter(held_out), None)  # not a task's
         self.curves.show(
             study_curves(self.histories, metric, x, smoothing=self.smoothing.value, log=self.log_scale.value)
         )
@@ -398,4 +433,6 @@ class StudyView(View):
     def parts(self) -> Iterable[object]:
         heading = tag("div", "What differs", style="font-weight:600;margin-top:12px")
         runs = self.grid.markup if self._n_unfinished else ""
+        if self._page == _BREAKDOWN:
+            return [self.results.markup, runs, self.breakdown.messages.markup, *self.breakdown.parts()]
         return [self.results.markup, runs, self.curves.markup, heading, self.settings.markup]
