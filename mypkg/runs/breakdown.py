@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,7 +78,8 @@ def _by_label(name: str, labels: Sequence[Any], a: Any, b: Any, value: Callable[
 
 # %% ../../nbs/runs/12_breakdown.ipynb #e271973e
 def _file_of(document_id: str) -> str:
-    return document_id.rpartition(":")[0] or document_id
+    """The id without its record, its line or, in another tool's file, its position."""
+    return re.sub(r"([:@][0-9]+)+$", "", document_id)
 
 
 def _field_values(metas: Sequence[Mapping[str, Any]], by: str, usual: Sequence[str]) -> list[Any]:
@@ -86,7 +88,11 @@ def _field_values(metas: Sequence[Mapping[str, Any]], by: str, usual: Sequence[s
     name = by if by in fields else by.removeprefix("meta.")
     if name not in fields:
         choices = ", ".join(map(repr, [*usual, *fields[:30]]))
-        hint = "" if fields else " The study knows no meta, which a store does not keep: pass corpus=, its corpus."
+        hint = (
+            ""
+            if fields or "item" in usual
+            else " The study knows no meta, which a store does not keep: pass corpus=, its corpus."
+        )
         raise WorkbenchError(f"by must be one of {choices}, not {by!r}.{hint}")
     return [meta.get(name) for meta in metas]
 
@@ -109,7 +115,8 @@ def _metas_in(corpus: Corpus | Mapping[str, Corpus], losses: DocumentLosses) -> 
             for document in source
             if document.id in wanted
         }
-        # Another corpus may have the same ids. A store may end within its last document, and a lone one is in parts.
+        # Another corpus may have the same ids, so texts are compared too. One may differ, since a store can end within
+        # its last document. A lone document is kept in parts, which have no digest of the whole.
         n_changed = sum(found[losses.ids[row]][1] != losses.digests[row] for row in rows if losses.ids[row] in found)
         if wanted - found.keys() or (n_changed > 1 and len(wanted) > 1):
             raise WorkbenchError(
@@ -155,7 +162,7 @@ class TextComparison:
     @cached_property
     def token_nats(self) -> dict[str, NDArray[np.float32]]:
         """For each set, the nats under each of the tokens in `texts`, as [2 variants, seeds, tokens]."""
-        if not METRICS[self.metric].by_token:
+        if any(self.metric not in text.nats for text in self.texts.values()):
             raise WorkbenchError(
                 f"{METRICS[self.metric].label.capitalize()} is not kept by token. Choose another metric."
             )
@@ -175,8 +182,12 @@ class TextComparison:
         ids = documents.ids.tolist()
         if by == "document":
             return _in_order(self._by_document(sets, ids))
-        if by in ("file", "set"):
-            labels = sets if by == "set" else list(map(_file_of, ids))
+        if by == "set":
+            labels = sets
+        elif by == "file":
+            labels = list(map(_file_of, ids))
+            if len(set(zip(sets, labels, strict=True))) > len(set(labels)):  # two sets have a file of the same name
+                labels = [f"{name}: {file}" for name, file in zip(sets, labels, strict=True)]
         else:
             if corpus is None:
                 metas = [self.texts[name].metas.get(each, {}) for name, each in zip(sets, ids, strict=True)]
@@ -196,7 +207,7 @@ class TextComparison:
     def _by_token(self) -> pd.DataFrame:
         metric = METRICS[self.metric]
         distinct = np.unique(np.concatenate([text.ids for text in self.texts.values()]))
-        sums = np.zeros((2, len(self.runs[0]), len(distinct), 2))
+        sums = np.zeros((2, len(self.runs[0]), len(distinct), 2))  # by variant, seed and token
         counts = np.zeros(len(distinct), np.int64)
         names = [""] * len(distinct)
         for name, nats in self.token_nats.items():
@@ -213,8 +224,10 @@ class TextComparison:
             for group, place in zip(*np.unique(groups, return_index=True), strict=True):
                 names[group] = text.token_text(place, place + 1)
         # Another tokenizer scores a few bytes more or fewer, and the whole must weigh what it does in the verdict.
-        sums[1, ..., 1] *= self._sums[1][0, :, 1].sum() / self._sums[0][0, :, 1].sum()
-        frame = divide(np.arange(len(distinct)), sums[0], sums[1], metric.value)
+        a, b = sums
+        weight_a, weight_b = (side[0, :, 1].sum() for side in self._sums)
+        b[..., 1] *= weight_b / weight_a
+        frame = divide(np.arange(len(distinct)), a, b, metric.value)
         return frame.assign(token_id=distinct.astype(np.int64), count=counts).set_index(pd.Index(names, name="token"))
 
 # %% ../../nbs/runs/12_breakdown.ipynb #597b296e
@@ -241,7 +254,7 @@ class TaskComparison:
             frame["answer"] = [item.right.answer for item in items]
             return _in_order(frame.set_index(pd.Index([item.id for item in items], name="item_id")))
         if by == "file":
-            labels = [item.id.partition(":")[0] for item in items]
+            labels = [_file_of(item.id) for item in items]
         else:
             labels = _field_values([item.meta for item in items], by, ("item", "file"))
         return _in_order(_by_label(by, labels, a, b, np.divide))

@@ -18,8 +18,8 @@ from safetensors import SafetensorError, safe_open
 
 from ..core.errors import WorkbenchError, check_choice, check_int, check_number
 from ..core.files import StrPath, as_path, read_json
-from ..core.fingerprint import differences
-from ..core.markup import MUTED, card, facts, notice, tag
+from ..core.fingerprint import differences, fingerprint
+from ..core.markup import card, facts, notice
 from ..core.results import read_recipe
 from .cautions import held_out_cautions, read_findings
 from .comparing import common_metric, split_metric
@@ -68,16 +68,23 @@ def checkpoint_steps(folder: Path) -> list[int]:
 class Parent:
     """The run from whose checkpoint `step` a branch started, and where it was then. The branch does not need it.
 
-    `note` is anything to know about how the branch's batches follow those of its parent.
+    `repeated` is the share of the branch's rows that were trained on before `step`, or None if that is unknown.
     """
 
     name: str
     path: Path
     step: int
-    note: str | None = None
+    repeated: float | None = None
 
     def __str__(self) -> str:
         return f"{self.name} at step {self.step:,}"
+
+    def facts(self) -> dict[str, str]:
+        """What a view shows of it, by label."""
+        shown = {"branch of": str(self)}
+        if self.repeated:
+            shown["rows that repeat its text"] = f"{self.repeated:.0%}"
+        return shown
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,17 +123,18 @@ class Run:
 
     @property
     def phases(self) -> list[dict[str, Any]]:
-        """The "first_step" and the saved "batches" of each kind that it or an ancestor trained on, in order."""
+        """For each kind of batches that it or an ancestor had: "first_step", saved "batches" and "spec" digest."""
         own = read_json(self._folder / BATCHES)
+        own_phase = {"first_step": 0, "batches": own, "spec": fingerprint(self.recipe["batches"])}
         if "start" not in self.recipe:
-            return [{"first_step": 0, "batches": own}]
+            return [own_phase]
         earlier = read_json(self.path / PARENT)["phases"]
         # Each call of `train` renews the places of the run's own stores, which the earlier phases may share.
         places = {reference["fingerprint"]: reference for reference in own["stores"].values()}
         for phase in earlier:
             for reference in phase["batches"]["stores"].values():
                 reference.update(places.get(reference["fingerprint"], {}), name=reference["name"])
-        return [*earlier, {"first_step": self.recipe["start"]["batches_from"], "batches": own}]
+        return [*earlier, own_phase | {"first_step": self.recipe["start"]["batches_from"]}]
 
     @property
     def first_step(self) -> int:
@@ -140,7 +148,7 @@ class Run:
             return None
         saved = read_json(self._folder / PARENT)
         path = Path(os.path.normpath(self.path / saved["path"]))
-        return Parent(saved["name"], path, self.first_step, saved["note"])
+        return Parent(saved["name"], path, self.first_step, saved["repeated"])
 
     def at(self, checkpoint: int) -> Start:
         """One of `checkpoints`, as the `start` of a branch: see `train`."""
@@ -314,7 +322,7 @@ class Run:
         """The status, the progress, the last loss and the last held-out scores over all sets."""
         summary: dict[str, object] = {"status": self.status, "steps": f"{self.steps_done:,} of {self.steps:,}"}
         if self.parent:
-            summary["branch of"] = str(self.parent)
+            summary |= self.parent.facts()
         latest = last_record(self.path / METRICS) | last_record(self.path / SCORES)
         has_only_a_sample = not any(name.startswith("val_") for name in latest)
         prefixes = ("sample_",) if has_only_a_sample else ("val_", "final_")
@@ -335,8 +343,6 @@ class Run:
         if state in ("stopped", "interrupted"):
             message = message or "The same call of wb.train carries on from the last checkpoint."
         notices = [notice(text) for text in (message, *self.cautions) if text]
-        if self.parent and self.parent.note:
-            notices.append(tag("div", self.parent.note, style=MUTED))
         return card(f"Run {self.name}", facts(self._summary()), facts(setup), *notices)
 
 

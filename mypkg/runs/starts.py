@@ -16,7 +16,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ..core.errors import WorkbenchError, check_int
-from ..core.fingerprint import differences
+from ..core.fingerprint import fingerprint
 from ..core.markup import card, facts
 from .logs import METRICS, read_lines
 from .run import Run, checkpoint_path
@@ -49,13 +49,15 @@ class Start:
         is_in_study = re.fullmatch(r"seed-[0-9]+", self.run.name)
         return f"{self.run.path.parent.name}/{self.run.name}" if is_in_study else self.run.name
 
-    def carries_on(self, batches: Mapping[str, Any]) -> bool:
-        """Whether `batches`, a spec, is that of its run, so that a branch goes on in them where the run left off."""
-        return not any(differences(self.run.recipe["batches"], json.loads(json.dumps(batches))))
-
     def batches_from(self, batches: Mapping[str, Any]) -> int:
-        """The step that trains, or trained, on the first batch of those with the spec `batches`."""
-        return int(self.phases[-1]["first_step"]) if self.carries_on(batches) else self.step
+        """The step that trains, or trained, on the first batch of those with the spec `batches`.
+
+        They carry on if they are those of the step before this start, or of the step after it. Others begin here.
+        """
+        digest = fingerprint(json.loads(json.dumps(batches)))
+        before = [phase for phase in self.phases if phase["first_step"] < self.step][-1:]
+        same = [phase["first_step"] for phase in (self.phases[-1], *before) if phase["spec"] == digest]
+        return int(same[0]) if same else self.step
 
     def earlier_phases(self, batches: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The phases before that of the batches with this spec."""

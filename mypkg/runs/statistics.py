@@ -40,7 +40,7 @@ class DocumentNoise:
 class Difference:
     """The `mean` and standard deviation (`spread`) of a difference over `seeds`, judged at the error rate `alpha`.
 
-    Without `documents`, the noise of the held-out text is unknown and is left out.
+    Without `documents`, the noise of the held-out text is unknown and is left out. No difference can pass `limit`.
     """
 
     mean: float
@@ -48,6 +48,7 @@ class Difference:
     seeds: int
     alpha: float
     documents: DocumentNoise | None = None
+    limit: float = math.inf
 
     @property
     def seed_error(self) -> float:
@@ -81,7 +82,9 @@ class Difference:
             # Johnson's correction for skew. It is itself an estimate, so it may lengthen a side but not shorten one.
             skew = self.documents.skew * (self.documents.error / error) ** 3
             extra = float(skew * (2 * ndtri(1 - self.alpha / 2) ** 2 + 1) / 6 * error)
-        return self.mean - margin + min(extra, 0), self.mean + margin + max(extra, 0)
+        low = self.mean - margin + min(extra, 0)
+        high = self.mean + margin + max(extra, 0)
+        return max(low, -self.limit), min(high, self.limit)
 
     @property
     def detected(self) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..core.files import StrPath, as_path, checksum, read_json
 from ..core.fingerprint import differences, fingerprint
 from ..core.markup import Html, card, facts, join, notice, table
 from ..core.results import MARKER, read_recipe
-from .cautions import Findings, held_out_cautions, read_findings
+from .cautions import Caution, Findings, held_out_cautions, read_findings
 from .comparing import Basis, common_metric, final_basis, obstacle, split_metric
 from .document_losses import read_document_losses
 from .logs import SCORES, read_lines
@@ -92,12 +93,35 @@ def _record(runs: Mapping[int, Run], metric: str, findings: Findings | None) -> 
     findings = findings or next(filter(None, (read_findings(run.path) for run in runs.values())), None)
     cautions = held_out_cautions(findings, recipe["val"], set_name)
     notes = findings.get("notes", ()) if findings else ()
-    return VariantRecord(recipe, losses, cautions, [*notes, *_parents_notes(runs)], has_findings=findings is not None)
+    return VariantRecord(recipe, losses, cautions, notes, has_findings=findings is not None)
 
 
-def _parents_notes(runs: Mapping[int, Run]) -> list[str]:
-    parents = [run.parent for run in runs.values()]
-    return [parent.note for parent in parents if parent and parent.note]
+# Shares of a branch's rows: the least that is worth a note, and the gap between variants that is worth a caution.
+_FEW_REPEATS = 0.05
+_UNFAIR_REPEATS = 0.25
+
+
+def _with_repeats(
+    records: Mapping[str, VariantRecord], runs: Mapping[str, Mapping[int, Run]]
+) -> dict[str, VariantRecord]:
+    """`records`, with how much of each variant's text its trunks had read. Far more than another's is a caution."""
+    shares = {}
+    for name, by_seed in runs.items():
+        parents = [run.parent for run in by_seed.values()]
+        shares[name] = [parent.repeated for parent in parents if parent and parent.repeated is not None]
+    least = min((statistics.fmean(each) for each in shares.values() if each), default=0)
+    changed = dict(records)
+    for name, record in records.items():
+        if max(shares[name], default=0) < _FEW_REPEATS:
+            continue
+        by_seed_text = ", ".join(f"{share:.0%}" for share in shares[name])
+        sentence = f"By seed, {by_seed_text} of the rows repeat text that the trunk had trained on."
+        if statistics.fmean(shares[name]) - least < _UNFAIR_REPEATS:
+            changed[name] = replace(record, notes=[*record.notes, sentence])
+        else:
+            sentence += " Another variant had more fresh text, which may count against this one."
+            changed[name] = replace(record, cautions=[*record.cautions, Caution("repeats the trunk", sentence)])
+    return changed
 
 
 def _trunk_scope(runs: Mapping[str, Mapping[int, Run]]) -> str:
@@ -145,9 +169,13 @@ def _task_scores(name: str, runs: Mapping[str, Mapping[int, Run]], n_tasks: int)
             elif result is not None:
                 results[variant][seed] = result
                 values[variant][seed] = result.scores[metric]
+            elif run.status == "finished":
+                raise WorkbenchError(
+                    f"Seed {seed} of {variant!r} was not scored on {task!r}. Call ablate again with that in tasks=, "
+                    "which trains nothing anew."
+                )
         recipe = next(iter(by_seed.values())).recipe
-        record = task_record(recipe, list(results[variant].values()), metric)
-        records[variant] = replace(record, notes=[*record.notes, *_parents_notes(by_seed)])
+        records[variant] = task_record(recipe, list(results[variant].values()), metric)
     specs = {fingerprint(result.task.spec()) for by_seed in results.values() for result in by_seed.values()}
     if len(specs) > 1:
         raise WorkbenchError(
@@ -234,15 +262,24 @@ class Study:
             )
         if any(len(values[name]) < len(self.seeds) for name in wanted):
             notes.append("Some runs have not finished, so this can still change.")
-        confidence = check_confidence(confidence)
-        return replace(scores, values=values, confidence=confidence, notes=notes, scope=_trunk_scope(compared))
+        return replace(
+            scores,
+            values=values,
+            confidence=check_confidence(confidence),
+            records=_with_repeats(scores.records, compared),
+            notes=notes,
+            scope=_trunk_scope(compared),
+        )
 
     def _held_out_scores(
         self, metric: str, runs: Mapping[str, Mapping[int, Run]], bases: Mapping[str, Basis | None]
     ) -> Scores:
         reason = obstacle(metric, bases)
         if reason:
-            raise WorkbenchError(f"These cannot be ranked by {metric}: {reason}. Leave out metric= to get a fair one.")
+            tasks = f" The study's tasks are {self.tasks}." if self.tasks else ""
+            raise WorkbenchError(
+                f"These cannot be ranked by {metric}: {reason}. Leave out metric= to get a fair one.{tasks}"
+            )
         values: dict[str, dict[int, float]] = {name: {} for name in runs}
         for name, by_seed in runs.items():
             for seed, run in by_seed.items():

@@ -37,7 +37,7 @@ class ScoredText:
     """One held-out set. Token i covers `utf8[offsets[i] : offsets[i + 1]]`, and lies in `documents[numbers[i]]`.
 
     Ids without a tokenizer have no `utf8`. `nats[metric]` has the loss of each token, or NaN if it was not scored.
-    `metas` has the short fields of each document by its id, if the set was a corpus.
+    `metas` has the fields of each document by its id, if the set was a corpus.
     """
 
     ids: NDArray[np.uint32]
@@ -57,9 +57,8 @@ class ScoredText:
         return cls(text.ids.astype(np.uint32), text.offsets, text.utf8 or b"", numbers, documents, metas)
 
     def add(self, metric: str, losses: TargetLosses) -> None:
-        """Add one batch of `metric`, if that is one which is kept by token."""
-        if not METRICS[metric].by_token or losses.places is None:
-            return
+        """Add one batch of `metric`."""
+        assert losses.places is not None
         if metric not in self.nats:
             self.nats[metric] = np.full(len(self.ids), np.nan, np.float32)
         counts = losses.is_text if METRICS[metric].per_byte else slice(None)

@@ -15,12 +15,13 @@ from typing import Any
 
 from torch import nn
 
-from ..core.errors import WorkbenchError
+from ..core.errors import WorkbenchError, warn
 from ..core.files import StrPath, write_json, writing
 from ..core.fingerprint import fingerprint
 from ..feed.batches import Batches
 from ..feed.branch_batches import BranchBatches
-from ..feed.restore import SAVED_STORE, restore_tokenizer
+from ..feed.repeats import repeats
+from ..feed.restore import SAVED_STORE, restore_batches, restore_tokenizer
 from ..model.config import ModelConfig
 from ..model.edits import uncompiled
 from ..runs.comparing import Basis, obstacle
@@ -47,9 +48,11 @@ from .probes import matches_probe
 from .reuse import optimizer_changes
 
 # %% auto #0
-__all__ = ['DEFAULT_MODEL', 'DEFAULT_SEED', 'DEFAULT_CLIP', 'check_start', 'inherited', 'own_batches', 'plant', 'find_leaks']
+__all__ = ['DEFAULT_MODEL', 'DEFAULT_SEED', 'DEFAULT_CLIP', 'check_start', 'check_parent_survives', 'inherited', 'own_batches',
+           'plant', 'find_leaks']
 
 # %% ../../nbs/training/18_branches.ipynb #c9ab13ae
+# Each of these equals the plain default, and its type shows that the argument was left out.
 class _DefaultModel(str):
     pass
 
@@ -72,6 +75,16 @@ def check_start(start: object) -> Start | None:
     if start is None or isinstance(start, Start):
         return start
     raise WorkbenchError(f"start must be a checkpoint of a run, as in run.at(run.steps), not {start!r:.60}.")
+
+
+def check_parent_survives(start: Start | None, folder: Path, overwrite: bool) -> None:
+    """Raise if a run or a study at `folder` would take the place of the run that `start` is from."""
+    if start is None or not start.run.path.is_relative_to(folder.resolve()):
+        return
+    is_at_folder = start.run.path == folder.resolve()
+    resumes_itself = "start" in start.run.recipe and start.step == start.run.first_step
+    if overwrite or (is_at_folder and not resumes_itself):
+        raise WorkbenchError(f"{folder} holds {start.name}, which the branch starts from. Give the branch a new path.")
 
 
 def _parents_model(start: Start) -> ModelChoice:
@@ -127,6 +140,9 @@ def own_batches(batches: Batches, start: Start | None) -> Batches:
             f"These batches need {batches.vocab_size:,} token ids, but {start.name} was trained with "
             f"{_vocab_size(start):,}. Use its tokenizer, and an objective that adds no other special tokens."
         )
+    n_positions = (start.about["blueprint"] or {}).get("config", {}).get("max_positions") if start else None
+    if start and n_positions and batches.seq_len > n_positions:
+        raise WorkbenchError(f"The model of {start.name} has {n_positions:,} positions, too few for these rows.")
     if not isinstance(batches, BranchBatches):
         return batches
     if start is None:
@@ -189,27 +205,32 @@ def _parents_tokenizer(start: Start) -> Any:
     return run_tokenizer(start.run)
 
 # %% ../../nbs/training/18_branches.ipynb #58a847df
-def _sources(batches: Mapping[str, Any]) -> dict[str, str]:
-    """A digest of each store in the spec `batches`, under the name by which it is shuffled."""
-    stores = batches["data"].get("stores", {"": batches["data"]})
-    return {name: fingerprint(spec) for name, spec in stores.items()}
+_MANY_REPEATS = 0.3
 
 
-def _replay_note(start: Start, batches: Batches) -> str | None:
-    ours = batches.spec()
-    theirs = start.run.recipe["batches"]
-    has_same_windows = all(ours[name] == theirs[name] for name in ("order", "seq_len", "packing"))
-    has_same_order = ours["order"] == "sequential" or ours["seed"] == theirs["seed"]
-    if start.carries_on(ours) or start.step == start.phases[-1]["first_step"]:
-        return None
-    shared = [name for name, digest in _sources(ours).items() if _sources(theirs).get(name) == digest]
-    if not (shared and has_same_windows and has_same_order):
-        return None
-    names = ", ".join(repr(name or batches.data.name) for name in shared)  # type: ignore[union-attr]
-    return (
-        f"The batches with seed {batches.seed} read {names} from the beginning in the order of the trunk, so they "
-        "repeat its first rows. Shuffled batches with another seed would not."
-    )
+def _repeated_share(plan: TrainingPlan, start: Start) -> float | None:
+    """The share of the branch's rows that were trained on before `start`, or None if that cannot be found out."""
+    own_stores = {fingerprint(store.spec()) for store in plan.batches.stores.values()}
+    phases = [phase for phase in start.phases if phase["first_step"] < start.step]
+    ends = [*(phase["first_step"] for phase in phases), start.step][1:]
+    earlier = []
+    for phase, end in zip(phases, ends, strict=True):
+        saved = phase["batches"]
+        if own_stores.isdisjoint(reference["fingerprint"] for reference in saved["stores"].values()):
+            continue
+        objective = plan.batches.objective if saved["objective"]["arguments"] is None else None
+        try:
+            earlier.append((restore_batches(saved, start.run.path, objective), end - phase["first_step"]))
+        except WorkbenchError:  # another of its stores is gone, or it had another objective of the user's own
+            return None
+    found = repeats(plan.batches, range(start.step - plan.batches_from, plan.steps - plan.batches_from), earlier)
+    if found.share > max(_MANY_REPEATS, 2 * found.by_chance) and plan.batches_from == start.step:
+        warn(
+            f"These batches start from their own beginning, in the same order as those of {start.name}, so "
+            f"{found.share:.0%} of the branch's rows are repeats. Shuffled with another seed than "
+            f"{plan.batches.seed}, about {found.by_chance:.0%} would be."
+        )
+    return found.share
 
 # %% ../../nbs/training/18_branches.ipynb #1422d23a
 _STEPS_AT_ONCE = 4096
@@ -289,7 +310,7 @@ def plant(plan: TrainingPlan, folder: Path) -> None:
     parent = {
         "name": start.name,
         "path": _relative(start.run.path, folder),
-        "note": _replay_note(start, plan.batches),
+        "repeated": _repeated_share(plan, start),
         "phases": _copy_phases(start, plan.batches, folder),
     }
     write_json(folder / PARENT, parent)

@@ -35,6 +35,7 @@ from mypkg.training.branches import (
     DEFAULT_CLIP,
     DEFAULT_MODEL,
     DEFAULT_SEED,
+    check_parent_survives,
     check_start,
     find_leaks,
     inherited,
@@ -124,7 +125,7 @@ def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progr
                 recorder.save()
                 if recorder.is_complete:
                     if not plan.keep_optimizer:
-                        drop_optimizer_state(folder, plan.keep_at)
+                        drop_optimizer_state(folder, {plan.first_step, *plan.keep_at})
                     write_status(folder, "finished")
                 elif signals:
                     write_status(folder, "interrupted")
@@ -271,7 +272,8 @@ def train(
             gives the trained one. `torch.compile(module)` means the module with `compile=True`. A mixture of experts
             from transformers also trains on its balancing loss, which is logged apart as "balancing_loss".
             A hub id such as "distilbert/distilgpt2", or a folder, continues pretraining from those weights: the
-            batches must have its tokenizer, its embeddings grow for added tokens, and the default peak is 5e-5.
+            batches must have its tokenizer, its embeddings grow for added tokens, and the default peak is 5e-5
+            (0.001 with Muon; an optimizer of your own keeps its rate).
         schedule: A function from step to the rate of the optimizer's first group. The other groups keep their ratio to
             it. A usual peak is 0.02 with Muon and 0.001 with AdamW. The default decays from the optimizer's own rate.
         optimizer: "muon", "adamw", or a function from the module to a torch optimizer. The default is Muon for the
@@ -301,8 +303,9 @@ def train(
             count from the beginning of the trunk. The parent's batches carry on, and others start from their own
             beginning. `model`, `optimizer`, `seed` and `clip` default to the parent's, and the rate falls in a line
             from the parent's, or from `lr`, to zero. The branch keeps working if its parent is moved or deleted.
-        keep_at: Checkpoints to write and never prune, with the optimizer's state, so that `run.at` finds them.
-        tasks: A dict of tasks by name, or one task: see `read_task`. They are scored after the last step, and on the
+        keep_at: Checkpoints to write and never prune, with the optimizer's state, so that `run.at` finds them. A
+            branch always keeps its first so.
+        tasks: A task from `read_task`, a list, or a dict by name. They are scored after the last step, and on the
             way if you pass `eval_every`. The results are in `run.tasks`. A finished run is scored on a new task without
             training again.
     """
@@ -315,6 +318,7 @@ def train(
         raise WorkbenchError(f"callback must be a function that takes a dict of metrics, not {callback!r:.40}.")
     folder = as_path("path", path)
     start = check_start(start)
+    check_parent_survives(start, folder, overwrite)
     batches = own_batches(batches, start)
     evaluator = val if isinstance(val, Evaluator) else None
     if val is not None and not isinstance(val, Evaluator):

@@ -80,7 +80,7 @@ def default_schedule(optimizer: torch.optim.Optimizer, steps: int, peak: float |
 
 # %% ../../nbs/training/06_plan.ipynb #1619fa39
 _DEFAULT_EVALUATIONS = 8
-_LEAST_SHARE_OF_PEAK = 0.1  # a branch that cools down from a lower rate learns little
+_LEAST_SHARE_OF_PEAK = 0.15  # a branch that cools down from a lower rate learns little
 
 
 def check_last_step(steps: object, first_step: int) -> int:
@@ -277,6 +277,7 @@ class TrainingPlan:
         if self.schedule is not None:
             return self.schedule
         if self.start and self.start.rate is not None:
+            # The fall begins after the warm-up, and no step before the branch's first is asked for.
             return Linear(self.lr or self.start.rate, warmup=self.first_step, total=self.steps)
         parents_lr = self.start.run.recipe.get("lr") if self.start else None  # one that branches at step 0
         return default_schedule(optimizer, self.steps, self.lr or parents_lr)

@@ -55,7 +55,7 @@ def _check_tokenizer(name: str, batches: Batches) -> None:
     if difference:
         raise WorkbenchError(
             f"{name} was trained with another tokenizer than {batches.tokenizer.name}: {difference}. "
-            f"Make the store with its own, as in wb.tokenize(corpus, {name!r}, path)."
+            f"Make the store with its own, special tokens included, as in wb.tokenize(corpus, {name!r}, path)."
         )
 
 # %% ../../nbs/training/19_pretrained.ipynb #9c79b334
@@ -68,8 +68,8 @@ def _load(name: str, is_masked: bool) -> Any:
     except Exception as error:  # the hub's client and safetensors raise errors that share no base
         kind = "masked" if is_masked else "causal"
         raise WorkbenchError(
-            f"transformers loads no {kind} language model from {name!r}. Check the name, the network and, for a gated "
-            f"model, HF_TOKEN. It said: {str(error).partition(chr(10))[0]:.300}"
+            f"transformers loads no {kind} language model from {name!r}, as a folder or on the hub. Check the name, "
+            f"the network and, for a gated model, HF_TOKEN. It said: {str(error).partition(chr(10))[0]:.300}"
         ) from error
     was_masked = any(each.endswith(("ForMaskedLM", "ForPreTraining")) for each in model.config.architectures or ())
     if was_masked and not is_masked:
@@ -96,6 +96,9 @@ def _grow(model: Any, vocab_size: int) -> None:
 def load_pretrained(name: str, batches: Batches) -> nn.Module:
     """The model at `name`, a hub id or a folder, fit to train on `batches`."""
     is_folder = os.path.isdir(name)
+    is_hub_id = name.count("/") == 1 and not name.startswith((".", "/"))
+    if not (is_folder or is_hub_id):
+        raise WorkbenchError(f"There is no folder {name}, and a hub id has the form 'owner/name'.")
     if (Path(name) / MARKER).exists() and not (Path(name) / "config.json").exists():
         raise WorkbenchError(
             f"{name} is a folder of ours, not one of transformers. To carry on a run, pass "

@@ -18,6 +18,7 @@ from ..core.files import StrPath, as_path, writing
 from ..core.ownership import result_file
 from ..model.exporting import to_transformers
 from ..runs.run import Run
+from ..tokens.tokenizer.load import load_tokenizer
 from .blueprints import model_edits
 from .evaluation.evaluate import LoadedModel, load_for_evaluation
 from .models import ModelChoice, is_masked_model, is_transformers_model
@@ -59,31 +60,31 @@ def _move_files(source: Path, folder: Path, overwrite: bool) -> None:
 
 
 def save_pretrained(
-    run: Run | StrPath | nn.Module,
+    run: Run | StrPath,
     path: StrPath,
     *,
     checkpoint: int | None = None,
     model: ModelChoice | None = None,
     tokenizer: object = None,
-    seq_len: int | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write the model and the tokenizer of `run` into the folder `path`, for `from_pretrained` and `lm_eval`.
 
     The modern model becomes transformers' NanoChat, and the classic one GPT-2. `checkpoint` and `model` are as in
-    `load_model`. A bare model needs its `tokenizer`, and the `seq_len` that it was trained with.
+    `load_model`. `tokenizer` is for a run whose store named none.
     """
+    if isinstance(run, nn.Module):
+        raise WorkbenchError("Pass the run, which knows the tokenizer and the objective, or use wb.to_transformers.")
     folder = as_path("path", path)
-    device = None if isinstance(run, nn.Module) else "cpu"
-    options: dict[str, Any] = {"checkpoint": checkpoint, "model": model, "device": device}
-    loaded = load_for_evaluation(run, tokenizer=tokenizer, seq_len=seq_len, **options)
-    if loaded.settings.tokenizer is None:
-        raise WorkbenchError("The model has no known tokenizer. Pass wb.load_model(run) here, with tokenizer=.")
-    converted = _as_transformers(loaded, loaded.settings.tokenizer.eos_id)
+    loaded = load_for_evaluation(run, checkpoint=checkpoint, model=model, device="cpu")
+    if (loaded.settings.tokenizer is None) == (tokenizer is None):
+        raise WorkbenchError("Pass tokenizer= if the run's store named none, and only then.")
+    own_tokenizer = loaded.settings.tokenizer or load_tokenizer(tokenizer)
+    converted = _as_transformers(loaded, own_tokenizer.eos_id)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as scratch:
-            loaded.settings.tokenizer.save(scratch)
+            own_tokenizer.save(scratch)
             converted.save_pretrained(scratch)
             _move_files(Path(scratch), folder, overwrite)
     return folder

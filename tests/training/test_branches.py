@@ -182,8 +182,9 @@ def test_lr_is_the_peak_of_the_default_schedule(batches):
         wb.train(batches, "0.01", steps=10, model=TINY, lr=0.03)
 
 
-def test_branching_from_the_end_of_a_decay_warns(batches):
-    trunk = wb.train(batches, "trunk", steps=40, model=TINY)
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_branching_from_the_end_of_a_decay_warns(batches, optimizer):
+    trunk = wb.train(batches, "trunk", steps=40, model=TINY, optimizer=optimizer)
     with pytest.warns(wb.WorkbenchWarning, match="will learn little"):
         wb.train(batches, "branch", steps=42, start=trunk.at(40))
 
@@ -253,14 +254,32 @@ def test_a_trunk_for_each_seed_gives_the_study_from_scratch(batches, val):
         wb.ablate(variants, "more", steps=8, start=trunks, **shared | {"seeds": 3})
 
 
-def test_a_verdict_notes_a_mix_that_replays_the_trunk(batches, other, val):
+def test_a_verdict_warns_of_a_mix_that_replays_the_trunk(batches, other, val):
     stores = {"first": batches.data, "second": other.data}
     mixes = {str(share): batches.replace(data=wb.Mix(stores, weights=[1 - share, share])) for share in (0.1, 0.5)}
     trunk = wb.train(mixes["0.1"], "trunk", steps=3, model=TINY, schedule=FLAT)
-    study = wb.ablate(mixes, "study", steps=5, start=trunk.at(3), val=val, seeds=2)
-    [note] = [note for note in study.verdict("0.1", "0.5").notes if "repeat its first rows" in note]
-    assert note.startswith("For 0.5: The batches with seed 0")
-    assert np.array_equal(study.runs["0.5"][0].batches[3].inputs[0], trunk.batches[0].inputs[0])
+    with pytest.warns(wb.WorkbenchWarning, match="same order as those of trunk"):
+        study = wb.ablate(mixes, "study", steps=5, start=trunk.at(3), val=val, seeds=2)
+    seen = {row.tobytes() for step in range(3) for row in trunk.batches[step].inputs}
+    for runs in study.runs.values():
+        rows = [row.tobytes() in seen for step in (3, 4) for row in runs[0].batches[step].inputs]
+        assert runs[0].parent.repeated == np.mean(rows)
+    [caution] = study.verdict("0.1", "0.5").cautions
+    assert caution.startswith("For 0.5: By seed, 62%")
+
+
+def test_the_first_checkpoint_of_a_branch_stands_in_for_its_parents(trunk, batches, other):
+    branch = wb.train(other, "branch", steps=9, start=trunk.at(7), keep_optimizer=False)
+    shutil.rmtree("trunk")
+    again = wb.train(batches, "again", steps=9, start=branch.at(7))
+    assert np.array_equal(again.batches[7].inputs, batches[7].inputs) and again.parent.repeated == 0
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_branch_never_takes_the_place_of_its_trunk(trunk, batches, overwrite):
+    with pytest.raises(wb.WorkbenchError, match="Give the branch a new path"):
+        wb.train(batches, "trunk", steps=20, start=trunk.at(10), overwrite=overwrite)
+    assert 7 in trunk.checkpoints
 
 
 def test_workers_train_the_same_branches(trunk, batches, other, val):

@@ -118,7 +118,7 @@ def test_a_saved_folder_is_continued_studied_branched_and_saved_again(batches):
     assert torch.equal(again.lm_head.weight, wb.load_model(branch).lm_head.weight)
 
 
-@pytest.mark.parametrize(("model", "message"), [("distilgpt2", "with its owner"), ("./missing", "loads no causal")])
+@pytest.mark.parametrize(("model", "message"), [("distilgpt2", "with its owner"), ("./missing", "no folder")])
 def test_a_name_that_is_no_model_is_explained(batches, model, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.train(batches, "run", steps=1, model=model)

@@ -70,7 +70,6 @@ class Metric(ABC):
     must_agree: what two runs must share for their values to compare: any of "text", "ids" (the tokenization),
         "objective", "seq_len" and "piece_bytes".
     per_byte: whether its weights are bytes of text.
-    by_token: whether its score is the sum of its targets' losses, so that a run can keep it for each token.
     is_training_loss: whether it is the loss of training, on held-out text. That one is logged first, drawn beside the
         training loss, and used to rank runs only when no other metric can.
     """
@@ -79,7 +78,6 @@ class Metric(ABC):
     must_agree: tuple[str, ...]
     higher_is_better = False
     per_byte = False
-    by_token = False
     is_training_loss = False
 
     @abstractmethod
@@ -97,6 +95,10 @@ class Metric(ABC):
     def value(self, score: Any, weight: Any) -> Any:
         """The number that is reported for a sum of scores and the sum of their weights, or for arrays of those."""
         return score / weight
+
+    def is_kept_by_token(self, settings: EvalSettings) -> bool:
+        """Whether a run keeps the loss of each token for it. Its score must then be the sum of those."""
+        return False
 
     def is_default_for(self, objectives: Collection[str]) -> bool:
         """Whether it may rank runs of the objectives with these distinct names, when no metric is asked for."""

@@ -21,7 +21,9 @@ __all__ = ['BitsPerByte', 'ContinuationBitsPerByte', 'InfillBitsPerByte']
 # %% ../../../nbs/runs/metrics/03_bits_per_byte.ipynb #4a4d6008
 class _PerByte(Metric):
     per_byte = True
-    by_token = True
+
+    def is_kept_by_token(self, settings: EvalSettings) -> bool:
+        return True
 
     def score(self, losses: TargetLosses) -> ItemScores:
         text = losses.is_text

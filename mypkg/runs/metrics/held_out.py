@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import json
 import math
 import re
 import sys
@@ -269,10 +270,12 @@ def _document(document_id: str, ids: Ids, text: str | None, tokenizer: Tokenizer
     return HeldOutText(ids, np.append(0, ends), utf8, np.array([len(utf8)]), lossy, (label,))
 
 
-def _short_fields(meta: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields by which documents could be grouped: numbers and short texts."""
-    plain = {name: value for name, value in meta.items() if type(value) in (str, int, float, bool)}
-    return {name: value for name, value in plain.items() if len(str(value)) <= _LONGEST_FIELD}
+def _short_value(value: object) -> object:
+    """`value` as a label to group documents by. A long one is cut, and ends in a checksum that keeps it apart."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if len(text) <= _LONGEST_FIELD:
+        return value if isinstance(value, str | int | float | None) else text
+    return f"{text[:_LONGEST_FIELD]}… #{checksum(text.encode(errors='replace'))[:8]}"
 
 
 def _encoded(documents: Iterable[Document], tokenizer: Tokenizer | None) -> Documents:
@@ -281,7 +284,7 @@ def _encoded(documents: Iterable[Document], tokenizer: Tokenizer | None) -> Docu
     for document in documents:
         if document.text:
             ids = np.append(tokenizer.encode(document.text), tokenizer.eos_id)
-            metas = {document.id: _short_fields(document.meta)}
+            metas = {document.id: {name: _short_value(value) for name, value in document.meta.items()}}
             yield replace(_document(document.id, ids, document.text, tokenizer), metas=metas)
 
 

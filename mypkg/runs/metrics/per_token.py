@@ -34,6 +34,9 @@ class HeldOutLoss(Metric):
         # A causal model's own rows are windows, so its loss costs nothing beyond the pass for bits per byte.
         return window_rows if type(settings.objective) is Causal else objective_rows
 
+    def is_kept_by_token(self, settings: EvalSettings) -> bool:
+        return settings.tokenizer is None and self.rows(settings) is window_rows  # there is then no bits per byte
+
     def score(self, losses: TargetLosses) -> ItemScores:
         return ItemScores(losses.items, losses.nats)
 
@@ -58,7 +61,9 @@ class MaskedLoss(_Masked):
     """Nats per masked token, with 15% masked whatever the rate in training."""
 
     label = "masked-token loss"
-    by_token = True
+
+    def is_kept_by_token(self, settings: EvalSettings) -> bool:
+        return True
 
     def score(self, losses: TargetLosses) -> ItemScores:
         return ItemScores(losses.items, losses.nats)

@@ -39,7 +39,7 @@ def named_sources(val: Val) -> dict[str, TextSource]:
         if not isinstance(source, TokenStore | Corpus):
             raise WorkbenchError(
                 f"Held-out text must be a token store or a corpus, or a dict of them by name, not {source!r:.80}. "
-                "Open a path with wb.open_tokens or wb.read."
+                "Open a path with wb.open_tokens or wb.read, or a task with wb.read_task."
             )
         if not isinstance(name, str) or not name:
             raise WorkbenchError(f"Each held-out set needs a name that is a string, not {name!r}.")

@@ -5,6 +5,7 @@
 # %% ../../../nbs/runs/tasks/01_reading.ipynb #d7be18c5
 from __future__ import annotations
 
+import ast
 import json
 import os
 import string
@@ -12,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeAlias
 
-from ...core.errors import WorkbenchError
+from ...core.errors import WorkbenchError, check_choice
 from ...core.files import StrPath
 from .task import Item, Option, Task
 from ...text.documents import Block
@@ -63,27 +64,41 @@ class _Fields:
     def text(self, usual: str) -> str:
         return _as_text(self._required(self.names[usual]), self.names[usual])
 
-    def texts(self, usual: str) -> list[str]:
-        """A list of two or more texts, from one field or from a field for each."""
+    def _listed(self, usual: str) -> list[Any]:
+        """A list of two or more values, from one field or from a field for each."""
         name = self.names[usual]
         values = self._required(name) if isinstance(name, str) else [self._required(each) for each in name]
-        if isinstance(values, str) and values.startswith("["):  # as a table's cell holds a list
-            with suppress(ValueError):
-                values = json.loads(values)
+        if isinstance(values, str) and values.startswith("["):
+            values = _list_in_cell(values)
         if not isinstance(values, list) or len(values) < 2:
             raise _BadItem(f"{name!r} must be a list of two or more texts, not {values!r:.60}")
-        return [_as_text(value, name) for value in values]
+        return values
 
-    def gold(self, choices: Sequence[str]) -> int:
-        """The index of the right choice, which a record may give as that index, a letter or the choice itself."""
+    def texts(self, usual: str) -> list[str]:
+        return [_as_text(value, self.names[usual]) for value in self._listed(usual)]
+
+    def golds(self, usual: str) -> dict[str, int]:
+        """The index of the right one among the list `usual`, by each way in which the gold could be meant."""
         name = self.names["gold"]
         value = self._required(name)
-        meanings = {index for index in range(len(choices)) if _can_mean(value, index, choices[index])}
-        if len(meanings) == 1:
-            return meanings.pop()
-        if meanings:
-            raise _BadItem(f"{name!r} is {value!r}, which could mean any of the choices {sorted(meanings)}")
-        raise _BadItem(f"{name!r} is {value!r:.40}, but its {len(choices)} choices count from 0 to {len(choices) - 1}")
+        choices = self._listed(usual)
+        spelled = "" if isinstance(value, bool) else str(value).strip().removesuffix(".0")  # as a table may hold it
+        numbers = [str(index) for index in range(len(choices))]
+        letters = list(string.ascii_uppercase[: len(choices)])
+        found = {"index": (numbers, spelled), "letter": (letters, spelled), "answer": (choices, value)}
+        golds = {meaning: among.index(wanted) for meaning, (among, wanted) in found.items() if wanted in among}
+        if not golds:
+            last = len(choices) - 1
+            raise _BadItem(f"{name!r} is {value!r:.40}, but its {len(choices)} choices count from 0 to {last}")
+        return golds
+
+
+def _list_in_cell(cell: str) -> object:
+    """The list that a table's cell holds as JSON or, as pandas writes it, as Python. Any other text stays as it is."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return parse(cell)
+    return cell
 
 
 def _as_text(value: object, name: object) -> str:
@@ -93,29 +108,28 @@ def _as_text(value: object, name: object) -> str:
         return str(value)
     raise _BadItem(f"{name!r} holds {value!r:.60}, which is not text")
 
-
-def _can_mean(value: object, index: int, choice: str) -> bool:
-    if isinstance(value, str):
-        return value == choice or value.strip() in (str(index), string.ascii_uppercase[index : index + 1] or None)
-    return type(value) in (int, float) and value == index
-
 # %% ../../../nbs/runs/tasks/01_reading.ipynb #ebcd4bba
-def _multiple_choice(fields: _Fields) -> tuple[list[Option], int]:
+_Question: TypeAlias = tuple[list[Option], dict[str, int]]  # the options, and the gold by its meaning
+_GOLD_MEANINGS = ("index", "letter", "answer")
+_FIRST = dict.fromkeys(_GOLD_MEANINGS, 0)
+
+
+def _multiple_choice(fields: _Fields) -> _Question:
     choices = fields.texts("choices")
-    return [Option(fields.text("query"), choice) for choice in choices], fields.gold(choices)
+    return [Option(fields.text("query"), choice) for choice in choices], fields.golds("choices")
 
 
-def _schema(fields: _Fields) -> tuple[list[Option], int]:
+def _schema(fields: _Fields) -> _Question:
     contexts = fields.texts("context_options")
-    return [Option(context, fields.text("continuation")) for context in contexts], fields.gold(contexts)
+    return [Option(context, fields.text("continuation")) for context in contexts], fields.golds("context_options")
 
 
-def _completion(fields: _Fields) -> tuple[list[Option], int]:
-    return [Option(fields.text("context"), fields.text("continuation"))], 0
+def _completion(fields: _Fields) -> _Question:
+    return [Option(fields.text("context"), fields.text("continuation"))], _FIRST
 
 
-def _minimal_pair(fields: _Fields) -> tuple[list[Option], int]:
-    return [Option("", fields.text("sentence_good")), Option("", fields.text("sentence_bad"))], 0
+def _minimal_pair(fields: _Fields) -> _Question:
+    return [Option("", fields.text("sentence_good")), Option("", fields.text("sentence_bad"))], _FIRST
 
 
 @dataclass(frozen=True)
@@ -124,27 +138,47 @@ class _Shape:
 
     name: str
     fields: tuple[str, ...]
-    read: Callable[[_Fields], tuple[list[Option], int]]
+    read: Callable[[_Fields], _Question]
 
 
 _SHAPES = (
     _Shape("multiple choice", ("query", "choices", "gold"), _multiple_choice),
+    _Shape("completion", ("context", "continuation"), _completion),
     _Shape("schema", ("continuation", "context_options", "gold"), _schema),
-    _Shape("completion", ("continuation", "context"), _completion),
     _Shape("minimal pair", ("sentence_good", "sentence_bad"), _minimal_pair),
 )
 
+# %% ../../../nbs/runs/tasks/01_reading.ipynb #11acbea1
+def _gold_meaning(golds: Sequence[Mapping[str, int]], ids: Sequence[str], given: str | None) -> str:
+    meanings = [given] if given else list(_GOLD_MEANINGS)
+    for gold, item_id in zip(golds, ids, strict=True):
+        if gold.keys().isdisjoint(meanings):
+            raise WorkbenchError(f"The gold of {item_id} is no {' or '.join(meanings)}, as that of the other items is.")
+        meanings = [meaning for meaning in meanings if meaning in gold]
+    for gold, item_id in zip(golds, ids, strict=True):
+        if len({gold[meaning] for meaning in meanings}) > 1:
+            choices = " or ".join(f"gold_is={meaning!r}" for meaning in meanings)
+            raise WorkbenchError(f"The gold of {item_id} could mean more than one of its choices. Pass {choices}.")
+    return meanings[0]
 
-def _item(shape: _Shape, item_id: str, fields: _Fields) -> Item:
-    try:
-        options, gold = shape.read(fields)
-        if not all(option.answer.strip() for option in options):
-            raise _BadItem("one of its answers is empty, and an empty text has no likelihood to compare")
-    except (_BadItem, ContentError) as error:
-        raise WorkbenchError(f"{item_id} is no item of a {shape.name} task: {error}.") from None
-    used = [fields.names[usual] for usual in shape.fields]
-    meta = {name: value for name, value in fields.values.items() if name not in used}
-    return Item(item_id, tuple(options), gold, meta)
+
+def _items(shape: _Shape, records: Sequence[tuple[str, _Fields]], gold_is: str | None) -> list[Item]:
+    questions = []
+    for item_id, fields in records:
+        try:
+            options, golds = shape.read(fields)
+            if not all(option.answer.strip() for option in options):
+                raise _BadItem("one of its answers is empty, and an empty text has no likelihood to compare")
+        except (_BadItem, ContentError) as error:
+            raise WorkbenchError(f"{item_id} is no item of a {shape.name} task: {error}.") from None
+        questions.append((options, golds))
+    meaning = _gold_meaning([golds for _, golds in questions], [item_id for item_id, _ in records], gold_is)
+    items = []
+    for (item_id, fields), (options, golds) in zip(records, questions, strict=True):
+        used = [fields.names[usual] for usual in shape.fields]
+        meta = {name: value for name, value in fields.values.items() if name not in used}
+        items.append(Item(item_id, tuple(options), golds[meaning], meta))
+    return items
 
 # %% ../../../nbs/runs/tasks/01_reading.ipynb #bd350e2d
 def _blocks(source: FileListing | list[Any], options: ReadOptions) -> Iterator[Block]:
@@ -156,28 +190,36 @@ def _blocks(source: FileListing | list[Any], options: ReadOptions) -> Iterator[B
             yield from (raw.load(options) for raw in part.raws)
 
 
-def _read_shape(
+class _OtherShape(Exception):
+    """The first record does not have the shape that was tried. The message says what it has."""
+
+
+def _records(
     source: FileListing | list[Any], shape: _Shape, names: Mapping[str, Any], encoding: str | None
-) -> list[Item] | str:
-    """The items of `source` if its first record has this shape, and else what that record has."""
+) -> list[tuple[str, _Fields]]:
+    """The id and the fields of each record of `source`, if the first has this shape."""
     text_field = names[shape.fields[0]]
-    items: list[Item] = []
+    records: list[tuple[str, _Fields]] = []
     for block in _blocks(source, ReadOptions(text=text_field, encoding=encoding, on_error="skip")):
         for document in block.documents():
             fields = _Fields({text_field: document.text, **document.meta}, names)
-            if not items and not fields.has(shape.fields[1]):
-                return f"the fields are {', '.join(map(repr, fields.values))}"
-            items.append(_item(shape, document.id, fields))
+            if not records and not fields.has(shape.fields[1]):
+                raise _OtherShape(f"the fields are {', '.join(map(repr, fields.values))}")
+            records.append((document.id, fields))
         for skipped in block.skipped:
-            if not items and skipped.reason == NO_TEXT:
-                return skipped.detail.partition("; ")[2] or skipped.detail
+            if not records and skipped.reason == NO_TEXT:
+                raise _OtherShape(skipped.detail)
             if skipped.detail:  # one without is a hidden or an empty file, or a table's header
                 raise WorkbenchError(f"{skipped.file}:{skipped.record} cannot be read: {skipped.detail}.")
-    return items or "there is no record"
+    if not records:
+        raise _OtherShape("there is no record")
+    return records
 
 
 def _open(source: object) -> FileListing | list[Any]:
     """The files that `source` names, without any such as a README that lie among them, or else its records."""
+    if hasattr(source, "iterrows"):  # a DataFrame, which would iterate over the names of its columns
+        source = source.to_dict("records")  # type: ignore[attr-defined]
     is_one = isinstance(source, str | os.PathLike | Mapping) or not isinstance(source, Iterable)
     listed = [source] if is_one else list(source)  # type: ignore[call-overload]
     if not listed:
@@ -203,7 +245,8 @@ def read_task(
     name: str | None = None,
     shots: int = 0,
     seed: int = 0,
-    delimiter: str = " ",
+    delimiter: str | None = None,
+    gold_is: str | None = None,
     encoding: str | None = None,
     query: str | None = None,
     choices: str | Sequence[str] | None = None,
@@ -214,16 +257,17 @@ def read_task(
     sentence_good: str | None = None,
     sentence_bad: str | None = None,
 ) -> Task:
-    """The task in a file, folder, glob or URL, as for `read`, or in a list of dicts. The fields say which shape it has.
+    """The task in a file, folder, glob or URL, as for `read`, or in a list of dicts or a DataFrame.
 
     The shapes are multiple choice ("query", "choices", "gold"), schema ("context_options", "continuation", "gold"),
     completion ("context", "continuation") and minimal pair ("sentence_good", "sentence_bad"). For other names, pass
-    them, as in `query="question"`, `choices="choices.text"` or `choices=["sol1", "sol2"]`. The gold is an index that
-    counts from 0, a capital letter, or the right choice itself. A record that is no item is an error.
+    them, as in `query="question"`, `choices="choices.text"` or `choices=["sol1", "sol2"]`. A record that is no item
+    is an error.
 
     name: by default that of the file or folder.
     shots, seed: how many solved examples come before each item, and the key that draws them from the other items.
-    delimiter: what is put between a context and its answer.
+    delimiter: what is put between a context and its answer. By default a space, unless either has one there.
+    gold_is: "index" (from 0), "letter" (from A) or "answer" (the right choice itself). By default, the one that fits.
     """
     arguments = {
         "query": query,
@@ -245,12 +289,18 @@ def read_task(
 
     opened = _open(source)
     label = "task" if isinstance(opened, list) else opened.name
+    name = name or PurePosixPath(label).name.partition(".")[0].strip("*") or "task"
+    encoding = None if encoding is None else check_encoding(encoding)
+    gold_is = None if gold_is is None else check_choice("gold_is", gold_is, _GOLD_MEANINGS)
+    reasons = []
     for shape in shapes:
-        found = _read_shape(opened, shape, names, None if encoding is None else check_encoding(encoding))
-        if isinstance(found, list):
-            default_name = PurePosixPath(label).name.partition(".")[0].strip("*") or "task"
-            return Task(name or default_name, shape.name, tuple(found), shots, seed, delimiter)
+        try:
+            items = _items(shape, _records(opened, shape, names, encoding), gold_is)
+        except _OtherShape as reason:
+            reasons.append(str(reason))
+        else:
+            return Task(name, shape.name, tuple(items), shots, seed, delimiter)
     raise WorkbenchError(
-        f"{label} has none of the shapes of a task: {found}. Name its fields, as in query='question'. "
+        f"{label} has none of the shapes of a task: {reasons[0]}. Name its fields, as in query='question'. "
         f"Usually, {wanted}."
     )

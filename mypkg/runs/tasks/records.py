@@ -68,13 +68,15 @@ def save_task_result(
 ) -> dict[str, float]:
     """Keep `result`, which is that of the weights after `checkpoint` steps, and return its columns.
 
-    Another task that had this name is forgotten.
+    Another task that had this name is set aside, and its scores come back if it does.
     """
     spec = result.task.spec()
     index = task_index(folder)
-    if name not in index or index[name]["spec"] != spec:
-        index[name] = {"spec": spec, "chance": result.chance, "scores": {}}
-    index[name]["scores"][str(checkpoint)] = result.scores
+    entry = index.get(name, {"spec": spec, "scores": {}, "set_aside": {}})
+    curves = entry["set_aside"] | {fingerprint(entry["spec"]): entry["scores"]}
+    scores = curves.pop(fingerprint(spec), {}) | {str(checkpoint): result.scores}
+    labels = result.task.labels
+    index[name] = {"spec": spec, "labels": labels, "chance": result.chance, "scores": scores, "set_aside": curves}
     if is_final:  # first, so that a reader who sees the scores finds the items too
         _write_result(_result_path(folder, name, spec), result)
     write_json(folder / TASKS, index)
@@ -85,12 +87,13 @@ def unscored_tasks(folder: Path, tasks: Mapping[str, Task], checkpoint: int, las
     """Those of `tasks` on which the run has no score at `checkpoint`, or at its `last_step` no whole result."""
     index = task_index(folder) if tasks else {}
 
-    def is_scored(name: str, spec: dict[str, Any]) -> bool:
-        if name not in index or index[name]["spec"] != spec or str(checkpoint) not in index[name]["scores"]:
+    def is_scored(name: str, task: Task) -> bool:
+        if name not in index or index[name]["spec"] != task.spec() or str(checkpoint) not in index[name]["scores"]:
             return False
-        return checkpoint < last_step or _result_path(folder, name, spec).exists()
+        has_items = index[name]["labels"] == task.labels and _result_path(folder, name, task.spec()).exists()
+        return checkpoint < last_step or has_items
 
-    return {name: task for name, task in tasks.items() if not is_scored(name, task.spec())}
+    return {name: task for name, task in tasks.items() if not is_scored(name, task)}
 
 
 def rewind_tasks(folder: Path, checkpoint: int) -> None:

@@ -164,6 +164,8 @@ class TaskResult:
         return notes
 
     def _remarks(self) -> list[str]:
+        if np.isnan(self.nats).any():
+            return ["The model's output is NaN, so there is no score."]
         if self.above_chance:
             return self.notes
         return ["The accuracy is not clearly above chance. Bits per byte shows smaller gains.", *self.notes]

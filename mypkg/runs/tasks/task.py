@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -53,19 +54,22 @@ _ITEMS_SHOWN = 3
 
 @dataclass(frozen=True, repr=False)
 class Task(HasSpec):
-    """The `items` of a task, each after `shots` examples that `seed` draws. `delimiter` joins context and answer."""
+    """The `items` of a task, each after `shots` examples that `seed` draws.
+
+    `delimiter` joins a context and its answer. None is a space, unless either brings its own.
+    """
 
     name: str
     shape: str
     items: tuple[Item, ...]
     shots: int = 0
     seed: int = 0
-    delimiter: str = " "
+    delimiter: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shots", check_int("shots", self.shots))
         object.__setattr__(self, "seed", check_int("seed", self.seed, None))
-        if not isinstance(self.delimiter, str):
+        if not isinstance(self.delimiter, str | None):
             raise WorkbenchError(f"delimiter must be text, such as ' ', not {self.delimiter!r}.")
         if not self.items:
             raise WorkbenchError(f"The task {self.name!r} has no items.")
@@ -101,13 +105,25 @@ class Task(HasSpec):
         solved = ""
         if self.shots:
             drawn = (self._examples[each] for each in _shuffled(len(self._examples), "shots", self.seed, index))
-            for context, answer in itertools.islice((each for each in drawn if each != item.right), self.shots):
-                solved += context + self.delimiter + answer + _BETWEEN_EXAMPLES
+            for example in itertools.islice((each for each in drawn if each != item.right), self.shots):
+                solved += self._joined(example) + _BETWEEN_EXAMPLES
         prompts = []
-        for context, answer in item.options:
-            stripped = (solved + context).rstrip()
-            prompts.append(Option(stripped, (solved + context + self.delimiter + answer)[len(stripped) :]))
+        for option in item.options:
+            context = (solved + option.context).rstrip()
+            prompts.append(Option(context, (solved + self._joined(option))[len(context) :]))
         return prompts
+
+    def _joined(self, option: Option) -> str:
+        context, answer = option
+        if self.delimiter is not None:
+            return context + self.delimiter + answer
+        has_space = context.endswith(" ") or answer.startswith(" ")  # a second one would ruin the score
+        return context + answer if has_space else f"{context} {answer}"
+
+    @cached_property
+    def labels(self) -> str:
+        """A digest of what does not change the scores: the items' ids and meta."""
+        return fingerprint(json.dumps([[item.id, item.meta] for item in self.items]))
 
     @cached_property
     def _digest(self) -> str:

@@ -8,17 +8,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cautions import Caution, confounds
-from ..statistics import Difference, document_noise, paired_difference
+from ..statistics import Difference, DocumentNoise, document_noise, paired_difference
 from .results import ACCURACIES, LOSSY_NOTE, TaskResult, is_above_chance
 from ..verdicts import Scores, VariantRecord, Verdict
 
 # %% auto #0
-__all__ = ['item_difference', 'task_record', 'TaskScores']
+__all__ = ['item_difference', 'accuracy_difference', 'task_record', 'TaskScores']
 
 # %% ../../../nbs/runs/tasks/05_verdicts.ipynb #9e604bc9
 def item_difference(a: NDArray[np.float64], b: NDArray[np.float64], confidence: float, comparisons: int) -> Difference:
@@ -36,8 +37,19 @@ def item_difference(a: NDArray[np.float64], b: NDArray[np.float64], confidence: 
     of_flips = math.sqrt((shares_b - shares_a).var(axis=0, ddof=1).sum())
     return replace(found, spread=max(found.spread, of_flips))
 
+
+def accuracy_difference(
+    a: NDArray[np.float64], b: NDArray[np.float64], confidence: float, comparisons: int
+) -> Difference:
+    """`item_difference` for scores from 0 to 1, with no less noise than two more items that disagree would give."""
+    found = item_difference(a, b, confidence, comparisons)
+    n_items = a.shape[1]
+    least = DocumentNoise(math.sqrt(2) / (n_items + 2), n_items)
+    is_too_sure = found.documents is None or found.documents.error < least.error
+    return replace(found, documents=least if is_too_sure and found.seeds > 1 else found.documents, limit=1)
+
 # %% ../../../nbs/runs/tasks/05_verdicts.ipynb #9b232510
-def task_record(recipe: Mapping[str, object], results: Sequence[TaskResult], metric: str) -> VariantRecord:
+def task_record(recipe: Mapping[str, Any], results: Sequence[TaskResult], metric: str) -> VariantRecord:
     """What to say of one variant, given the `results` of its seeds."""
     if not results:
         return VariantRecord(recipe, {})
@@ -58,6 +70,12 @@ def task_record(recipe: Mapping[str, object], results: Sequence[TaskResult], met
     if results[0].lossy and metric not in ACCURACIES:
         notes.remove(LOSSY_NOTE)
         cautions.append(Caution("lossy tokenizer", LOSSY_NOTE))
+    starts_documents = not task.shots and not all(item.right.context for item in task.items)
+    if starts_documents and recipe["batches"].get("isolate_documents") and metric not in ACCURACIES:
+        sentence = (
+            "With isolated documents the model never predicted a first token, and each answer here begins with one."
+        )
+        cautions.append(Caution("first token untrained", sentence))
     return VariantRecord(recipe, {}, cautions, notes)
 
 
@@ -95,7 +113,8 @@ class TaskScores(Scores):
         metric, _, _ = self.metric.partition("/")
         paired = self.paired_results(a, b)
         sums_a, sums_b = (np.stack([result.sums(metric) for result in results]) for results in paired)
-        found = item_difference(sums_a, sums_b, self.confidence, self.comparisons)
+        difference = accuracy_difference if metric in ACCURACIES else item_difference
+        found = difference(sums_a, sums_b, self.confidence, self.comparisons)
         notes = [*_item_notes(paired, metric, found), *confounds(self.records[a].recipe, self.records[b].recipe)]
         return Verdict(a, b, self.metric, found, self.method, tuple(notes), unit="items")
 
@@ -106,9 +125,11 @@ def _item_notes(paired: Sequence[Sequence[TaskResult]], metric: str, found: Diff
     if metric in ACCURACIES:
         mean_a, mean_b = (np.mean([result.scores[metric] for result in results]) for results in paired)
         yield f"They are {mean_a:.1%} and {mean_b:.1%}, where chance is {task.chance:.1%}."
-    if found.documents and found.documents.error > found.seed_error:
+    if found.documents is None:
+        yield "The interval leaves out the choice of items, which takes several seeds and items to show."
+    elif found.documents.error > found.seed_error:
         yield "The choice of items is the larger noise: to narrow the interval, add items."
-    elif found.documents and found.documents.error > 0 and not found.detected and found.seeds_needed is None:
+    elif found.documents.error > 0 and not found.detected and found.seeds_needed is None:
         yield "The seeds are the larger noise, but so small a difference needs both more seeds and more items."
     elif found.seed_error > 0:
         yield "The seeds are the larger noise: to narrow the interval, add seeds."

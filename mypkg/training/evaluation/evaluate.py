@@ -31,7 +31,7 @@ from ...runs.metrics.sets import Val, named_sources
 from ...runs.run import Run, open_run
 from ...runs.tasks.results import TaskResult
 from ...runs.tasks.rows import check_can_answer
-from ...runs.tasks.task import Task, named_tasks
+from ...runs.tasks.task import Task, Tasks, named_tasks
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.load import load_tokenizer
 from .. import models
@@ -223,8 +223,8 @@ for _name in METRICS:
 
 def _is_about_tasks(store: object) -> bool:
     if isinstance(store, Mapping):
-        return any(isinstance(each, Task) for each in store.values())
-    return isinstance(store, Task)
+        store = list(store.values())
+    return any(isinstance(each, Task) for each in (store if isinstance(store, list | tuple) else [store]))
 
 
 def _evaluate_tasks(loaded: LoadedModel, tasks: Mapping[str, Task], progress: bool) -> dict[str, TaskResult]:
@@ -242,7 +242,7 @@ def _evaluate_tasks(loaded: LoadedModel, tasks: Mapping[str, Task], progress: bo
 
 def evaluate(
     run_or_model: Run | StrPath | nn.Module,
-    store: Val | Task | Mapping[str, Task],
+    store: Val | Tasks,
     *,
     seq_len: int | None = None,
     max_tokens: int | None = None,
@@ -265,7 +265,8 @@ def evaluate(
     run's own held-out scores, and float32 for a bare model.
 
     Given a task from `read_task` in place of text, it returns `accuracy`, `normalised_accuracy`, `bits_per_byte` of the
-    right answer and `chance`, and given a dict of tasks, a dict of those. A masked model is refused.
+    right answer and `chance`, and given a list or a dict of tasks, a dict of those.
+    A masked model is refused.
     """
     tasks = named_tasks(store) if _is_about_tasks(store) else {}  # type: ignore[arg-type]
     if tasks and (max_tokens, max_bytes, metrics) != (None, None, None):

@@ -62,7 +62,10 @@ class MaskedText:
         if tokenizer is None:
             raise WorkbenchError("Filling masks needs a tokenizer. Pass tokenizer= with a model, or to open_tokens.")
         if not settings.is_masked:
-            raise WorkbenchError(f"Filling masks needs a model trained with wb.MLM(), not {settings.objective.name}.")
+            raise WorkbenchError(
+                f"Filling masks needs a model trained with wb.MLM(), not {settings.objective.name}. A bare module "
+                "counts as causal unless you pass objective=wb.MLM()."
+            )
         [mask] = settings.objective.special_tokens(tokenizer, settings.seq_len)
         space = " ?" if _joins_spaces(tokenizer) else ""
         pieces = re.split(f"{space}(?:{re.escape(mask)}|{re.escape(USUAL_MASK)})", text)

@@ -313,8 +313,8 @@ class Evaluator(HasSpec):
                     losses = target_losses(model, device, rows, special_ids)
                     for totals in sharing:
                         totals.add_batch(set_name, losses)
-                    if by_token:
-                        for name in names:
+                    for name in names:
+                        if by_token and self.metrics[name].is_kept_by_token(self.settings):
                             by_token[set_name].add(name, losses)
                     del losses  # it may hold the logits, which must go before the next batch's are made
                     if on_rows:

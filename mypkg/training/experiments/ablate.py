@@ -30,7 +30,7 @@ from ...runs.starts import Start
 from ...runs.study import PLAN, STUDY_KIND, STUDY_VERSION, Study, open_study, run_folder
 from ...runs.tasks.task import Tasks, named_tasks
 from ...tokens.store.store import TokenStore
-from ..branches import DEFAULT_MODEL, find_leaks, inherited, own_batches
+from ..branches import DEFAULT_MODEL, check_parent_survives, find_leaks, inherited, own_batches
 from ..evaluation.scores import Evaluator, recorded_basis
 from .placement import place
 from .quick_curves import sample_budget, with_sample
@@ -75,7 +75,10 @@ def _train_arguments(name: str, variant: Variant, shared: Mapping[str, Any]) -> 
 
 
 def _with_inherited(arguments: Mapping[str, Any], trunks: Trunks) -> dict[str, Any]:
-    """The `arguments` of a variant, with those of its trunks for any that were left out."""
+    """The `arguments` of a variant, with those of its trunks for any that were left out.
+
+    Each run then gets its own seed and its own start.
+    """
     start = next(iter(trunks.values()))
     given = {key: arguments[key] for key in ("model", "optimizer", "clip") if key in arguments}
     batches = own_batches(arguments["batches"], start)
@@ -277,6 +280,9 @@ def ablate(
     by_variant = {name: _with_inherited(arguments, trunks[name]) for name, arguments in by_variant.items()}
     all_batches = [arguments["batches"] for arguments in by_variant.values()]
     target = as_path("path", path)
+    for by_seed in trunks.values():
+        for trunk in by_seed.values():
+            check_parent_survives(trunk, target, overwrite)
     baseline = all_batches[0]
     first_step = shared_first_step(trunks)
     positions = (check_last_step(steps, first_step) - first_step) * baseline.batch_size * baseline.seq_len
@@ -295,7 +301,8 @@ def ablate(
                 folder, name, arguments, sets, positions=positions, piece_bytes=piece_bytes, quick_curves=quick_curves
             )
         bases = {name: final_basis(arguments["val"].spec()) for name, arguments in by_variant.items()}
-        common_metric(bases)  # raises if the variants could not be ranked
+        if not shared["tasks"]:
+            common_metric(bases)  # raises if the variants could not be ranked
         for name, arguments in by_variant.items():
             leaks = find_leaks(sets, arguments["batches"], filter(None, trunks[name].values()))
             arguments["val"] = replace(arguments["val"], leaks=leaks)

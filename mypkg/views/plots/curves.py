@@ -241,8 +241,10 @@ def _draw_panel(
     else:
         title, y_label = _TITLES_AND_UNITS.get(column, (column, ""))
     style_axes(ax, title, _X_LABELS[x], y_label, counts=True, warning=warning)
+    free_corner = "lower right" if rises else "upper right"
+    has_branch = any(curve.runs[0].first_step for curve in curves)  # its curve may begin anywhere
     if entries:
-        add_legend(ax, entries, loc="lower right" if rises else "upper right")  # the corner that the curves leave free
+        add_legend(ax, entries, loc="best" if has_branch else free_corner)
 
 
 def label_with_direction(metric: str) -> str:

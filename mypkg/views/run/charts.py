@@ -312,11 +312,9 @@ def facts_html(history: History) -> Html:
     setup["batch"] = f"{about['batch_size']:,} × {about['seq_len']:,}"
     parent = history.run.parent
     if parent:
-        setup["branch of"] = str(parent)
+        setup |= parent.facts()
     parts = [facts(_latest_numbers(history) | task_facts(history.run.path) | setup)]
     parts += [notice(text) for text in (history.message, *history.run.cautions) if text]
-    if parent and parent.note:
-        parts.append(tag("div", parent.note, style=MUTED))
     if history.status in ("stopped", "interrupted"):
         parts.append(tag("div", "The same call to train carries on from the last checkpoint.", style=MUTED))
     return join(parts)

@@ -28,6 +28,11 @@ __all__ = ['parts_html', 'document_html', 'item_html', 'BreakdownPanel', 'breakd
 
 # %% ../../../nbs/views/study/02_breakdown.ipynb #8491c1b4
 _PARTS_SHOWN = 8
+_WITHIN_NOISE = "The whole shows no detectable difference, so read the differences, not the shares."
+
+
+def _quoted(variant: str) -> str:
+    return f"“{shorten(variant, 30)}”"
 
 
 def _part_label(frame: pd.DataFrame, row: int) -> str:
@@ -68,16 +73,21 @@ def parts_html(frame: pd.DataFrame, metric: str, a: str, b: str) -> Html:
     columns = []
     for sign, verb, flip in ((1, "gained", "to right"), (-1, "lost", "to wrong")):
         rows = [row for row in np.argsort(-sign * gains, kind="stable").tolist() if sign * gains[row] > 0]
-        title = f"Flipped {flip} in {shorten(b, 30)}" if have_flipped else f"Where {shorten(b, 30)} {verb} most"
+        title = f"Flipped {flip} in {_quoted(b)}" if have_flipped else f"Where {_quoted(b)} {verb} most"
         count = tag("span", f" ({len(rows):,} of {len(frame):,})", style=MUTED)
         body = _parts_table(frame, rows[:_PARTS_SHOWN], is_accuracy) if rows else tag("div", "Nowhere.", style=MUTED)
         columns.append(tag("div", tag("b", title), count, body, style="flex:1 1 420px;min-width:0"))
     scores = "how often the seeds got it right" if have_flipped else metric_label(metric)
     note = (
-        f"Its score is {scores}, from {shorten(a, 30)} to {shorten(b, 30)}. All parts add up to "
+        f"Its score is {scores}, from {_quoted(a)} to {_quoted(b)}. All parts add up to "
         f"{frame['difference'].sum():+.4f}, and ± is the standard error over seeds."
     )
-    return join([tag("div", *columns, style="display:flex;flex-wrap:wrap;gap:8px 28px"), tag("div", note, style=MUTED)])
+    return join(
+        [
+            tag("div", *columns, style="display:flex;flex-wrap:wrap;gap:8px 28px;margin-top:8px;font-size:13px"),
+            tag("div", note, style=MUTED),
+        ]
+    )
 
 # %% ../../../nbs/views/study/02_breakdown.ipynb #954dc1de
 _TOKENS_PER_PAGE = 1200
@@ -122,7 +132,7 @@ def document_html(comparison: TextComparison, set_name: str, document_id: str, b
     places = np.flatnonzero(np.isin(text.numbers, numbers))
     page = places[start : start + _TOKENS_PER_PAGE].tolist()
     legend = [
-        _shaded_token(f"easier for {shorten(b, 30)}", -_FULL_SHADE_BITS, True),
+        _shaded_token(f"easier for {_quoted(b)}", -_FULL_SHADE_BITS, True),
         " ",
         _shaded_token("harder", _FULL_SHADE_BITS, True),
         f" The full shade is {_FULL_SHADE_BITS} bits. Point at a token for its number.",
@@ -145,7 +155,7 @@ def item_html(comparison: TaskComparison, index: int, a: str, b: str) -> Html:
     for number, option in enumerate(item.options):
         text = tag("span", shorten(option.context, 1500), " ", tag("b", shorten(option.answer, 500)), style=MONO)
         rows.append([text, "✓" if number == item.gold else "", *(f"{side[number]:.2f}" for side in means)])
-    header = ["option", "right", f"log-probability in {shorten(a, 30)}", f"in {shorten(b, 30)}"]
+    header = ["option", "right", f"log-probability in {_quoted(a)}", f"in {_quoted(b)}"]
     return join([tag("div", tag("b", shorten(item.id, 120)), style="margin-top:10px"), table(header, rows)])
 
 # %% ../../../nbs/views/study/02_breakdown.ipynb #69b1bc87
@@ -182,9 +192,7 @@ class BreakdownPanel(View):
         with self.quietly():
             set_options(self.by, _groupings(comparison))
         if verdict.winner is None:
-            self.caveat.show(
-                notice("The whole shows no detectable difference, so read the differences, not the shares.")
-            )
+            self.caveat.show(notice(_WITHIN_NOISE))
         self._draw()
 
     def clear(self) -> None:
@@ -234,8 +242,8 @@ def breakdown_html(study: Study) -> Html:
         for name in others:
             with suppress(WorkbenchError):  # the study's table says why there is no verdict
                 scores = study.scores(metric)
-                scores.verdict(baseline, name)
+                caveat = "" if scores.verdict(baseline, name).winner else notice(_WITHIN_NOISE)
                 frame = compare(scores, study.runs, baseline, name).by("document")
-                title = tag("h3", f"{name} against {baseline}, in {metric_label(scores.metric)}")
-                sections += [title, static(parts_html(frame, scores.metric, baseline, name))]
+                title = tag("h3", f"{_quoted(name)} against {_quoted(baseline)}, in {metric_label(scores.metric)}")
+                sections += [title, caveat, static(parts_html(frame, scores.metric, baseline, name))]
     return join(sections)

@@ -13,7 +13,7 @@ import transformers
 
 import mypkg as wb
 from benchmarks.bench_tasks import harness_choices, shared_tasks
-from mypkg.runs.tasks.verdicts import item_difference
+from mypkg.runs.tasks.verdicts import accuracy_difference
 from tests.training.test_loop import PARAGRAPHS, TINY, in_memory, stop_at
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
@@ -81,7 +81,7 @@ def test_files_as_people_save_them_give_the_same_task(tmp_path):
         ({"gold": -1}, "count from 0 to 1"),
         ({"gold": True}, "count from 0 to 1"),
         ({"gold": None}, "no value for 'gold'"),
-        ({"gold": "1", "choices": ["1", "2"]}, "could mean any"),
+        ({"gold": "B"}, "is no index"),
         ({"choices": "zq"}, "two or more texts"),
         ({"choices": ["zq", " "]}, "is empty"),
         ({"choices": ["zq", None]}, "not text"),
@@ -92,6 +92,15 @@ def test_a_bad_item_is_named_and_never_passed_over(tmp_path, change, message):
     write_lines(tmp_path / "task.jsonl", [RECORDS[0], RECORDS[1] | change, RECORDS[2]])
     with pytest.raises(wb.WorkbenchError, match=f"task.jsonl:2 .*{message}"):
         wb.read_task("task.jsonl")
+
+
+def test_a_gold_that_could_be_an_index_or_the_answer_must_be_explained():
+    sums = [{"query": "1+1=", "choices": [1, 2, 3, 4], "gold": 2}]
+    with pytest.raises(wb.WorkbenchError, match="gold_is='index' or gold_is='answer'"):
+        wb.read_task(sums)
+    assert [wb.read_task(sums, gold_is=each).items[0].right.answer for each in ("index", "answer")] == ["3", "2"]
+    settled = wb.read_task(pd.DataFrame([*sums, {"query": "5+5=", "choices": [9, 10], "gold": 10}]))
+    assert [item.right.answer for item in settled.items] == ["2", "10"]
 
 
 def test_a_line_that_is_cut_off_is_an_error(tmp_path):
@@ -114,7 +123,7 @@ def test_examples_follow_the_seed_and_never_give_the_answer_away():
 
 def plain_nats(model, tokenizer, objective, context, answer):
     """One option, with no batching: the bytes of the answer after the objective's prompt."""
-    text = context + " " + answer
+    text = context.rstrip() + " " + answer
     prefix = list(context.rstrip().encode()) or [tokenizer.eos_id]
     targets = list(text[len(context.rstrip()) :].encode())
     prompt, n_bidirectional = objective.prompt(np.array(prefix), tokenizer)
@@ -139,7 +148,7 @@ def test_each_objective_is_scored_through_its_own_prompt(batches, objective):
         [np.argmin(nats) == item.gold for nats, item in zip(expected, task.items, strict=True)]
     )
     right = sum(nats[item.gold] for nats, item in zip(expected, task.items, strict=True))
-    assert result.bits_per_byte == pytest.approx(right / math.log(2) / len(" open.  the object This method"), rel=1e-4)
+    assert result.bits_per_byte == pytest.approx(right / math.log(2) / len(" open. the object This method"), rel=1e-4)
     assert run.tasks["quiz"].scores == pytest.approx(result.scores)
     assert run.metrics["task_accuracy/quiz"].dropna().to_dict() == {11: result.accuracy}
 
@@ -194,6 +203,11 @@ def test_a_resumed_run_has_the_task_curve_of_an_unbroken_one(batches):
         run.metrics["task_bits_per_byte/quiz"].dropna() for run in (unbroken, wb.train(batches, "broken", **options))
     ]
     assert curves[0].index.tolist() == [1, 3, 5] and curves[0].equals(curves[1])
+    wb.train(batches, "broken", **options | {"tasks": {"quiz": wb.read_task(RECORDS, shots=1)}})
+    relabelled = wb.read_task([record | {"kind": "z"} for record in RECORDS])
+    back = wb.train(batches, "broken", **options | {"tasks": {"quiz": relabelled}})
+    assert back.metrics["task_bits_per_byte/quiz"].dropna().equals(curves[0])
+    assert back.tasks["quiz"].task.items[0].meta == {"kind": "z"}
     assert "accuracy on quiz" in wb.plot_curves(unbroken, metric="accuracy/quiz").axes[0].get_ylabel()
 
 
@@ -223,7 +237,7 @@ def test_a_study_finds_the_variant_that_read_the_answers_and_names_the_items(bat
     view = wb.inspect(study, metric="accuracy/facts")
     view.tabs.selected_index = view.tabs.titles.index("Breakdown")
     view.breakdown.lists.click("open", row="0")
-    assert view.error is view.breakdown.error is None and "log-probability in prose" in view.breakdown.detail.html
+    assert view.error is view.breakdown.error is None and "log-probability in “prose”" in view.breakdown.detail.html
 
     script = (
         "import sys, mypkg as wb; wb.open_study('study').table('accuracy/facts'); assert 'torch' not in sys.modules"
@@ -243,5 +257,5 @@ def test_intervals_on_accuracy_hold_as_often_as_they_say(n_items, n_seeds, seed_
             skill = difficulty + random.normal(0, 0.7, n_items) + random.normal(0, seed_noise, (n_seeds, 1))
             is_right = skill + random.normal(0, 0.7, skill.shape) > 0
             sums.append(np.stack([is_right, np.ones(skill.shape)], axis=-1))
-        n_wrong += item_difference(*sums, confidence=0.95, comparisons=1).detected
+        n_wrong += accuracy_difference(*sums, confidence=0.95, comparisons=1).detected
     assert n_wrong / n_trials < 0.07  # 5%, and two standard errors of this simulation

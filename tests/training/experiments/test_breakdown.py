@@ -1,5 +1,6 @@
 """That a breakdown adds up to its verdict, however it is cut, and points at a planted cause."""
 
+import dataclasses
 import json
 import math
 import random
@@ -106,6 +107,23 @@ def test_it_adds_up_across_tokenizers_on_samples_of_several_sets(folder, variant
     )
     for metric in (None, "bits_per_byte/large", "continuation_bits_per_byte"):
         assert_adds_up(study, ["document", "set", "token", "lang"], metric)
+
+
+def test_files_of_one_name_long_fields_and_bare_ids_stay_apart(variants, tmp_path):
+    sets = {lang: write(tmp_path / lang / "val.jsonl", [lang], 3, seed=7) for lang in WORDS}
+    sets = {lang: each.map(with_long_url) for lang, each in sets.items()}
+    study = wb.ablate(variants, tmp_path / "study", steps=2, seeds=2, model=TINY, val=sets)
+    assert set(study.breakdown("english", "both", by="file").index) == {"en: val.jsonl", "el: val.jsonl"}
+    assert len(study.breakdown("english", "both", by="url")) == 6
+
+    ids = wb.Batches(wb.TokenStore.from_ids(np.arange(3000) % 50), seq_len=16, batch_size=4)
+    bare = {"slow": {"batches": ids, "lr": 0.005}, "fast": ids}
+    val = wb.TokenStore.from_ids(np.arange(3000)[::-1] % 50)
+    assert_adds_up(wb.ablate(bare, tmp_path / "bare", steps=4, seeds=2, model=TINY, val=val), ["token"])
+
+
+def with_long_url(document):
+    return dataclasses.replace(document, meta={"url": "x" * 300 + document.text})
 
 
 def test_it_adds_up_for_a_masked_model(variants, held_out, tmp_path):
