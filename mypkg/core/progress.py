@@ -12,25 +12,29 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 # %% auto #0
-__all__ = ['progress_bar']
+__all__ = ['is_shown', 'progress_bar']
 
 # %% ../../nbs/core/06_progress.ipynb #76195d17
 _DELAY_SECONDS = 0.5
 _ABBREVIATE_FROM = 100_000  # from this total on, counts are shown as "1.2M"
 
 
+def is_shown(show: bool) -> bool:
+    """Whether a call whose `progress` is `show` tells of its progress."""
+    return show and os.environ.get("WORKBENCH_PROGRESS") != "0"
+
+
 def progress_bar(label: str, *, total: float | None = None, unit: str = "it", show: bool = True) -> tqdm[NoReturn]:
     """A tqdm bar that appears after half a second. `WORKBENCH_PROGRESS=0` hides every bar."""
     from tqdm.auto import tqdm
 
-    hidden = not show or os.environ.get("WORKBENCH_PROGRESS") == "0"
     abbreviate = unit == "B" or total is None or total >= _ABBREVIATE_FROM
     return tqdm(
         desc=label,
         total=total,
         unit=unit,
         unit_scale=abbreviate,
-        disable=hidden,
+        disable=not is_shown(show),
         delay=_DELAY_SECONDS,
         dynamic_ncols=True,
     )

@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..core.errors import WorkbenchError, check_choice, warn
 from ..core.files import StrPath, as_path, checksum, read_json
@@ -21,8 +21,9 @@ from ..core.results import MARKER, read_recipe
 from .cautions import Caution, Findings, held_out_cautions, read_findings
 from .comparing import Basis, common_metric, final_basis, obstacle, split_metric
 from .document_losses import read_document_losses
+from .effects import SIZE_COLUMNS, Grid, effect
 from .logs import SCORES, read_lines
-from .run import Run, open_run
+from .run import ABOUT, Run, open_run
 from .statistics import check_confidence
 from .tasks.records import read_task_result, task_index
 from .tasks.results import ACCURACIES, TASK_METRICS, TaskResult
@@ -42,6 +43,7 @@ STUDY_KIND = "study"
 STUDY_VERSION = 1
 PLAN = "study.json"  # the variants and the seeds
 _MAX_NAME_CHARS = 40
+_FLOPS_PER_PARAMETER = 6  # for each token, in a model whose work could not be counted
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
 
 
@@ -200,7 +202,8 @@ class Study:
 
     `positions` is the budget of each run, after any trunk: steps times the batch size times the row length.
     `notes` is what `ablate` warned of, and `unsaved_findings` what it found out about variants whose folders it
-    cannot write to.
+    cannot write to. If variants have steps of their own, `budgets` has the row positions of each, and `positions` is
+    the first one's. `grid` has the levels of those that came from `wb.grid`.
     """
 
     path: Path
@@ -209,6 +212,8 @@ class Study:
     positions: int
     notes: tuple[str, ...] = field(default=(), compare=False)
     unsaved_findings: Mapping[str, Findings] = field(default_factory=dict, compare=False)
+    budgets: Mapping[str, int] = field(default_factory=dict, compare=False)
+    grid: Grid | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
@@ -269,6 +274,7 @@ class Study:
             records=_with_repeats(scores.records, compared),
             notes=notes,
             scope=_trunk_scope(compared),
+            budgets=self.budgets,
         )
 
     def _held_out_scores(
@@ -298,10 +304,54 @@ class Study:
 
         The intervals hold all at once with `confidence`; `attrs["method"]` says what they rest on. If there is a
         reason to distrust a score, a last column, "caution", names it, and `attrs["cautions"]` spells it out.
+
+        The table of a grid begins with a column for each factor, and for "parameters", "tokens" and "flops".
         """
         if baseline is None:
             baseline = self.variants[0]
-        return self.scores(metric, confidence=confidence).table(baseline)
+        frame = self.scores(metric, confidence=confidence).table(baseline)
+        for index, (name, column) in enumerate(self._grid_columns().items()):
+            frame.insert(index, name, column)
+        return frame
+
+    def sizes(self) -> dict[str, dict[str, Any]]:
+        """The "parameters", "tokens" and "flops" of a run of each variant that has started."""
+        sizes = {}
+        for name, by_seed in self.runs.items():
+            started = [run.about for run in by_seed.values() if (run.path / ABOUT).exists()]
+            if started:
+                parameters = started[0]["parameters"]
+                tokens = self.budgets.get(name, self.positions)
+                flops = tokens * (started[0].get("flops_per_token") or _FLOPS_PER_PARAMETER * parameters)
+                sizes[name] = {"parameters": parameters, "tokens": tokens, "flops": float(flops)}
+        return sizes
+
+    def _grid_columns(self) -> dict[str, list[Any]]:
+        if self.grid is None:
+            return {}
+        by_name = {name: record["levels"] for name, record in self.grid.records.items()}
+        levels = [by_name.get(name, {}) for name in self.variants]
+        sizes = self.sizes()
+        columns = {factor: [each.get(factor) for each in levels] for factor in self.grid.factors}
+        return columns | {size: [sizes.get(name, {}).get(size) for name in self.variants] for size in SIZE_COLUMNS}
+
+    def effect(
+        self, factor: str, *, by: str | None = None, metric: str | None = None, confidence: float = 0.95
+    ) -> pd.DataFrame:
+        """In a study of a `grid`: each level of `factor` against its first, with a row for each level of `by`.
+
+        The intervals are corrected only for these rows. Rows go from the smallest model to the largest, and "trend"
+        says whether the effect "holds", "shrinks", "grows" or "flips" against the first, or is "unclear". Where rates
+        are swept, each variant is taken at its best: see "rate", "baseline_rate" and "rate_at_edge". The effect is
+        averaged over any other factor. Each of `attrs["cautions"]` is also a warning.
+        """
+        if self.grid is None:
+            raise WorkbenchError("This study has no factors. Make its variants with wb.grid, or ask for a verdict.")
+        parameters = {name: sizes["parameters"] for name, sizes in self.sizes().items()}
+        frame = effect(self.grid, self.scores(metric, confidence=confidence), parameters, factor, by)
+        for caution in frame.attrs["cautions"]:
+            warn(caution)
+        return frame
 
     def verdict(self, a: str, b: str, *, metric: str | None = None, confidence: float = 0.95) -> Verdict:
         """Whether `b` differs from `a`, with the same metric and correction as the table. `difference` is b minus a."""
@@ -381,7 +431,8 @@ class Study:
             interval = f"{row['low']:+.4f} to {row['high']:+.4f}" if math.isfinite(row["low"]) else ""
             rows.append([name, row["seeds"], mean, spread, difference, interval, row["verdict"]])
         better = "higher" if higher_is_better(scores.metric) else "lower"
-        about = {"metric": f"{metric_label(scores.metric)} ({better} is better)", "row positions a run": self.positions}
+        budgets = " or ".join(f"{each:,}" for each in sorted({self.positions, *self.budgets.values()}))
+        about = {"metric": f"{metric_label(scores.metric)} ({better} is better)", "row positions a run": budgets}
         remarks = remarks_html(scores.cautions(), scores.table_notes(self.variants[0]))
         return join([facts(about), table(header, rows), remarks])
 
@@ -403,5 +454,11 @@ def open_study(path: StrPath) -> Study:
             f"{folder / PLAN} is damaged: it lists no variants or seeds. Delete it, and run ablate again."
         )
     return Study(
-        folder.resolve(), tuple(map(str, variants)), tuple(seeds), recipe["positions"], tuple(plan.get("notes", ()))
+        path=folder.resolve(),
+        variants=tuple(map(str, variants)),
+        seeds=tuple(seeds),
+        positions=recipe["positions"],
+        notes=tuple(plan.get("notes", ())),
+        budgets=plan.get("budgets", {}),
+        grid=Grid(plan["grid"]) if "grid" in plan else None,
     )

@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -231,9 +232,11 @@ def _noise_notes(found: Difference, has_losses: bool) -> Iterator[str]:
 # %% ../../nbs/runs/06_verdicts.ipynb #d7e09a0e
 _NO_NOISE = "the seed changes nothing, so the noise is unknown"
 _NO_PAIR = "no seed has finished for both"
+_OTHER_BUDGET = "they trained on different budgets"
 _REMEDIES = {
     _NO_NOISE: "Give model= as a preset or a function, and let the batches be shuffled.",
     _NO_PAIR: "Run ablate again.",
+    _OTHER_BUDGET: "Only variants with as many row positions are compared.",
 }
 
 
@@ -243,6 +246,7 @@ class Scores:
 
     `comparisons_per_pair` is 1 with one held-out set. With several, it counts each set and all of them together.
     `records` has the variants that have started, and `notes` holds for the whole study, as does a verdict's `scope`.
+    `budgets` has each variant's row positions, if they are not all the same.
     """
 
     metric: str
@@ -252,28 +256,42 @@ class Scores:
     records: Mapping[str, VariantRecord] = field(default_factory=dict)
     notes: Sequence[str] = ()
     scope: str = ""
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    unit: ClassVar[str] = "documents"
 
     @property
     def comparisons(self) -> int:
         """How many intervals must hold at once."""
-        pairs = max(math.comb(len(self.values), 2), 1)
+        by_budget = Counter(self.budgets.get(name) for name in self.values)
+        pairs = max(sum(math.comb(count, 2) for count in by_budget.values()), 1)
         return pairs * self.comparisons_per_pair
 
     @property
     def method(self) -> str:
         """How the intervals are made, in a sentence."""
-        start = f"{self.confidence * 100:g}% t intervals, paired by seed"
-        if self.records and all(self.values[name].keys() <= each.losses.keys() for name, each in self.records.items()):
-            start += " and by document"
-        if self.comparisons == 1:
+        pairs = f"every pair of {len(self.values)} variants"
+        if self.budgets:
+            pairs += " that has one budget"
+        return self.method_for(self.comparisons, pairs + self._each_pair_on())
+
+    def method_for(self, comparisons: int, which: str) -> str:
+        """`method`, for so many `comparisons`, which `which` describes."""
+        start = f"{self.confidence * 100:g}% t intervals, paired by seed{self._also_paired_by()}"
+        if comparisons == 1:
             return f"{start}; one comparison, so no correction."
-        sets = ""
-        if self.comparisons_per_pair > 1:
-            sets = f", on each of {self.comparisons_per_pair - 1} held-out sets and on all together"
-        return (
-            f"{start}, corrected (Bonferroni) for {self.comparisons} comparisons: "
-            f"every pair of {len(self.values)} variants{sets}."
-        )
+        return f"{start}, corrected (Bonferroni) for {comparisons} comparisons: {which}."
+
+    def _also_paired_by(self) -> str:
+        has_losses = all(self.values[name].keys() <= each.losses.keys() for name, each in self.records.items())
+        return " and by document" if self.records and has_losses else ""
+
+    def _each_pair_on(self) -> str:
+        n_sets = self.comparisons_per_pair - 1
+        return f", on each of {n_sets} held-out sets and on all together" if n_sets else ""
+
+    def shared_seeds(self, variants: Sequence[str]) -> list[int]:
+        """The seeds that have finished for all of `variants`."""
+        return [seed for seed in self.values[variants[0]] if all(seed in self.values[name] for name in variants)]
 
     def _pairs(self, a: str, b: str) -> list[tuple[float, float]]:
         """The scores of `a` and `b` on each seed that has finished for both."""
@@ -281,6 +299,8 @@ class Scores:
 
     def why_not_ranked(self, a: str, b: str) -> str | None:
         """Why `a` and `b` cannot be ranked, or None if they can."""
+        if self.budgets.get(a) != self.budgets.get(b):
+            return _OTHER_BUDGET
         for name in (a, b):
             for seed, score in self.values[name].items():
                 if not math.isfinite(score):
@@ -312,31 +332,41 @@ class Scores:
 
     def _verdict_on_pair(self, a: str, b: str) -> Verdict:
         """The verdict, without what is said of each variant alone."""
-        scores_a, scores_b = zip(*self._pairs(a, b), strict=True)
-        losses = self.paired_losses(a, b)
-        found = paired_difference(
-            scores_a,
-            scores_b,
-            documents=None if losses is None else self._document_noise(*losses),
-            confidence=self.confidence,
-            comparisons=self.comparisons,
-        )
-        notes = self._notes(a, b, found, has_losses=losses is not None)
+        found = self.difference([a], [b], self.comparisons)
+        notes = self._notes(a, b, found, has_losses=self.paired_losses(a, b) is not None)
         return Verdict(a, b, self.metric, found, self.method, tuple(notes))
+
+    def difference(self, a: Sequence[str], b: Sequence[str], comparisons: int) -> Difference:
+        """The mean of the variants `b` minus that of `a`, on the seeds that all have, as one of `comparisons`."""
+        seeds = self.shared_seeds([*a, *b])
+        means_a, means_b = ([np.mean([self.values[name][seed] for name in side]) for seed in seeds] for side in (a, b))
+        return paired_difference(
+            np.array(means_a).tolist(),
+            np.array(means_b).tolist(),
+            documents=self._document_noise(a, b, seeds),
+            confidence=self.confidence,
+            comparisons=comparisons,
+        )
 
     def paired_losses(self, a: str, b: str) -> tuple[list[DocumentLosses], list[DocumentLosses]] | None:
         """The losses by document of the runs in `_pairs`, if all of them have kept theirs."""
-        seeds = [seed for seed in self.values[a] if seed in self.values[b]]
-        for name in (a, b):
-            if name not in self.records or not set(seeds) <= set(self.records[name].losses):
-                return None
+        seeds = self.shared_seeds([a, b])
+        if not self._have_losses([a, b], seeds):
+            return None
         return [self.records[a].losses[seed] for seed in seeds], [self.records[b].losses[seed] for seed in seeds]
 
-    def _document_noise(self, a: list[DocumentLosses], b: list[DocumentLosses]) -> DocumentNoise | None:
+    def _have_losses(self, variants: Sequence[str], seeds: Sequence[int]) -> bool:
+        return all(name in self.records and set(seeds) <= set(self.records[name].losses) for name in variants)
+
+    def _document_noise(self, a: Sequence[str], b: Sequence[str], seeds: Sequence[int]) -> DocumentNoise | None:
+        if not self._have_losses([*a, *b], seeds):
+            return None
         metric, _ = split_metric(self.metric)
+        of_runs = [[self.records[name].losses[seed].sums[metric] for name in side] for side in (a, b) for seed in seeds]
         # One run's labels serve for all, since ids depend on how the text was read.
-        sets, sums = a[0].by_text(np.stack([losses.sums[metric] for losses in [*a, *b]]))
-        return document_noise(sums[: len(a)], sums[len(a) :], sets, METRICS[metric].value)
+        labels = self.records[a[0]].losses[seeds[0]]
+        sets, sums = labels.by_text(np.stack([np.mean(each, axis=0) for each in of_runs]))
+        return document_noise(sums[: len(seeds)], sums[len(seeds) :], sets, METRICS[metric].value)
 
     def _notes(self, a: str, b: str, found: Difference, *, has_losses: bool) -> list[str]:
         if a not in self.records or b not in self.records:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,17 +87,13 @@ class TaskScores(Scores):
     """
 
     results: Mapping[str, Mapping[int, TaskResult]] = field(default_factory=dict)
+    unit: ClassVar[str] = "items"
 
-    @property
-    def method(self) -> str:
-        start = f"{self.confidence * 100:g}% t intervals, paired by seed and by item"
-        if self.comparisons == 1:
-            return f"{start}; one comparison, so no correction."
-        tasks = f", on each of {self.comparisons_per_pair} tasks" if self.comparisons_per_pair > 1 else ""
-        return (
-            f"{start}, corrected (Bonferroni) for {self.comparisons} comparisons: "
-            f"every pair of {len(self.values)} variants{tasks}."
-        )
+    def _also_paired_by(self) -> str:
+        return " and by item"
+
+    def _each_pair_on(self) -> str:
+        return f", on each of {self.comparisons_per_pair} tasks" if self.comparisons_per_pair > 1 else ""
 
     def paired_results(self, a: str, b: str) -> list[list[TaskResult]]:
         """The results of `a` and of `b`, on the seeds that both have."""
@@ -109,14 +105,24 @@ class TaskScores(Scores):
         paired = self.paired_results(a, b)
         return all(np.array_equal(result.nats, results[0].nats) for results in paired for result in results)
 
+    def difference(self, a: Sequence[str], b: Sequence[str], comparisons: int) -> Difference:
+        metric, _, _ = self.metric.partition("/")
+        seeds = self.shared_seeds([*a, *b])
+
+        def sums(variants: Sequence[str]) -> NDArray[np.float64]:
+            return np.array(
+                [np.mean([self.results[name][seed].sums(metric) for name in variants], 0) for seed in seeds]
+            )
+
+        between = accuracy_difference if metric in ACCURACIES else item_difference
+        return between(sums(a), sums(b), self.confidence, comparisons)
+
     def _verdict_on_pair(self, a: str, b: str) -> Verdict:
         metric, _, _ = self.metric.partition("/")
         paired = self.paired_results(a, b)
-        sums_a, sums_b = (np.stack([result.sums(metric) for result in results]) for results in paired)
-        difference = accuracy_difference if metric in ACCURACIES else item_difference
-        found = difference(sums_a, sums_b, self.confidence, self.comparisons)
+        found = self.difference([a], [b], self.comparisons)
         notes = [*_item_notes(paired, metric, found), *confounds(self.records[a].recipe, self.records[b].recipe)]
-        return Verdict(a, b, self.metric, found, self.method, tuple(notes), unit="items")
+        return Verdict(a, b, self.metric, found, self.method, tuple(notes), unit=self.unit)
 
 
 def _item_notes(paired: Sequence[Sequence[TaskResult]], metric: str, found: Difference) -> Iterator[str]:
