@@ -51,6 +51,8 @@ from mypkg.runs.run import Run as Run
 from mypkg.runs.run import open_run as open_run
 from mypkg.runs.study import Study as Study
 from mypkg.runs.study import open_study as open_study
+from mypkg.runs.mix_fit import fit_mix as fit_mix
+from mypkg.runs.search import open_search as open_search
 from mypkg.runs.tasks.reading import read_task as read_task
 from mypkg.runs.tasks.samples import sample_task as sample_task
 from mypkg.model.config import ModelConfig as ModelConfig
@@ -72,6 +74,8 @@ from mypkg.training.evaluation.generate import generate as generate
 from mypkg.training.evaluation.masks import fill_masks as fill_masks
 from mypkg.training.saving import save_pretrained as save_pretrained
 from mypkg.training.experiments.ablate import ablate as ablate
+from mypkg.training.experiments.grid import grid as grid
+from mypkg.training.experiments.search import search_mix as search_mix
 from mypkg.training.evaluation.explain import explain_step as explain_step
 from mypkg.views.plots.curves import plot_curves as plot_curves
 from mypkg.views.plots.schedules import plot_schedule as plot_schedule
@@ -80,5 +84,5 @@ from mypkg.views.report import html_report as html_report
 from mypkg.views.plots.study import plot_study as plot_study
 from mypkg.views.inspect import inspect as inspect
 
-__all__ = ['WorkbenchError', 'WorkbenchWarning', 'Processes', 'Ray', 'Serial', 'Batch', 'Document', 'Corpus', 'read', 'read_hf', 'sample_corpus', 'download', 'Length', 'Meta', 'UniqueWords', 'Language', 'GopherQuality', 'GopherRepetition', 'C4Quality', 'FineWebQuality', 'CodeQuality', 'Exact', 'MinHash', 'Tokenizer', 'load_tokenizer', 'train_tokenizer', 'TokensPerChar', 'compare_tokenizers', 'Origin', 'TokenStore', 'tokenize', 'open_tokens', 'Layout', 'Objective', 'Role', 'Rows', 'Windows', 'Causal', 'MLM', 'FIM', 'PrefixLM', 'SpanCorruption', 'UL2', 'Mix', 'Batches', 'export', 'fim_hdf5', 'Denoiser', 'Run', 'open_run', 'Study', 'open_study', 'read_task', 'sample_task', 'ModelConfig', 'Transformer', 'to_transformers', 'Constant', 'Cosine', 'Linear', 'WSD', 'adamw', 'muon', 'get_device', 'TorchDataset', 'loader', 'train', 'load_model', 'evaluate', 'generate', 'fill_masks', 'save_pretrained', 'ablate', 'explain_step', 'plot_curves', 'plot_schedule', 'plot_grad_flow', 'html_report', 'plot_study', 'inspect']
+__all__ = ['WorkbenchError', 'WorkbenchWarning', 'Processes', 'Ray', 'Serial', 'Batch', 'Document', 'Corpus', 'read', 'read_hf', 'sample_corpus', 'download', 'Length', 'Meta', 'UniqueWords', 'Language', 'GopherQuality', 'GopherRepetition', 'C4Quality', 'FineWebQuality', 'CodeQuality', 'Exact', 'MinHash', 'Tokenizer', 'load_tokenizer', 'train_tokenizer', 'TokensPerChar', 'compare_tokenizers', 'Origin', 'TokenStore', 'tokenize', 'open_tokens', 'Layout', 'Objective', 'Role', 'Rows', 'Windows', 'Causal', 'MLM', 'FIM', 'PrefixLM', 'SpanCorruption', 'UL2', 'Mix', 'Batches', 'export', 'fim_hdf5', 'Denoiser', 'Run', 'open_run', 'Study', 'open_study', 'fit_mix', 'open_search', 'read_task', 'sample_task', 'ModelConfig', 'Transformer', 'to_transformers', 'Constant', 'Cosine', 'Linear', 'WSD', 'adamw', 'muon', 'get_device', 'TorchDataset', 'loader', 'train', 'load_model', 'evaluate', 'generate', 'fill_masks', 'save_pretrained', 'ablate', 'grid', 'search_mix', 'explain_step', 'plot_curves', 'plot_schedule', 'plot_grad_flow', 'html_report', 'plot_study', 'inspect']
 __version__: str

@@ -53,6 +53,8 @@ RESULTS = {
     "run.parent": "runs.run:Parent",
     "explain_step(...)": "training.evaluation.explain:StepLosses",
     "study.verdict(...)": "runs.verdicts:Verdict",
+    "fit_mix(...)": "runs.mix_fit:MixFit",
+    "search_mix(...)": "runs.search:MixSearch",
 }
 
 

@@ -33,9 +33,10 @@ from .models import PRETRAINED_NAME, ModelChoice, build_model, check_can_be_copi
 from .older_recipes import as_recorded
 from .optimizers import Muon, adamw, muon
 from .schedules import WSD, Cosine, Linear, Schedule
+from .utilisation import count_flops
 
 # %% auto #0
-__all__ = ['OptimizerChoice', 'build_optimizer', 'default_schedule', 'check_last_step', 'TrainingPlan']
+__all__ = ['OptimizerChoice', 'DEFAULT_EVALUATIONS', 'build_optimizer', 'default_schedule', 'check_last_step', 'TrainingPlan']
 
 # %% ../../nbs/training/06_plan.ipynb #bcbab453
 OptimizerChoice: TypeAlias = str | Callable[[nn.Module], torch.optim.Optimizer] | None
@@ -79,7 +80,7 @@ def default_schedule(optimizer: torch.optim.Optimizer, steps: int, peak: float |
     return Cosine(peak, floor=peak / 10, warmup=steps // 10, total=steps)
 
 # %% ../../nbs/training/06_plan.ipynb #1619fa39
-_DEFAULT_EVALUATIONS = 8
+DEFAULT_EVALUATIONS = 8
 _LEAST_SHARE_OF_PEAK = 0.15  # a branch that cools down from a lower rate learns little
 
 
@@ -236,7 +237,7 @@ class TrainingPlan:
     def evaluation_interval(self) -> int:
         """The number of steps between evaluations."""
         if self.eval_every is None:
-            return math.ceil((self.steps - self.first_step) / _DEFAULT_EVALUATIONS)
+            return math.ceil((self.steps - self.first_step) / DEFAULT_EVALUATIONS)
         if self.eval_every == 0:  # only at the end
             return self.steps
         return self.eval_every
@@ -345,6 +346,9 @@ class TrainingPlan:
         }
         if self.start:
             about["batch_sizes"] = self.batch_sizes
+        flops = count_flops(model, batches.seq_len)
+        if flops:
+            about["flops_per_token"] = flops.of_step(1, 1)
         if self.keep_at:
             about["keep_at"] = self.keep_at
         return about

@@ -32,6 +32,7 @@ from ...runs.tasks.task import Tasks, named_tasks
 from ...tokens.store.store import TokenStore
 from ..branches import DEFAULT_MODEL, check_parent_survives, find_leaks, inherited, own_batches
 from ..evaluation.scores import Evaluator, recorded_basis
+from .grid import GridVariant, steps_of
 from .placement import place
 from .quick_curves import sample_budget, with_sample
 from .study_runs import StudyRun, plan_run
@@ -60,6 +61,7 @@ def _train_arguments(name: str, variant: Variant, shared: Mapping[str, Any]) -> 
     if "tasks" in own:
         raise WorkbenchError(f"The variant {name!r} cannot take 'tasks': pass them to ablate, for all variants.")
     arguments = {**shared, **own}
+    arguments.pop("steps", None)  # they follow from its budget
     if not isinstance(arguments.get("batches"), Batches):
         raise WorkbenchError(
             f"The variant {name!r} must be a wb.Batches, or a dict of arguments for train with one as 'batches', "
@@ -94,6 +96,18 @@ def _list_seeds(seeds: int | Iterable[int]) -> list[int]:
     return listed
 
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #4404f376
+def _budgets(
+    variants: Mapping[str, Variant], batches: Mapping[str, Batches], steps: object, first_step: int
+) -> dict[str, int]:
+    """The row positions of each variant. Those that ask for the same steps get the budget of the first of them."""
+    by_steps: dict[int, int] = {}
+    budgets = {}
+    for name, variant in variants.items():
+        own_steps = check_last_step(steps_of(name, variant, steps), first_step) - first_step
+        budgets[name] = by_steps.setdefault(own_steps, own_steps * batches[name].batch_size * batches[name].seq_len)
+    return budgets
+
+
 def _steps_within(positions: int, name: str, batches: Batches) -> int:
     steps, rest = divmod(positions, batches.batch_size * batches.seq_len)
     if rest:
@@ -234,7 +248,7 @@ def ablate(
     variants: Mapping[str, Variant],
     path: StrPath,
     *,
-    steps: int,
+    steps: int | Mapping[Any, int],
     val: Val,
     seeds: int | Iterable[int] = 3,
     model: Any = DEFAULT_MODEL,
@@ -254,6 +268,10 @@ def ablate(
     take a sample of `val_bytes`, and the final scores never less. None takes all. With `quick_curves`, the points
     before the last are estimated from a smaller sample, unless you pass a callback, `eval_every` or
     `val_bytes=None`.
+
+    `wb.grid` makes the variants of a sweep. Variants that share `steps` get the row positions of the first of them. A
+    variant may have "steps" of its own, or `steps` may be a dict by level, as in `{"nano": 200, "micro": 600}`. Only
+    equal budgets are ranked. Before it trains, a study says about how long that will take.
 
     A seed replaces that of the batches and sets the first weights. Calling again trains only what is new or unfinished.
     `options` go to `train` for every variant. A finished run keeps no optimizer state, except at the steps in `keep_at`
@@ -283,20 +301,19 @@ def ablate(
     for by_seed in trunks.values():
         for trunk in by_seed.values():
             check_parent_survives(trunk, target, overwrite)
-    baseline = all_batches[0]
     first_step = shared_first_step(trunks)
-    positions = (check_last_step(steps, first_step) - first_step) * baseline.batch_size * baseline.seq_len
+    budgets = _budgets(variants, dict(zip(by_variant, all_batches, strict=True)), steps, first_step)
     layout = partial(_layout, list(by_variant))
     sets = HeldOutSets(val, val_bytes, final_bytes, progress=progress)
     if overwrite:
         check_stores_survive(target, layout(target), _stores(all_batches, val))
 
-    recipe = {"positions": positions}
+    recipe = {"positions": next(iter(budgets.values()))}
     with claim(target, STUDY_KIND, STUDY_VERSION, recipe, overwrite=overwrite, layout=layout) as folder:
         piece_bytes = _piece_bytes(folder, all_batches)
         for name, arguments in by_variant.items():
-            batches = arguments["batches"]
-            arguments["steps"] = first_step + _steps_within(positions, name, batches)
+            positions = budgets[name]
+            arguments["steps"] = first_step + _steps_within(positions, name, arguments["batches"])
             arguments["val"] = _evaluator(
                 folder, name, arguments, sets, positions=positions, piece_bytes=piece_bytes, quick_curves=quick_curves
             )
@@ -314,7 +331,12 @@ def ablate(
         runs.sort(key=lambda run: not run.has_started())
         _warn_of_fixed_weights(by_variant)
 
-        listing = {"variants": list(by_variant), "seeds": seeds, "piece_bytes": piece_bytes}
+        listing: dict[str, Any] = {"variants": list(by_variant), "seeds": seeds, "piece_bytes": piece_bytes}
+        if len(set(budgets.values())) > 1:
+            listing["budgets"] = budgets
+        levels = {name: each.record() for name, each in variants.items() if isinstance(each, GridVariant)}
+        if levels:
+            listing["grid"] = levels
         note = _schedule_note(by_variant, shared.get("schedule"))
         if note:
             warn(note)

@@ -16,12 +16,13 @@ import psutil
 from ...model.config import ModelConfig
 
 # %% auto #0
-__all__ = ['RunCost', 'seconds_in_workers', 'workers_pay', 'best_threads', 'total_memory', 'free_memory']
+__all__ = ['CORE_FLOPS', 'GPU_FLOPS', 'RunCost', 'seconds_in_workers', 'workers_pay', 'best_threads', 'total_memory',
+           'free_memory']
 
 # %% ../../../nbs/training/experiments/04_costs.ipynb #d608c6e7
-# Round figures for a recent server. Only their ratios matter, and only near the point where workers begin to pay.
-_CORE_FLOPS = 55e9
-_GPU_FLOPS = 30e12
+# Round figures for a recent server. For placing runs only their ratios matter, and only where workers begin to pay.
+CORE_FLOPS = 55e9
+GPU_FLOPS = 30e12
 _LEAST_STEP_SECONDS = 0.005
 _NANO_WIDTH = 128
 _NANO_SERIAL_SHARE = 0.25  # of a step, which more threads do not shorten
@@ -54,10 +55,10 @@ class RunCost:
     def seconds(self, threads: int | None) -> float:
         """Its time on so many threads, by Amdahl's law, or on a GPU if `threads` is None."""
         if threads is None:
-            return self.steps * (_LEAST_STEP_SECONDS + self._step_flops / _GPU_FLOPS)
+            return self.steps * (_LEAST_STEP_SECONDS + self._step_flops / GPU_FLOPS)
         # A wider model spends more of its time in large matrix products, which divide well.
         serial = min(_NANO_SERIAL_SHARE * math.sqrt(_NANO_WIDTH / self.config.width), 1)
-        on_one_thread = self._step_flops / _CORE_FLOPS
+        on_one_thread = self._step_flops / CORE_FLOPS
         return self.steps * (_LEAST_STEP_SECONDS + on_one_thread * (serial + (1 - serial) / threads))
 
     def memory(self, *, on_gpu: bool) -> int:

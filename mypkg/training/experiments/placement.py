@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -16,8 +17,9 @@ import torch
 
 from ...core.errors import warn
 from ...core.executors import THREAD_VARIABLES, Executor, Processes, Serial
-from ...core.progress import progress_bar
+from ...core.progress import is_shown, progress_bar
 from .costs import RunCost, best_threads, free_memory, total_memory, workers_pay
+from .duration import in_words, run_seconds, study_seconds
 from .portability import obstacle, shared_settings, state_change, state_with
 from .study_runs import StudyRun, train_on_cluster, train_run
 from .workers import Worker, WorkerDied, run_tasks, start_workers
@@ -175,8 +177,32 @@ class Placement:
         """What the study keeps in place of its `earlier` record: each run's threads, and how many torch had in all."""
         return {"of": torch.get_num_threads(), "runs": self.split.threads} if self.split.threads else earlier
 
+    def seconds(self) -> float | None:
+        """About how long the runs that are left will take, or None if that is unknown."""
+        left = [run for run in self.runs if not run.has_ended()]
+        shared_names = {run.name for run in (left if self.cluster else self.split.shared)}
+        here: list[float | None] = []
+        shared: list[float | None] = []
+        for run in left:
+            threads = self.split.threads.get(run.name, 1) if _device(run) == "cpu" else None
+            (shared if run.name in shared_names else here).append(run_seconds(run, threads))
+        workers = self.cluster.workers if self.cluster else len(self.workers)
+        return study_seconds(here, shared, max(workers, 1), on_cpu=all(_device(run) == "cpu" for run in left))
+
+    def forecast(self) -> str:
+        """A sentence on what is left to train, and how long it will take."""
+        left = [run for run in self.runs if not run.has_ended()]
+        steps = sum(run.own_steps - run.steps_done() for run in left)
+        work = f"Training {len(left):,} run{'s' if len(left) > 1 else ''}, {steps:,} steps in all"
+        seconds = self.seconds()
+        if seconds is None:
+            return f"{work}. How long a model function takes shows in the bar, after its first steps."
+        return f"{work}: {in_words(seconds)}."
+
     def train(self, progress: bool) -> None:
         """Train all runs, with one bar for their steps. Those on a cluster count when they end."""
+        if is_shown(progress) and not all(run.has_ended() for run in self.runs):
+            print(self.forecast(), file=sys.stderr)
         total = sum(run.own_steps for run in self.runs)
         with progress_bar(f"{len(self.runs)} runs", total=total, unit="step", show=progress) as bar:
             if self.why_here:
