@@ -17,7 +17,9 @@ from ..core.files import StrPath, as_path, read_json
 from ..core.results import MARKER
 from ..feed.batches import Batches
 from ..feed.mix import Mix
+from ..runs.mix_fit import MixFit
 from ..runs.run import RUN_KIND, Run, open_run
+from ..runs.search import SEARCH_KIND, MixSearch, open_search
 from ..runs.study import STUDY_KIND, Study, open_study
 from ..text.corpus import Corpus
 from ..tokens.formats.open import open_tokens
@@ -36,6 +38,7 @@ _OPENERS: dict[str, Callable[[Path], object]] = {
     STORE_KIND: open_tokens,
     RUN_KIND: open_run,
     STUDY_KIND: open_study,
+    SEARCH_KIND: open_search,
     "tokenizer": load_tokenizer,
 }
 
@@ -64,6 +67,8 @@ _KINDS: dict[type, str] = {
     Schedule: "schedule",
     Run: "run",
     Study: "study",
+    MixSearch: "search",
+    MixFit: "search",
 }
 # A view is imported when it is asked for, so that looking at data never loads torch.
 VIEWS = {
@@ -75,16 +80,19 @@ VIEWS = {
     "schedule": "mypkg.views.schedule:ScheduleView",
     "run": "mypkg.views.run.view:RunView",
     "study": "mypkg.views.study.view:StudyView",
+    "search": "mypkg.views.search:SearchView",
 }
 
 
 def inspect(
-    thing: Corpus | Tokenizer | TokenStore | Mix | Batches | Schedule | Run | Study | StrPath, /, **options: Any
+    thing: Corpus | Tokenizer | TokenStore | Mix | Batches | Schedule | Run | Study | MixSearch | MixFit | StrPath,
+    /,
+    **options: Any,
 ) -> View:
     """A widget that shows `thing`. Make it the last line of a cell. Where no kernel runs, its static form shows.
 
-    `thing` is a corpus, tokenizer, store, mix, batches, schedule, run or study, or the folder of a store, run, study or
-    trained tokenizer. Moving a control never changes `thing`. The options say where the view starts:
+    `thing` is a corpus, tokenizer, store, mix, batches, schedule, run, study, search or fit, or the folder of one
+    that has a folder. Moving a control never changes `thing`. The options say where the view starts:
 
     corpus: `sample`, the number of documents to start on (1,000).
     tokenizer: `text`, and `other`, a second tokenizer (anything that `load_tokenizer` takes) to show beside it.

@@ -24,7 +24,7 @@ from .widgets.elements import ONE_LINE, link
 from .widgets.view import Pane, View, controls
 
 # %% auto #0
-__all__ = ['parse_tokens', 'mix_code', 'sources_html', 'stages_html', 'MixView']
+__all__ = ['parse_tokens', 'mix_code', 'sources_html', 'stages_html', 'sliders_box', 'MixView']
 
 # %% ../../nbs/views/02_mix.ipynb #86e3260c
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
@@ -173,7 +173,7 @@ def _slider_values(weights: Mapping[str, float]) -> dict[str, float]:
     return {name: float(f"{weight / total:.3g}") for name, weight in weights.items()}
 
 
-def _sliders_box(sliders: Mapping[str, ipywidgets.FloatSlider]) -> ipywidgets.GridBox:
+def sliders_box(sliders: Mapping[str, ipywidgets.FloatSlider]) -> ipywidgets.GridBox:
     rows = []
     for index, (name, slider) in enumerate(sliders.items()):
         # A slider's own label would typeset a source's name as math, so the name goes in a pane.
@@ -210,7 +210,7 @@ class MixView(View):
         self.result = Pane()
         self.opened = ipywidgets.VBox(layout={"border_left": RULE, "padding": "0 0 0 14px"})
         settings = [self.tokens, self.stage] if len(stages) > 1 else [self.tokens]
-        self.lay_out(controls(*settings), _sliders_box(self.weights), self.result, self.opened)
+        self.lay_out(controls(*settings), sliders_box(self.weights), self.result, self.opened)
 
         self.result.on("open", self.guarded(self._toggle_store))
         self.watch([self.tokens], self._draw)

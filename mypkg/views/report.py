@@ -19,6 +19,7 @@ from ..core.markup import MONO, Html, card, join, notice, table, tag
 from ..core.ownership import save_aside
 from ..feed.batches import Batches
 from ..runs.run import Run
+from ..runs.search import MixSearch
 from ..runs.study import Study
 from ..runs.verdicts import metric_label
 from .batches.row import source_html
@@ -35,7 +36,9 @@ from .plots.gradients import plot_grad_flow
 from .plots.study import plot_study
 from .run.charts import spikes_html
 from .run.history import History
+from .search import SearchView
 from .study.breakdown import breakdown_html
+from .study.grid import grid_html
 from .study.variants import differing_html
 from .widgets.view import static
 
@@ -77,6 +80,8 @@ def _study_parts(study: Study) -> Iterator[object]:
         metric = study.scores().metric
     except WorkbenchError:  # the summary, above, gives the reason
         return
+    if study.grid:
+        yield static(grid_html(study, study.scores()))
     yield plot_study(study)
     held_out_sets = next(iter(first_runs.values())).recipe["val"]["sets"]
     if len(held_out_sets) > 1:
@@ -206,8 +211,10 @@ def _run_details(groups: Mapping[str, Sequence[Run]], step: int | None) -> list[
     return details
 
 
-def _standard_sections(source: Runs, step: int | None) -> tuple[str, list[tuple[str, object]]]:
+def _standard_sections(source: Runs | MixSearch, step: int | None) -> tuple[str, list[tuple[str, object]]]:
     """A default title, and the heading and content of each section that a report on `source` always has."""
+    if isinstance(source, MixSearch):
+        return f"Mix search: {source.name}", [("The proposal", SearchView(source)), ("Its check", source.check)]
     single = None if isinstance(source, Mapping | list | tuple) else open_run_or_study(source)
     if isinstance(single, Run):
         return f"Run: {single.name}", [("Training", list(_run_parts(single, step, with_curves=True)))]
@@ -291,7 +298,7 @@ def _is_foreign(path: Path, overwrite: bool) -> bool:
 
 
 def html_report(
-    run_or_study: Runs,
+    run_or_study: Runs | MixSearch,
     path: StrPath,
     *,
     title: str | None = None,
@@ -301,7 +308,7 @@ def html_report(
     step: int | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write one self-contained page about a run, a list or dict of runs, or a study, and return its path.
+    """Write one self-contained page about a run, a list or dict of runs, a study or a search, and return its path.
 
     It shows the batch and the gradients of `step`, by default the last. `before` and `sections` add sections of your
     own, by heading, in front and behind. Each is text, a figure, a data frame, a study, a view from `inspect`, a

@@ -30,6 +30,7 @@ from ..run.history import History
 from ..run.view import RunView
 from ..smoothing import FloatArray, running_mean, window_width
 from .breakdown import BreakdownPanel
+from .grid import GridPanel
 from .variants import differing_html
 from ..widgets.charts import BLUE, GREY, Axis, Canvas, legend_html, series_colour, side_by_side
 from ..widgets.elements import clickable
@@ -246,7 +247,8 @@ def fair_metrics(histories: Histories) -> list[str]:
 def best_rival(scores: Scores, baseline: str) -> str | None:
     """The variant other than `baseline` with the best mean, among those that have finished a seed and not diverged."""
     means = {name: statistics.fmean(by_seed.values()) for name, by_seed in scores.values.items() if by_seed}
-    rivals = [name for name, mean in means.items() if name != baseline and math.isfinite(mean)]
+    same_budget = [name for name in means if scores.budgets.get(name) == scores.budgets.get(baseline)]
+    rivals = [name for name in same_budget if name != baseline and math.isfinite(means[name])]
     best = max if higher_is_better(scores.metric) else min
     return best(rivals, key=lambda name: means[name], default=None)
 
@@ -307,6 +309,7 @@ class StudyView(View):
         self.grid = Pane()
         self._run_box = ipywidgets.VBox()
         self.breakdown = BreakdownPanel()
+        self.effects = GridPanel()
         self._page = ""  # the title of the open tab, once one was chosen
         self.refresh()
         if metric is not None:
@@ -324,7 +327,12 @@ class StudyView(View):
         }
         self.tabs = tabs(self, pages)
         self.tabs.observe(self.guarded(self._on_tab), "selected_index")
-        self.lay_out(controls(self.variant, self.baseline, self.metric, self.reload), self.results, self.tabs)
+        if self.study.grid:  # its effects answer the question, and pairs of variants come second
+            self.metric.description = "Metric"
+            top = [controls(self.metric, self.reload), self.effects, controls(self.variant, self.baseline)]
+        else:
+            top = [controls(self.variant, self.baseline, self.metric, self.reload)]
+        self.lay_out(*top, self.results, self.tabs)
 
     def refresh(self) -> None:
         """Read the study's folder again, and keep doing so while it is being trained."""
@@ -390,7 +398,10 @@ class StudyView(View):
             scores = self.study.scores(self.metric.value)
         except WorkbenchError as error:
             self.results.show(notice(error))
+            self.effects.result.show()
             return
+        if self.study.grid:
+            self.effects.guarded(self.effects.show, clear=False)(self.study, scores)
         baseline = self.baseline.value
         if self._follows_best:
             with self.quietly():
@@ -414,7 +425,8 @@ class StudyView(View):
 
     def _draw_curves(self) -> None:
         start = trunk_positions(self.histories)
-        x = Axis(start + self.skip.value * self.study.positions, start + self.study.positions, whole=True)
+        longest = max(self.study.budgets.values(), default=self.study.positions)
+        x = Axis(start + self.skip.value * longest, start + longest, whole=True)
         held_out = fair_metrics(self.histories)
         metric = self.metric.value if self.metric.value in held_out else next(iter(held_out), None)  # not a task's
         self.curves.show(
@@ -435,4 +447,7 @@ class StudyView(View):
         runs = self.grid.markup if self._n_unfinished else ""
         if self._page == _BREAKDOWN:
             return [self.results.markup, runs, self.breakdown.messages.markup, *self.breakdown.parts()]
+        if self.study.grid:
+            pairs = tag("details", tag("summary", "Each variant against the first"), self.results.markup)
+            return [*self.effects.parts(), runs, pairs]
         return [self.results.markup, runs, self.curves.markup, heading, self.settings.markup]
