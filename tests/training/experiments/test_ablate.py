@@ -214,7 +214,7 @@ def test_a_lossy_tokenizer_is_not_ranked_against_another(hub, tmp_path):
         (lambda: batches_of(objective=wb.MLM()), {}, "cannot be ranked"),
         (lambda: batches_of(batch_size=7), {}, "row positions"),
         (lambda: batches_of().data, {}, "must be a wb.Batches"),
-        (lambda: {"batches": batches_of(), "steps": 9}, {}, "the study sets it"),
+        (lambda: {"batches": batches_of(), "seed": 9}, {}, "the study sets it"),
         (lambda: {"batches": batches_of(), "learning_rate": 0.1}, {}, "schedule"),
         (lambda: {"batches": batches_of(), "schedule": 0.1}, {}, "'second' cannot be trained"),
         (lambda: {"batches": batches_of(), "model": "huge"}, {}, "'second' cannot be trained"),
