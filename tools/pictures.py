@@ -80,7 +80,22 @@ def study(lab: Lab) -> Locator:
     return lab.run(f"wb.inspect(wb.ablate({variants}, 'prose-or-mix', steps=80, seeds=3, **training))")
 
 
-SCENES: list[Callable[[Lab], Locator]] = [corpus, tokenizer, store, mix, batches, schedule, run, study]
+def breakdown(lab: Lab) -> Locator:
+    output = study(lab)
+    lab.tab(output, "Breakdown")
+    output.locator('[data-action="open"]').first.click()
+    expect(output.locator(".wb-text")).to_be_visible()
+    return output
+
+
+def search(lab: Lab) -> Locator:
+    lab.run("""targets = {"prose": val, "code": wb.sample_corpus("code").filter(lambda doc: doc.id.startswith("xml/"))}
+sizes = {"steps": 40, "seq_len": 96, "batch_size": 8, "model": training["model"], "val_bytes": 32_000}
+found = wb.search_mix(stores, "search", val=targets, targets="code", **sizes)""")
+    return lab.run("wb.inspect(found)")
+
+
+SCENES = [corpus, tokenizer, store, mix, batches, schedule, run, study, breakdown, search]
 
 
 def stage(lab: Lab, scene: Callable[[Lab], Locator]) -> Locator:

@@ -8,18 +8,18 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..core.errors import WorkbenchError, check_choice
 from .statistics import Difference
-from .verdicts import Scores, Verdict, higher_is_better
+from .verdicts import UNFINISHED, Scores, Verdict, higher_is_better
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['Level', 'SIZE_COLUMNS', 'RESERVED_COLUMNS', 'Cell', 'Grid', 'trend', 'effect']
+__all__ = ['Level', 'SIZE_COLUMNS', 'RESERVED_COLUMNS', 'level_text', 'Cell', 'Grid', 'trend', 'effect']
 
 # %% ../../nbs/runs/13_effects.ipynb #e1bbbe9f
 Level: TypeAlias = str | int | float | bool
@@ -28,32 +28,58 @@ _TABLE_COLUMNS = ("variant", "metric", "seeds", "mean", "spread", "difference", 
 RESERVED_COLUMNS = (*SIZE_COLUMNS, *_TABLE_COLUMNS, "against", "trend", "rate", "baseline_rate", "rate_at_edge")
 
 
+def level_text(level: Level) -> str:
+    """A level as it is written in a name."""
+    return f"{level:g}" if isinstance(level, float) else str(level)
+
+
 @dataclass(frozen=True)
 class Cell:
     """The variants of a grid that differ only in their rate, by that rate. Without a sweep there is one, under None."""
 
     levels: Mapping[str, Level]
-    by_rate: Mapping[Any, str]
+    by_rate: dict[Any, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{factor}={level_text(level)}" for factor, level in self.levels.items())
+
+    def mean_by_rate(self, scores: Scores) -> dict[Any, float]:
+        """Each rate's mean on the seeds that all rates have finished. It is NaN without any, or if a seed diverged."""
+        seeds = scores.shared_seeds(list(self.by_rate.values()))
+        means = dict.fromkeys(self.by_rate, math.nan)
+        for rate, name in self.by_rate.items():
+            if seeds and all(map(math.isfinite, scores.values[name].values())):
+                means[rate] = statistics.fmean(scores.values[name][seed] for seed in seeds)
+        return means
+
+    def why_no_best_rate(self, scores: Scores) -> str | None:
+        """Why the rates of a sweep cannot be ranked, or None."""
+        if len(self.by_rate) == 1 or any(map(math.isfinite, self.mean_by_rate(scores).values())):
+            return None
+        has_seeds = scores.shared_seeds(list(self.by_rate.values()))
+        return f"every rate of {self.name} diverged" if has_seeds else f"a rate of {self.name} has no finished seed"
 
     def best_rate(self, scores: Scores) -> Any:
-        """The rate with the best mean. Rates that diverged, or have fewer seeds than another, come last."""
-        sign = -1 if higher_is_better(scores.metric) else 1
+        """The rate with the best mean. If none has one, it is the first."""
+        means = {rate: mean for rate, mean in self.mean_by_rate(scores).items() if math.isfinite(mean)}
+        best = max if higher_is_better(scores.metric) else min
+        return best(means, key=means.__getitem__, default=next(iter(self.by_rate)))
 
-        def rank(rate: Any) -> tuple[bool, int, float]:
-            values = list(scores.values[self.by_rate[rate]].values())
-            is_usable = bool(values) and all(map(math.isfinite, values))
-            return not is_usable, -len(values), sign * statistics.fmean(values) if is_usable else 0
-
-        return min(self.by_rate, key=rank)
-
-    def is_at_edge(self, rate: Any) -> bool:
-        """Whether `rate` is the lowest or the highest of several."""
-        return len(self.by_rate) > 1 and rate in (min(self.by_rate), max(self.by_rate))
+    def is_at_edge(self, scores: Scores) -> bool:
+        """Whether the best rate is the lowest or the highest of several."""
+        if len(self.by_rate) == 1 or self.why_no_best_rate(scores):
+            return False
+        return self.best_rate(scores) in (min(self.by_rate), max(self.by_rate))
 
 
 @dataclass(frozen=True)
 class Grid:
-    """By variant: its "levels" by factor, the "rate_factor" if rates are swept, and then its "rate"."""
+    """The factors of a study.
+
+    `records` has for each variant its "levels" by factor and its "rate_factor". If that is not None, it also has its
+    "rate", and its "schedule" apart from that.
+    """
 
     records: Mapping[str, Mapping[str, Any]]
 
@@ -72,13 +98,18 @@ class Grid:
 
     def cells(self, *kept: str | None) -> list[Cell]:
         """The variants, with those that differ only in their rate together, unless that factor is `kept`."""
-        by_levels: dict[frozenset[tuple[str, Level]], tuple[dict[str, Level], dict[Any, str]]] = {}
+        has_several_schedules = len({record.get("schedule") for record in self.records.values()}) > 1
+        cells: dict[frozenset[tuple[str, Level]], Cell] = {}
         for name, record in self.records.items():
-            swept = None if record["rate_factor"] in kept else record["rate_factor"]
-            levels = {factor: level for factor, level in record["levels"].items() if factor != swept}
-            _, by_rate = by_levels.setdefault(frozenset(levels.items()), (levels, {}))
-            by_rate[record["rate"] if swept else None] = name
-        return [Cell(levels, by_rate) for levels, by_rate in by_levels.values()]
+            levels = dict(record["levels"])
+            rate = None
+            if record["rate_factor"] is not None and record["rate_factor"] not in kept:
+                rate = record["rate"]
+                del levels[record["rate_factor"]]
+                if has_several_schedules:
+                    levels[record["rate_factor"]] = record["schedule"]
+            cells.setdefault(frozenset(levels.items()), Cell(levels)).by_rate[rate] = name
+        return list(cells.values())
 
 # %% ../../nbs/runs/13_effects.ipynb #29481644
 @dataclass(frozen=True)
@@ -86,8 +117,13 @@ class _Contrast:
     """One `level` of a factor against its baseline, `at` one level of `by`: all `pairs` of cells that show it."""
 
     at: Level | None
+    baseline: Level
     level: Level
     pairs: list[tuple[Cell, Cell]]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for pair in self.pairs for cell in pair]
 
     def variants(self, scores: Scores) -> tuple[list[str], list[str]]:
         """The baselines and the others, each at its best rate."""
@@ -96,22 +132,23 @@ class _Contrast:
 
     def why_not_ranked(self, scores: Scores) -> str | None:
         a, b = self.variants(scores)
-        reason = next(filter(None, map(scores.why_not_ranked, a, b)), None)
+        reasons = [*(cell.why_no_best_rate(scores) for cell in self.cells), *map(scores.why_not_ranked, a, b)]
+        reason = next(filter(None, reasons), None)
         return reason or (None if scores.shared_seeds([*a, *b]) else "no seed has finished for all")
 
 
 def _contrasts(grid: Grid, factor: str, by: str | None) -> list[_Contrast]:
-    baseline, *others = grid.factors[factor]
-    cells = grid.cells(factor, by)
+    all_cells = grid.cells(factor, by)
     contrasts = []
-    for level in others:
-        for at in grid.factors[by] if by else [None]:
-            pairs = []
-            for a in cells:
-                if a.levels.get(factor) == baseline and (by is None or a.levels.get(by) == at):
-                    pairs += [(a, b) for b in cells if b.levels == {**a.levels, factor: level}]
+    for at in grid.factors[by] if by else [None]:
+        cells = [cell for cell in all_cells if by is None or cell.levels.get(by) == at]
+        # In joined grids, each level of `by` may have levels of its own.
+        levels = [level for level in grid.factors[factor] if any(cell.levels.get(factor) == level for cell in cells)]
+        for level in levels[1:]:
+            baselines = [cell for cell in cells if cell.levels.get(factor) == levels[0]]
+            pairs = [(a, b) for a in baselines for b in cells if b.levels == {**a.levels, factor: level}]
             if pairs:
-                contrasts.append(_Contrast(at, level, pairs))
+                contrasts.append(_Contrast(at, levels[0], level, pairs))
     if not contrasts:
         raise WorkbenchError(f"No two variants differ only in {factor}, so it has no effect to show.")
     return contrasts
@@ -126,54 +163,61 @@ def trend(first: Difference, later: Difference, change: Difference) -> str:
         if not (first.detected or later.detected):
             return "unclear"
         return "shrinks" if first.detected and change.mean * first.mean < 0 else "grows"
-    return "holds" if later.detected and same_sign else "unclear"
+    return "holds" if first.detected and later.detected else "unclear"
+
+
+def _change(first: _Contrast, later: _Contrast, scores: Scores, comparisons: int) -> Difference | None:
+    """Half of the `later` difference minus the `first`, or None if no seed has finished for both."""
+    first_a, first_b = first.variants(scores)
+    later_a, later_b = later.variants(scores)
+    # (later_b - later_a) - (first_b - first_a) is the sum of later_b and first_a, minus the sum of the other two.
+    # Each list is repeated to the same length, so that the two contrasts count alike in a mean.
+    plus = later_b * len(first_a) + first_a * len(later_a)
+    minus = later_a * len(first_a) + first_b * len(later_a)
+    return scores.difference(minus, plus, comparisons) if scores.shared_seeds(minus + plus) else None
 
 
 def _trends(contrasts: Sequence[_Contrast], found: Sequence[Difference | None], scores: Scores) -> list[str]:
-    """The trend of each contrast against the first one of its level that has a difference."""
-    first_of_level: dict[Level, tuple[_Contrast, Difference]] = {}
-    n_changes = max(len(contrasts) - len({each.level for each in contrasts}), 1)
-    trends = []
-    for contrast, difference in zip(contrasts, found, strict=True):
-        if difference is None or contrast.level not in first_of_level:
-            if difference is not None:
-                first_of_level[contrast.level] = contrast, difference
-            trends.append("")
+    """The trend of each contrast against the first one of the same two levels that has a difference."""
+    n_changes = max(len(contrasts) - len({(each.baseline, each.level) for each in contrasts}), 1)
+    firsts: dict[tuple[Level, Level], tuple[_Contrast, Difference]] = {}
+    trends = [""] * len(contrasts)
+    for index, (contrast, difference) in enumerate(zip(contrasts, found, strict=True)):
+        if difference is None:
             continue
-        first, first_difference = first_of_level[contrast.level]
-        first_a, first_b = first.variants(scores)
-        a, b = contrast.variants(scores)
-        # (b - a) - (first_b - first_a) has the sign of mean(b, first_a) - mean(a, first_b), if both count alike.
-        minus = a * len(first_a) + first_b * len(a)
-        plus = b * len(first_a) + first_a * len(a)
-        has_seeds = bool(scores.shared_seeds(minus + plus))
-        trends.append(
-            trend(first_difference, difference, scores.difference(minus, plus, n_changes)) if has_seeds else ""
-        )
+        first, first_difference = firsts.setdefault((contrast.baseline, contrast.level), (contrast, difference))
+        change = None if first is contrast else _change(first, contrast, scores, n_changes)
+        if change is not None:
+            trends[index] = trend(first_difference, difference, change)
     return trends
 
 # %% ../../nbs/runs/13_effects.ipynb #e467948b
 def _edge_cautions(contrasts: Sequence[_Contrast], scores: Scores) -> list[str]:
-    cells = [cell for contrast in contrasts for pair in contrast.pairs for cell in pair]
     sentences = []
-    for cell in cells:
+    for cell in (cell for contrast in contrasts for cell in contrast.cells if cell.is_at_edge(scores)):
         rate = cell.best_rate(scores)
-        if cell.is_at_edge(rate):
-            name = ", ".join(f"{factor}={level}" for factor, level in cell.levels.items())
-            side = "lowest" if rate == min(cell.by_rate) else "highest"
-            sentences.append(
-                f"The best rate for {name} is the {side} that was tried, {rate:g}: one beyond may be better."
-            )
+        side = "lowest" if rate == min(cell.by_rate) else "highest"
+        sentences.append(f"The best rate for {cell.name} is the {side} tried, {rate:g}: one beyond may be better.")
     return list(dict.fromkeys(sentences))
 
 
+def _coverage_cautions(contrasts: Sequence[_Contrast]) -> list[str]:
+    """A sentence if the grid has gaps, so that rows are means over different levels of the other factors."""
+    covered: dict[Level | None, set[frozenset[str]]] = {}
+    for contrast in contrasts:
+        covered.setdefault(contrast.at, set()).add(frozenset(baseline.name for baseline, _ in contrast.pairs))
+    if len({len(contrast.pairs) for contrast in contrasts}) == 1 and all(len(each) == 1 for each in covered.values()):
+        return []
+    return ["The grid has gaps, so its rows are means over different levels of the other factors. Do not compare them."]
+
+
 def _rate_columns(contrast: _Contrast, scores: Scores) -> dict[str, Any]:
-    """The best rates, which are NaN if the row is a mean over cells whose rates differ."""
+    """The best rates. They are NaN where there is none, or the row is a mean over cells whose rates differ."""
     columns: dict[str, Any] = {}
     for name, cells in zip(("baseline_rate", "rate"), zip(*contrast.pairs, strict=True), strict=True):
-        rates = {cell.best_rate(scores) for cell in cells}
-        columns[name] = rates.pop() if len(rates) == 1 else math.nan
-    return columns | {"rate_at_edge": bool(_edge_cautions([contrast], scores))}
+        rates = {None if cell.why_no_best_rate(scores) else cell.best_rate(scores) for cell in cells}
+        columns[name] = rates.pop() if len(rates) == 1 and None not in rates else math.nan
+    return columns | {"rate_at_edge": any(cell.is_at_edge(scores) for cell in contrast.cells)}
 
 
 def effect(grid: Grid, scores: Scores, parameters: Mapping[str, int], factor: str, by: str | None) -> pd.DataFrame:
@@ -190,12 +234,12 @@ def effect(grid: Grid, scores: Scores, parameters: Mapping[str, int], factor: st
 
     levels = grid.factors[factor]
     contrasts = sorted(_contrasts(grid, factor, by), key=lambda each: (levels.index(each.level), size(each)))
-    is_swept = any(len(cell.by_rate) > 1 for each in contrasts for pair in each.pairs for cell in pair)
+    is_swept = any(len(cell.by_rate) > 1 for each in contrasts for cell in each.cells)
     rows = []
     found: list[Difference | None] = []
     for contrast in contrasts:
         row: dict[str, Any] = {by: contrast.at, "parameters": size(contrast)} if by else {}
-        row |= {factor: contrast.level, "against": levels[0]}
+        row |= {factor: contrast.level, "against": contrast.baseline}
         reason = contrast.why_not_ranked(scores)
         if reason:
             found.append(None)
@@ -212,11 +256,15 @@ def effect(grid: Grid, scores: Scores, parameters: Mapping[str, int], factor: st
         frame.insert(list(frame).index("verdict") + 1, "trend", _trends(contrasts, found, scores))
 
     compared = [name for contrast in contrasts for side in contrast.variants(scores) for name in side]
-    notes = [scores.scope, *scores.notes, scores.method_for(len(contrasts), "those of this table")]
+    of_study = [note for note in scores.notes if note != UNFINISHED]
+    notes = [scores.scope, *of_study, scores.method_for(len(contrasts), "those of this table")]
     if is_swept:
         notes.insert(0, "Each variant is at the rate with its best mean, chosen on these same seeds.")
     if any(len(contrast.pairs) > 1 for contrast in contrasts):
         notes.insert(0, "A difference is the mean over the levels of the other factors.")
     cautions = [*scores.cautions(list(dict.fromkeys(compared))), *_edge_cautions(contrasts, scores)]
+    cautions += _coverage_cautions(contrasts)
+    if UNFINISHED in scores.notes:
+        cautions.append(UNFINISHED)
     frame.attrs |= {"metric": scores.metric, "method": " ".join(filter(None, notes)), "cautions": cautions}
     return frame

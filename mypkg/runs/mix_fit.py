@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError, check_number, warn
 from ..core.markup import card, facts, notice, table
@@ -86,7 +87,9 @@ _FOLDS = 10
 _POOR_CORRELATION = 0.7
 _FAR_OUTSIDE = 0.05
 _STARTS = 3  # of the best tried mixes, from which the search for the best sets out
-_TINY_SHARE = 5e-5
+_ROUNDING = 1e-9  # a share or a sum that is off by less is taken as exact
+_SOLVER_SLACK = 5e-5  # by which the weights that the solver finds may miss a sum of 1
+_MAX_EPOCHS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,7 +133,7 @@ class MixFit:
     @cached_property
     def rank_correlation(self) -> pd.Series[float]:
         """For each target, Spearman's correlation of `cross_validated` with the measured scores."""
-        return self.cross_validated.rank().corrwith(self.scores.rank()).rename("rank_correlation")
+        return self.cross_validated.rank().corrwith(self.scores.rank()).fillna(0).rename("rank_correlation")
 
     def cautions(self, targets: Iterable[Any] | None = None) -> list[str]:
         """A sentence on those of `targets`, by default of all, whose law is too poor to use."""
@@ -172,18 +175,22 @@ class MixFit:
         nearest = linprog(np.repeat([0, 0.5], [n_runs, 2 * n_sources]), A_eq=equations, b_eq=np.append(mix, 1))
         if nearest.fun <= _FAR_OUTSIDE:
             return None
-        furthest = int(np.abs(mix - tried @ nearest.x[:n_runs]).argmax())
+        sentence = f"This mix lies outside those tried, by {nearest.fun:.0%} of its tokens, so the fit only guesses."
+        lowest, highest = tried.min(axis=1), tried.max(axis=1)
+        beyond = np.maximum(mix - highest, lowest - mix)
+        furthest = int(beyond.argmax())
+        if beyond[furthest] < _FAR_OUTSIDE / 2:
+            return f"{sentence} Each of its shares was tried, but not together."
         return (
-            f"This mix lies outside those that were tried, by {nearest.fun:.0%} of its tokens, so the fit only guesses "
-            f"there. {self.sources[furthest]!r} is furthest out, with {mix[furthest]:.0%}; the runs gave it from "
-            f"{tried[furthest].min():.0%} to {tried[furthest].max():.0%}."
+            f"{sentence} {self.sources[furthest]!r} has {mix[furthest]:.0%}, and the runs gave it from "
+            f"{lowest[furthest]:.0%} to {highest[furthest]:.0%}."
         )
 
     def _caps(self, sizes: Mapping[str, float] | None, tokens: float | None, max_epochs: float) -> Array:
         """The largest share of each source."""
         if tokens is None:
-            if sizes is not None:
-                raise WorkbenchError("sizes= caps the epochs of a run, so it needs tokens=, the budget of that run.")
+            if sizes is not None or max_epochs != _MAX_EPOCHS:
+                raise WorkbenchError("A cap on the epochs of a run needs tokens=, the budget of that run.")
             return np.ones(len(self.sources))
         if sizes is None and self.sizes is None:
             raise WorkbenchError(
@@ -199,7 +206,7 @@ class MixFit:
         prior_strength: float = 0.1,
         tokens: float | None = None,
         sizes: Mapping[str, float] | None = None,
-        max_epochs: float = 4,
+        max_epochs: float = _MAX_EPOCHS,
     ) -> dict[str, float]:
         """The weights with the lowest predicted mean of `targets`: one, a list, or a dict of weights. By default all.
 
@@ -213,18 +220,18 @@ class MixFit:
 
         importance = target_weights(targets, self.targets)
         caps = self._caps(sizes, tokens, max_epochs)
-        usual = np.ones(len(self.sources)) if prior is None else self._per_source("prior", prior)
+        prior_weights = np.ones(len(self.sources)) if prior is None else self._per_source("prior", prior)
         strength = 0 if prior is None else check_number("prior_strength", prior_strength)
         if strength:
-            caps[usual == 0] = 0
-        if caps.sum() < 1:
+            caps[prior_weights == 0] = 0
+        if caps.sum() < 1 - _ROUNDING:
             raise WorkbenchError("The sources to which prior= gives a weight cannot fill the run.")
-        usual = np.maximum(usual / max(usual.sum(), _TINY_SHARE), _TINY_SHARE**2)
+        prior_shares = np.maximum(prior_weights / max(prior_weights.sum(), _ROUNDING), _ROUNDING)
 
         def cost(mixes: Array) -> Array:
             mixes = np.maximum(mixes, 0)
             loss = sum(weight * self._laws[target](mixes) for target, weight in importance.items())
-            return np.asarray(loss + strength * rel_entr(mixes, usual).sum(axis=1))
+            return np.asarray(loss + strength * rel_entr(mixes, prior_shares).sum(axis=1))
 
         shares = _lowest(cost, self.weights.to_numpy(), caps)
         found = dict(zip(self.sources, shares.tolist(), strict=True))
@@ -251,7 +258,7 @@ class MixFit:
 def source_caps(sizes: Array, tokens: float, max_epochs: float) -> Array:
     """The largest share that each source can have of a run of so many `tokens`. Raises if they cannot fill it."""
     caps = np.minimum(check_number("max_epochs", max_epochs) * sizes / check_number("tokens", tokens, 1), 1)
-    if caps.sum() < 1:
+    if caps.sum() < 1 - _ROUNDING:
         raise WorkbenchError(
             f"At {max_epochs:g} epochs the sources fill only {caps.sum():.0%} of a run of {tokens:,.0f} tokens. "
             "Make the run shorter, or raise max_epochs."
@@ -261,6 +268,8 @@ def source_caps(sizes: Array, tokens: float, max_epochs: float) -> Array:
 
 def target_weights(targets: Any, known: Sequence[Any]) -> dict[Any, float]:
     """The argument `targets` as weights above 0 that add up to 1."""
+    if isinstance(targets, pd.Series):
+        targets = targets.to_dict()
     if not isinstance(targets, Mapping):
         listed = known if targets is None else targets
         targets = dict.fromkeys(listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed], 1)
@@ -289,13 +298,14 @@ def _lowest(cost: Callable[[Array], Array], tried: Array, caps: Array) -> Array:
             constraints={"type": "eq", "fun": lambda mix: mix.sum() - 1},
             options={"maxiter": 500, "ftol": 1e-9},
         ).x
-        if abs(found.sum() - 1) < _TINY_SHARE:
-            candidates.append(np.where(found < _TINY_SHARE**2, 0, found))
+        if abs(found.sum() - 1) < _SOLVER_SLACK:
+            candidates.append(np.where(found < _ROUNDING, 0, found))
     best = candidates[int(cost(np.array(candidates)).argmin())]
     return np.asarray(best / best.sum())
 
 
 _SPARE_RUNS = 3  # beyond one for each source
+_COLLAPSE_SPREADS = 3  # how far above the rest a diverged run lies, in ranges of the middle 80% of the scores
 
 
 def least_runs(n_sources: int) -> int:
@@ -303,12 +313,25 @@ def least_runs(n_sources: int) -> int:
     return n_sources + _SPARE_RUNS
 
 
+def _have_collapsed(weights: Array, scores: Array) -> NDArray[np.bool_]:
+    """Whether each run has a score far above both the other runs and what they predict for its mix."""
+    low, high = np.quantile(scores, [0.1, 0.9], axis=0, method="lower")
+    margins = _COLLAPSE_SPREADS * (high - low)
+    is_far_above = (scores > high + margins) & (margins > 0)
+    others = ~is_far_above.any(axis=1)
+    has_collapsed = np.zeros(len(scores), bool)
+    for target in np.flatnonzero(is_far_above.any(axis=0)) if others.any() else ():
+        predicted = fit_law(weights[others], scores[others, target])(weights)
+        has_collapsed |= is_far_above[:, target] & (scores[:, target] > predicted + margins[target])
+    return has_collapsed
+
+
 def fit_mix(weights: pd.DataFrame, scores: pd.DataFrame) -> MixFit:
     """Fit each target's loss to the weights of a mix. `weights` is runs x sources, and `scores` is runs x targets.
 
     Runs are matched by the index of the two, and lower scores count as better, so negate an accuracy. A run with a
-    score that is not finite has diverged, and is left out with a warning. `rank_correlation` says how well each target
-    is predicted, and a poor fit is warned of.
+    score that is not finite, or far above what the others explain, has diverged and is left out with a warning.
+    `rank_correlation` says how well each target is predicted, and a poor fit is warned of.
     """
     weights = _as_shares(_as_table("weights", weights))
     scores = _as_table("scores", scores)
@@ -317,18 +340,29 @@ def fit_mix(weights: pd.DataFrame, scores: pd.DataFrame) -> MixFit:
     if weights.shape[1] < 2:
         raise WorkbenchError("weights needs a column for each of at least two sources.")
 
-    is_finite = pd.Series(np.isfinite(scores.to_numpy()).all(axis=1), scores.index)
-    if not is_finite.all():
-        diverged = scores.index[~is_finite].tolist()
+    unscored = scores.columns[scores.isna().all()]
+    if len(unscored) and len(unscored) < scores.shape[1]:
+        raise WorkbenchError(f"scores has no number in the column {_some(unscored)}. Leave that out.")
+
+    is_usable = np.isfinite(scores.to_numpy()).all(axis=1)
+    n_needed = least_runs(weights.shape[1])
+    if is_usable.sum() >= n_needed:
+        is_usable[is_usable] = ~_have_collapsed(weights.to_numpy()[is_usable], scores.to_numpy()[is_usable])
+    if not is_usable.all():
+        diverged = scores.index[~is_usable].tolist()
         warn(
-            f"{len(diverged):,} of {len(scores):,} runs diverged or lack a score, and are left out: {_some(diverged)}."
+            f"{len(diverged):,} of {len(scores):,} runs diverged, and are left out: {_some(diverged)}. Each has a "
+            "score that is missing, or far above all that the others explain."
         )
-    fit = MixFit(weights[is_finite], scores[is_finite])
+    fit = MixFit(weights[is_usable], scores[is_usable])
     n_mixes = len(fit.weights.drop_duplicates())
-    if n_mixes < least_runs(len(fit.sources)):
+    if n_mixes < n_needed:
+        remedy = (
+            "Four for each source is a good start." if is_usable.all() else "Lower the rate of those that diverged."
+        )
         raise WorkbenchError(
-            f"Too few runs: {len(fit.sources):,} sources need at least {least_runs(len(fit.sources)):,} distinct mixes "
-            f"with scores, and there are {n_mixes:,}. Four for each source is a good start."
+            f"Too few runs: {weights.shape[1]:,} sources need at least {n_needed:,} distinct mixes with scores, and "
+            f"there are {n_mixes:,}. {remedy}"
         )
     for caution in fit.cautions():
         warn(caution)

@@ -31,6 +31,7 @@ __all__ = ['SEARCH_KIND', 'SEARCH_VERSION', 'SEARCH', 'TRIALS', 'CHECK', 'NATURA
 
 # %% ../../nbs/runs/16_search.ipynb #70159b54
 def _reweighted(losses: DocumentLosses, metric: str, targets: Mapping[str, float]) -> DocumentLosses:
+    """`losses`, with factors under which each set in `targets` has that weight. A sum is a (score, weight)."""
     sums = losses.sums[metric] * np.isin(losses.sets, list(targets))[:, None]  # any other set counts as not scored
     factors = np.zeros(len(losses.sets))
     for name, weight in targets.items():
@@ -122,7 +123,8 @@ class MixSearch:
         targets = ", ".join(f"{name} ({weight:.0%})" for name, weight in self.saved["targets"].items())
         note = f"The score is the mean over {targets}, on seeds and on text that the fit did not see."
         notes = [each.replace(proposal, "proposed") for each in (note, *verdict.notes)]
-        cautions = dict.fromkeys([*verdict.cautions, *self.saved["cautions"]])
+        # The search looked for leaks in all of the held-out text, which says more than the check's half does.
+        cautions = self.saved["cautions"]
         return replace(verdict, b="proposed", notes=tuple(notes), cautions=tuple(cautions))
 
     @property

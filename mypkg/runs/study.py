@@ -28,7 +28,7 @@ from .statistics import check_confidence
 from .tasks.records import read_task_result, task_index
 from .tasks.results import ACCURACIES, TASK_METRICS, TaskResult
 from .tasks.verdicts import TaskScores, task_record
-from .verdicts import Scores, VariantRecord, Verdict, higher_is_better, metric_label, remarks_html
+from .verdicts import UNFINISHED, Scores, VariantRecord, Verdict, higher_is_better, metric_label, remarks_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -203,7 +203,7 @@ class Study:
     `positions` is the budget of each run, after any trunk: steps times the batch size times the row length.
     `notes` is what `ablate` warned of, and `unsaved_findings` what it found out about variants whose folders it
     cannot write to. If variants have steps of their own, `budgets` has the row positions of each, and `positions` is
-    the first one's. `grid` has the levels of those that came from `wb.grid`.
+    one of them. `grid` has the levels of those that came from `wb.grid`.
     """
 
     path: Path
@@ -266,7 +266,7 @@ class Study:
                 "the noise of the first weights."
             )
         if any(len(values[name]) < len(self.seeds) for name in wanted):
-            notes.append("Some runs have not finished, so this can still change.")
+            notes.append(UNFINISHED)
         return replace(
             scores,
             values=values,
@@ -305,6 +305,7 @@ class Study:
         The intervals hold all at once with `confidence`; `attrs["method"]` says what they rest on. If there is a
         reason to distrust a score, a last column, "caution", names it, and `attrs["cautions"]` spells it out.
 
+        Variants with another budget than the baseline's are set against the first that has theirs.
         The table of a grid begins with a column for each factor, and for "parameters", "tokens" and "flops".
         """
         if baseline is None:

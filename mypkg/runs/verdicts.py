@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['metric_label', 'higher_is_better', 'Verdict', 'remarks_html', 'VariantRecord', 'Scores']
+__all__ = ['UNFINISHED', 'metric_label', 'higher_is_better', 'Verdict', 'remarks_html', 'VariantRecord', 'Scores']
 
 # %% ../../nbs/runs/06_verdicts.ipynb #d8a172a8
 def metric_label(name: str) -> str:
@@ -232,6 +232,7 @@ def _noise_notes(found: Difference, has_losses: bool) -> Iterator[str]:
 # %% ../../nbs/runs/06_verdicts.ipynb #d7e09a0e
 _NO_NOISE = "the seed changes nothing, so the noise is unknown"
 _NO_PAIR = "no seed has finished for both"
+UNFINISHED = "Some runs have not finished, so this can still change."
 _OTHER_BUDGET = "they trained on different budgets"
 _REMEDIES = {
     _NO_NOISE: "Give model= as a preset or a function, and let the batches be shuffled.",
@@ -271,7 +272,7 @@ class Scores:
         """How the intervals are made, in a sentence."""
         pairs = f"every pair of {len(self.values)} variants"
         if self.budgets:
-            pairs += " that has one budget"
+            pairs += " that has one budget (each budget has its own baseline)"
         return self.method_for(self.comparisons, pairs + self._each_pair_on())
 
     def method_for(self, comparisons: int, which: str) -> str:
@@ -408,13 +409,17 @@ class Scores:
         import pandas as pd
 
         check_choice("baseline", baseline, self.values)
-        rows = [self._table_row(name, baseline) for name in self.values]
+        rows = [self._table_row(name, self._baseline_for(name, baseline)) for name in self.values]
         frame = pd.DataFrame(rows, pd.Index(self.values, name="variant"))
         cautions = self.cautions()
         if cautions:
             frame["caution"] = [self._caution_labels(name) for name in self.values]
         frame.attrs |= {"metric": self.metric, "method": " ".join(self.table_notes(baseline)), "cautions": cautions}
         return frame
+
+    def _baseline_for(self, name: str, baseline: str) -> str:
+        """`baseline` or, if `name` has another budget, the first variant with that."""
+        return next(each for each in (baseline, *self.values) if self.budgets.get(each) == self.budgets.get(name))
 
     def _caution_labels(self, name: str) -> str:
         cautions = self.records[name].cautions if name in self.records else ()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -18,8 +19,9 @@ from ..core.files import StrPath, as_path, atomic_path, writing
 from ..core.markup import MONO, Html, card, join, notice, table, tag
 from ..core.ownership import save_aside
 from ..feed.batches import Batches
+from ..runs.mix_fit import MixFit
 from ..runs.run import Run
-from ..runs.search import MixSearch
+from ..runs.search import SEARCH, MixSearch, open_search
 from ..runs.study import Study
 from ..runs.verdicts import metric_label
 from .batches.row import source_html
@@ -211,8 +213,12 @@ def _run_details(groups: Mapping[str, Sequence[Run]], step: int | None) -> list[
     return details
 
 
-def _standard_sections(source: Runs | MixSearch, step: int | None) -> tuple[str, list[tuple[str, object]]]:
+def _standard_sections(source: Runs | MixSearch | MixFit, step: int | None) -> tuple[str, list[tuple[str, object]]]:
     """A default title, and the heading and content of each section that a report on `source` always has."""
+    if isinstance(source, str | os.PathLike) and os.path.isfile(Path(source, SEARCH)):
+        source = open_search(source)
+    if isinstance(source, MixFit):
+        return "Mix fit", [("The fit", [source, SearchView(source)])]
     if isinstance(source, MixSearch):
         return f"Mix search: {source.name}", [("The proposal", SearchView(source)), ("Its check", source.check)]
     single = None if isinstance(source, Mapping | list | tuple) else open_run_or_study(source)
@@ -298,7 +304,7 @@ def _is_foreign(path: Path, overwrite: bool) -> bool:
 
 
 def html_report(
-    run_or_study: Runs | MixSearch,
+    run_or_study: Runs | MixSearch | MixFit,
     path: StrPath,
     *,
     title: str | None = None,
@@ -308,7 +314,7 @@ def html_report(
     step: int | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write one self-contained page about a run, a list or dict of runs, a study or a search, and return its path.
+    """Write one self-contained page about a run, a list or dict of runs, a study, a search or a fit. Returns its path.
 
     It shows the batch and the gradients of `step`, by default the last. `before` and `sections` add sections of your
     own, by heading, in front and behind. Each is text, a figure, a data frame, a study, a view from `inspect`, a

@@ -88,7 +88,8 @@ class SearchView(View):
             with warnings.catch_warnings(action="ignore", category=WorkbenchWarning):  # the view shows them in place
                 presets = {"best": search.best(), "the mean run": search.weights.mean().to_dict()}
             tokens = sum((search.sizes or {}).values())
-        (_, first), (self._reference_name, self._reference) = presets.items()
+        first_name, self._reference_name = presets
+        self._reference = presets[self._reference_name]
         self.shares: dict[Any, float] = {}
 
         self.target = ipywidgets.Dropdown(
@@ -110,7 +111,7 @@ class SearchView(View):
         settings = controls(*buttons, *([self.tokens] if self.fit.sizes else []))
         self.lay_out(self.verdict, settings, sliders, self.prediction, controls(self.target), self.chart)
         self._draw_chart()
-        self.guarded(self.set_weights)(first)
+        self.guarded(self.set_weights)(presets[first_name])
 
     def set_weights(self, weights: Mapping[Any, float]) -> None:
         """Move the sliders to `weights`."""

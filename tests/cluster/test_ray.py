@@ -249,6 +249,22 @@ def test_a_run_whose_node_dies_resumes_and_ends_with_the_same_weights(run, tmp_p
     assert sorted((tmp_path / "steps").read_text().split()) == sorted("012345" * 2 + "4")  # only one step was lost
 
 
+def test_a_search_on_a_cluster_proposes_what_it_does_here(run):
+    def job():
+        texts = {"sums": [f"{n} and {n + 1}" for n in range(300)], "names": [f"name {n % 7}" for n in range(300)]}
+        stores = {name: wb.tokenize(wb.Corpus.from_texts(each), "bytes", name) for name, each in texts.items()}
+        options = {"val": wb.Corpus.from_texts([f"{n} or {n + 2}, " * 9 for n in range(6)]), "trials": 5, "seeds": 2}
+        options |= {"steps": 3, "seq_len": 16, "batch_size": 4, "model": wb.ModelConfig(layers=1, width=16, heads=2)}
+        searches = (
+            wb.search_mix(stores, "here", **options),
+            wb.search_mix(stores, "ray", executor=Nodes.executor(), **options),
+        )
+        return [(each.weights, each.verdict.difference) for each in searches]
+
+    here, there = run(job)
+    assert here == there
+
+
 def test_the_command_line_joins_a_cluster(run, tmp_path):
     write_pages(tmp_path / "pages")
 

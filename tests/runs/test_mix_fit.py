@@ -76,9 +76,9 @@ def test_a_fit_of_noise_is_not_trusted(weights):
 
 def test_diverged_runs_are_named_and_left_out(weights):
     scores = true_losses(weights)
-    scores.loc[[4, 9], "web"] = np.nan, np.inf
-    with pytest.warns(wb.WorkbenchWarning, match="2 of 30 runs diverged.*4, 9"):
-        assert len(wb.fit_mix(weights, scores).weights) == 28
+    scores.loc[[4, 9, 11], "web"] = np.nan, np.inf, np.log(50_257)  # the last is a model that guesses blindly
+    with pytest.warns(wb.WorkbenchWarning, match="3 of 30 runs diverged.*4, 9, 11"):
+        assert len(wb.fit_mix(weights, scores).weights) == 27
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,7 @@ def test_diverged_runs_are_named_and_left_out(weights):
         (lambda w, s: (w.assign(name="run"), s), "'name' of weights does not hold numbers"),
         (lambda w, s: (w.mask(w < 0.01), s), "negative or missing"),
         (lambda w, s: (w, s[1:]), "run 0 is in weights, but not in scores"),
+        (lambda w, s: (w, s.assign(books=np.nan)), "no number in the column 'books'"),
         (lambda w, s: (w[:5], s[:5]), "Too few runs: 3 sources need at least 6"),
         (lambda w, s: (w.iloc[[0] * 30].reset_index(drop=True), s), "Too few runs"),
         (lambda w, s: ("weights.csv", s), "must be a DataFrame"),
@@ -105,6 +106,7 @@ def test_bad_tables_are_explained(weights, change, message):
         ({"targets": "books"}, "no target 'books'"),
         ({"prior": {"web": 1, "code": 1}}, "'spam' is in the fit, but not in prior"),
         ({"tokens": 100}, "pass sizes="),
+        ({"max_epochs": 1}, "needs tokens="),
         ({"tokens": 100, "sizes": dict.fromkeys(SOURCES, 5)}, "fill only 60%"),
     ],
 )

@@ -21,7 +21,7 @@ from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor, as_executor
 from ...core.files import StrPath, as_path, read_json, write_json
 from ...core.ownership import Layout, below
-from ...core.results import claim, is_read_only, nested_layout
+from ...core.results import claim, is_read_only, nested_layout, read_recipe
 from ...feed.batches import Batches
 from ...runs.comparing import Basis, common_metric, final_basis
 from ...runs.metrics.rows import default_piece_bytes
@@ -44,7 +44,7 @@ from ..pretrained import with_pretrained
 from ..recorder import RUN_LAYOUT, check_stores_survive
 
 # %% auto #0
-__all__ = ['Variant', 'ablate']
+__all__ = ['Variant', 'study_layout', 'ablate']
 
 # %% ../../../nbs/training/experiments/00_ablate.ipynb #9f894ab2
 Variant: TypeAlias = Batches | Mapping[str, Any]
@@ -99,13 +99,26 @@ def _list_seeds(seeds: int | Iterable[int]) -> list[int]:
 def _budgets(
     variants: Mapping[str, Variant], batches: Mapping[str, Batches], steps: object, first_step: int
 ) -> dict[str, int]:
-    """The row positions of each variant. Those that ask for the same steps get the budget of the first of them."""
+    """The row positions of each variant. Those that share an entry of `steps` get the budget of the first of them."""
     by_steps: dict[int, int] = {}
     budgets = {}
     for name, variant in variants.items():
-        own_steps = check_last_step(steps_of(name, variant, steps), first_step) - first_step
-        budgets[name] = by_steps.setdefault(own_steps, own_steps * batches[name].batch_size * batches[name].seq_len)
+        per_step = batches[name].batch_size * batches[name].seq_len
+        if isinstance(variant, Mapping) and "steps" in variant:
+            budgets[name] = (check_last_step(variant["steps"], first_step) - first_step) * per_step
+        else:
+            shared_steps = check_last_step(steps_of(name, variant, steps), first_step) - first_step
+            budgets[name] = by_steps.setdefault(shared_steps, shared_steps * per_step)
     return budgets
+
+
+def _recipe(study: Path, budgets: Sequence[int]) -> dict[str, Any]:
+    """The recipe of a study: its first budget or, so that their order does not matter, any that it was begun with."""
+    with suppress(WorkbenchError):  # a new study, or one that `claim` will refuse
+        saved = read_recipe(study, STUDY_KIND, STUDY_VERSION)
+        if saved.get("positions") in budgets:
+            return saved
+    return {"positions": budgets[0]}
 
 
 def _steps_within(positions: int, name: str, batches: Batches) -> int:
@@ -139,10 +152,14 @@ def _listing_runs(file: Path, listing: Mapping[str, Any], runs: Sequence[StudyRu
         raise
 
 
-def _schedule_note(by_variant: Mapping[str, Mapping[str, Any]], schedule: object) -> str | None:
-    """What is unfair about `schedule`, which all variants get that have none of their own."""
-    lengths = {arguments["steps"] for arguments in by_variant.values() if arguments.get("schedule") is schedule}
-    if not hasattr(schedule, "total") or len(lengths) < 2:
+def _schedule_note(by_variant: Mapping[str, Mapping[str, Any]]) -> str | None:
+    """What is unfair about a schedule that variants of different lengths share."""
+    by_schedule: dict[int, set[int]] = {}
+    for arguments in by_variant.values():
+        if hasattr(arguments.get("schedule"), "total"):
+            by_schedule.setdefault(id(arguments["schedule"]), set()).add(arguments["steps"])
+    lengths = max(by_schedule.values(), key=len, default=set())
+    if len(lengths) < 2:
         return None
     return (
         f"One schedule is shared by variants of {min(lengths):,} and {max(lengths):,} steps, so it cannot fit all "
@@ -181,7 +198,7 @@ def _variants_so_far(study: Path) -> list[str]:
     return []
 
 
-def _layout(names: Iterable[str], study: Path) -> Layout:
+def study_layout(names: Iterable[str], study: Path) -> Layout:
     """All that we write in `study`, for the variants `names` and those of earlier calls. A copy of one is not ours."""
     in_each = nested_layout("seed-[0-9]+", RUN_LAYOUT)
     layout = [re.escape(PLAN)]
@@ -303,12 +320,12 @@ def ablate(
             check_parent_survives(trunk, target, overwrite)
     first_step = shared_first_step(trunks)
     budgets = _budgets(variants, dict(zip(by_variant, all_batches, strict=True)), steps, first_step)
-    layout = partial(_layout, list(by_variant))
+    layout = partial(study_layout, list(by_variant))
     sets = HeldOutSets(val, val_bytes, final_bytes, progress=progress)
     if overwrite:
         check_stores_survive(target, layout(target), _stores(all_batches, val))
 
-    recipe = {"positions": next(iter(budgets.values()))}
+    recipe = _recipe(target, list(budgets.values()))
     with claim(target, STUDY_KIND, STUDY_VERSION, recipe, overwrite=overwrite, layout=layout) as folder:
         piece_bytes = _piece_bytes(folder, all_batches)
         for name, arguments in by_variant.items():
@@ -337,7 +354,7 @@ def ablate(
         levels = {name: each.record() for name, each in variants.items() if isinstance(each, GridVariant)}
         if levels:
             listing["grid"] = levels
-        note = _schedule_note(by_variant, shared.get("schedule"))
+        note = _schedule_note(by_variant)
         if note:
             warn(note)
             listing["notes"] = [note]

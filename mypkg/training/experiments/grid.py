@@ -16,7 +16,7 @@ import numpy as np
 from ...core.errors import WorkbenchError
 from ...feed.batches import Batches
 from ...model.config import ModelConfig
-from ...runs.effects import RESERVED_COLUMNS, Level
+from ...runs.effects import RESERVED_COLUMNS, Level, level_text
 from ..schedules import Schedule
 
 # %% auto #0
@@ -33,12 +33,17 @@ class GridVariant(dict[str, Any]):
 
     def record(self) -> dict[str, Any]:
         """What a study keeps of it."""
-        rate = float(_rate(self)) if self.rate_factor else None
-        return {"levels": self.levels, "rate_factor": self.rate_factor, "rate": rate}
+        if self.rate_factor is None:
+            return {"levels": self.levels, "rate_factor": None}
+        rate = self["lr"] if "lr" in self else self["schedule"].peak
+        shape = "default" if "lr" in self else _shape(self["schedule"])
+        return {"levels": self.levels, "rate_factor": self.rate_factor, "rate": float(rate), "schedule": shape}
 
 
-def _rate(arguments: Mapping[str, Any]) -> Any:
-    return arguments["lr"] if "lr" in arguments else getattr(arguments.get("schedule"), "peak", None)
+def _shape(schedule: Schedule) -> str:
+    """A schedule without its peak, and without its floor, which usually follows that."""
+    settings = [f"{name}={value}" for name, value in vars(schedule).items() if name not in ("peak", "floor")]
+    return f"{type(schedule).__name__}({', '.join(settings)})"
 
 
 def _level(factor: str, value: object) -> Level:
@@ -70,8 +75,8 @@ def _choices(factor: str, given: Any) -> dict[Level, dict[str, Any]]:
         pairs = [(_level(factor, value), value) for value in given]
     if not pairs:
         raise WorkbenchError(f"{factor} has no choices.")
-    if len(dict(pairs)) < len(pairs):
-        names = [level for level, _ in pairs]
+    names = [level_text(level) for level, _ in pairs]
+    if len(set(names)) < len(names) or len(dict(pairs)) < len(pairs):
         raise WorkbenchError(f"Two choices of {factor} have the same name in {names}. Name them in a dict.")
     return {level: dict(value) if isinstance(value, Mapping) else {factor: value} for level, value in pairs}
 
@@ -85,7 +90,7 @@ def _sweeps_rate(factor: str, choices: Mapping[Level, Mapping[str, Any]]) -> boo
     schedules = [each["schedule"] for each in choices.values() if each.keys() == {"schedule"}]
     if len(schedules) < len(choices) or not all(isinstance(each, Schedule) for each in schedules):
         return False
-    return len(set(map(type, schedules))) == 1 and len({each.peak for each in schedules}) == len(schedules)
+    return len(set(map(_shape, schedules))) == 1 and len({each.peak for each in schedules}) == len(schedules)
 
 
 def grid(**factors: Any) -> dict[str, GridVariant]:
@@ -118,15 +123,13 @@ def grid(**factors: Any) -> dict[str, GridVariant]:
             if set_twice:
                 raise WorkbenchError(f"{min(set_twice)} is set by {factor} and by another argument of the grid.")
             arguments |= choices[factor][level]
-        name = ", ".join(f"{factor}={level}" for factor, level in levels.items())
+        name = ", ".join(f"{factor}={level_text(level)}" for factor, level in levels.items())
         variants[name] = GridVariant(arguments, levels, rate_factor)
     return variants
 
 # %% ../../../nbs/training/experiments/08_grid.ipynb #a57a9905
 def steps_of(name: str, variant: object, steps: object) -> object:
-    """The steps of `variant`: its own, or those that `steps` has for all, for it or for one of its levels."""
-    if isinstance(variant, Mapping) and "steps" in variant:
-        return variant["steps"]
+    """The steps that `steps` has for all variants, for this one or for one of its levels."""
     if not isinstance(steps, Mapping):
         return steps
     keys = [name, *getattr(variant, "levels", {}).values()]

@@ -5,8 +5,10 @@
 # %% ../../../nbs/training/experiments/10_search.ipynb #c283b092
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,10 @@ from scipy.special import gammaincinv
 from ...core.errors import WorkbenchError, check_int
 from ...core.executors import Executor
 from ...core.files import StrPath, as_path, read_json, write_json
-from ...core.fingerprint import fingerprint
+from ...core.fingerprint import describe, fingerprint
+from ...core.ownership import Layout
 from ...core.random import derive_key, uniform
-from ...core.results import claim
+from ...core.results import claim, nested_layout
 from ...feed.batches import Batches
 from ...feed.mix import Mix
 from ...feed.objectives.base import Causal, Objective
@@ -30,7 +33,8 @@ from ...runs.search import CHECK, NATURAL, SEARCH, SEARCH_KIND, SEARCH_VERSION, 
 from ...runs.study import Study
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
-from .ablate import ablate
+from .ablate import ablate, study_layout
+from ..recorder import check_stores_survive
 
 # %% auto #0
 __all__ = ['trial_weights', 'halves', 'search_mix']
@@ -43,7 +47,7 @@ _TRIALS_PER_SOURCE = 4
 
 
 def trial_weights(natural: Mapping[str, float], number: int, seed: int) -> dict[str, float]:
-    """The weights of one trial."""
+    """The weights of one trial: natural for number 0, then a corner for each source, and then drawn."""
     shares = np.array(list(natural.values()))
     n_sources = len(shares)
     if 0 < number <= n_sources:
@@ -54,6 +58,7 @@ def trial_weights(natural: Mapping[str, float], number: int, seed: int) -> dict[
         of_strength, *of_sources = (uniform(key, counter) for counter in range(n_sources + 1))
         lowest, highest = _STRENGTHS
         strength = lowest * (highest / lowest) ** of_strength
+        # Gamma variables, each from its quantile, are a Dirichlet draw once they are scaled to add up to 1.
         drawn = gammaincinv(strength * (n_sources * shares + 1) / 2, of_sources)
         shares = (drawn / drawn.sum()).round(_DIGITS)  # so that every machine finds the same trials
     return dict(zip(natural, shares.tolist(), strict=True))
@@ -82,6 +87,8 @@ def halves(name: str, text: HeldOutText, tokenizer: Tokenizer | None) -> tuple[T
 
 # %% ../../../nbs/training/experiments/10_search.ipynb #da4963a8
 _SET_BY_THE_SEARCH = ("start", "tasks", "final_bytes", "eval_every", "quick_curves")
+_CHANGE_THE_RESULT = ("model", "optimizer", "schedule", "lr", "clip")  # of the arguments that go on to `train`
+_BLOWN_UP = 2  # times its first loss
 
 
 def _trial_scores(study: Study, sets: Sequence[str]) -> pd.DataFrame:
@@ -89,7 +96,28 @@ def _trial_scores(study: Study, sets: Sequence[str]) -> pd.DataFrame:
     metric = study.scores().metric
     [seed] = study.seeds
     by_set = {name: study.scores(f"{metric}/{name}").values for name in sets}
-    return pd.DataFrame({name: {trial: values[trial][seed] for trial in values} for name, values in by_set.items()})
+    scores = pd.DataFrame({name: {trial: values[trial][seed] for trial in values} for name, values in by_set.items()})
+    for trial, runs in study.runs.items():
+        losses = runs[seed].metrics["loss"]
+        if losses.iloc[-1] > _BLOWN_UP * losses.iloc[0]:  # it has diverged, though to a finite number
+            scores.loc[trial] = np.nan
+    return scores
+
+
+def _layout(search: Path) -> Layout:
+    """All that a search writes."""
+    studies = [nested_layout(name, study_layout([], search / name)) for name in (TRIALS, CHECK)]
+    return [re.escape(SEARCH), *itertools.chain(*studies)]
+
+
+def _epochs_caution(mix: Mix, max_epochs: float) -> str | None:
+    name, epochs = max(mix.epochs.items(), key=lambda item: item[1])
+    if round(epochs, 1) <= max_epochs:
+        return None
+    return (
+        f"In a run of {mix.n_tokens:,} tokens, the size of all stores, this mix reads {name!r} {epochs:.1f} times. "
+        "Pass tokens=, the budget of your run, to cap that."
+    )
 
 
 def search_mix(
@@ -151,12 +179,22 @@ def search_mix(
     texts = sets.read(natural.tokenizer, sets.val_bytes)
     divided = {name: halves(name, text, natural.tokenizer) for name, text in texts.items()}
     options |= {"steps": steps, "model": model, "val_bytes": None, "eval_every": 0}
-    options |= {"executor": executor, "overwrite": overwrite, "progress": progress}
+    options |= {"executor": executor, "progress": progress}
+    recipe = {
+        "batches": natural.spec(),
+        "val": {name: text.identity() for name, text in texts.items()},
+        "steps": int(steps),
+        "seed": seed,
+        **{name: describe(options.get(name), version=options.get("version")) for name in _CHANGE_THE_RESULT},
+    }
 
     def batches(weights: Mapping[str, float]) -> Batches:
         return natural.replace(data=Mix(natural.stores, weights=weights))
 
-    with claim(as_path("path", path), SEARCH_KIND, SEARCH_VERSION, {}, layout=[re.escape(SEARCH)]) as folder:
+    target = as_path("path", path)
+    if overwrite:
+        check_stores_survive(target, _layout(target), natural.stores.values())
+    with claim(target, SEARCH_KIND, SEARCH_VERSION, recipe, overwrite=overwrite, layout=_layout) as folder:
         tried = {f"trial-{number}": trial_weights(natural_mix.shares, number, seed) for number in range(trials)}
         for_fit = {name: first for name, (first, _) in divided.items()}
         variants = {name: batches(weights) for name, weights in tried.items()}
@@ -166,6 +204,7 @@ def search_mix(
         best = fit.best(importance, tokens=budget, sizes=sizes, max_epochs=max_epochs)
         proposed = {name: round(share, _DIGITS) for name, share in best.items()}
         variant = f"proposed-{fingerprint(proposed)[:8]}"  # more trials may propose another
+        repeats = _epochs_caution(Mix(natural.stores, weights=proposed), max_epochs) if tokens is None else None
         saved = {
             "sizes": sizes,
             "tokens": None if tokens is None else budget,
@@ -174,7 +213,7 @@ def search_mix(
             "scores": fit.scores.to_dict("index"),
             "proposed": proposed,
             "variant": variant,
-            "cautions": [*leaks, *fit.cautions(importance), *filter(None, [fit.outside_note(best)])],
+            "cautions": [*leaks, *fit.cautions(importance), *filter(None, [fit.outside_note(best), repeats])],
         }
         if not (folder / SEARCH).exists() or read_json(folder / SEARCH) != saved:  # a finished one may be read-only
             write_json(folder / SEARCH, saved)

@@ -15,6 +15,7 @@ from ...core.errors import WorkbenchError, check_choice
 from ...core.files import StrPath
 from ...core.markup import shorten
 from ...runs.cautions import short_warning
+from ...runs.effects import level_text
 from ...runs.study import Study
 from ...runs.verdicts import Scores, metric_label
 from .curves import open_run_or_study
@@ -71,7 +72,8 @@ def _draw_differences(ax: Axes, scores: Scores, baseline: str) -> None:
     x_label = f"{scores.confidence * 100:g}% interval"
     if scores.comparisons > 1:
         x_label += f", corrected for {scores.comparisons} comparisons"
-    style_axes(ax, f"Difference from {shorten(baseline, 30)}", x_label, warning=_warning(scores))
+    against = "the baseline of each budget" if scores.budgets else shorten(baseline, 30)
+    style_axes(ax, f"Difference from {against}", x_label, warning=_warning(scores))
 
 
 def plot_study(
@@ -89,6 +91,9 @@ def plot_study(
         _draw_seeds(axes[0], scores)
     for panel in axes:
         panel.locator_params(axis="x", nbins=5)
-    axes[0].set_yticks(range(len(names)), [shorten(name, 30) for name in names], parse_math=False, size=9.5)
+    records = opened.grid.records if opened.grid else {}
+    levels = {name: ", ".join(map(level_text, record["levels"].values())) for name, record in records.items()}
+    labels = [shorten(levels[name], 45) if name in levels else shorten(name, 30) for name in names]
+    axes[0].set_yticks(range(len(names)), labels, parse_math=False, size=9.5)
     axes[0].set_ylim(len(names) - 0.5, -0.5)  # the first variant at the top
     return figure

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ...core.errors import WorkbenchError
 from ...core.markup import MUTED, Html, join, notice, shorten, table, tag
-from ...runs.effects import Cell, Grid, effect
+from ...runs.effects import Grid, effect, level_text
 from ...runs.study import Study
 from ...runs.verdicts import Scores, metric_label, remarks_html
 from ..run.charts import Y_MARGIN
@@ -60,19 +60,14 @@ def effect_chart(frame: pd.DataFrame, factor: str, by: str) -> Html:
                 shapes.append(tag("path", d=path, stroke=colour, stroke_width=6, opacity=0.35))
             dots.append(canvas.dot(place, row["difference"], colour, f"{row[by]}: {row['difference']:+.4f}"))
     x_label = "parameters" if is_by_size else ", ".join(f"{place}: {level}" for level, place in places.items())
-    title = f"Difference from {shorten(str(frame['against'].iloc[0]), 30)}, with its interval"
+    title = f"Difference from {shorten(' or '.join(map(level_text, frame['against'].unique())), 30)}, with its interval"
     return canvas.html(title, x_label, *shapes, top=join(dots), below=legend_html(map(str, levels)))
-
-
-def _mean_by_rate(cell: Cell, scores: Scores) -> dict[float, float]:
-    values = {rate: scores.values[name].values() for rate, name in sorted(cell.by_rate.items())}
-    return {rate: statistics.fmean(each) if each else math.nan for rate, each in values.items()}
 
 
 def rate_chart(grid: Grid, scores: Scores) -> Html:
     """Each cell's mean score against the rate, with a ring on its best. A red ring is at the edge of the rates."""
     cells = [cell for cell in grid.cells() if None not in cell.by_rate]
-    means = [_mean_by_rate(cell, scores) for cell in cells]
+    means = [dict(sorted(cell.mean_by_rate(scores).items())) for cell in cells]
     x = Axis.over([rate for each in means for rate in each], log=True, margin=_X_MARGIN)
     canvas = Canvas(x, Axis.over([mean for each in means for mean in each.values()], margin=Y_MARGIN), *_SIZE)
     lines = []
@@ -83,7 +78,7 @@ def rate_chart(grid: Grid, scores: Scores) -> Html:
         dots += [canvas.dot(rate, mean, colour, f"{mean:.4f} at {rate:g}") for rate, mean in by_rate.items()]
         best = cell.best_rate(scores)
         hint = f"{by_rate[best]:.4f} at {best:g}, the best"
-        dots.append(canvas.dot(best, by_rate[best], RED if cell.is_at_edge(best) else colour, hint, hollow=True))
+        dots.append(canvas.dot(best, by_rate[best], RED if cell.is_at_edge(scores) else colour, hint, hollow=True))
     legend = legend_html(", ".join(map(str, cell.levels.values())) or "all" for cell in cells)
     note = tag("div", "A ring marks the best rate, in red if it is at the edge.", style=MUTED)
     title = f"Final {metric_label(scores.metric)}"
@@ -93,14 +88,14 @@ def rate_chart(grid: Grid, scores: Scores) -> Html:
 def _effect_table(frame: pd.DataFrame, factor: str, by: str | None) -> Html:
     rows = []
     for row in frame.to_dict("records"):
-        cells = {by: str(row[by]), "parameters": short_number(row["parameters"])} if by else {}
-        cells[f"{factor}, against {row['against']}"] = str(row[factor])
+        cells = {by: level_text(row[by]), "parameters": short_number(row["parameters"])} if by else {}
+        cells |= {factor: level_text(row[factor]), "against": level_text(row["against"])}
         cells["difference"] = f"{row['difference']:+.4f}" if math.isfinite(row["difference"]) else ""
         cells["interval"] = f"{row['low']:+.4f} to {row['high']:+.4f}" if math.isfinite(row["low"]) else ""
         cells |= {name: row[name] for name in ("verdict", "trend") if name in row}
         if "rate" in row:
             rates = (row["rate"], row["baseline_rate"])
-            cells["best rates"] = " against ".join(f"{rate:g}" if pd.notna(rate) else "several" for rate in rates)
+            cells["best rates"] = " against ".join(f"{rate:g}" if pd.notna(rate) else "–" for rate in rates)
         rows.append(cells)
     return table(list(rows[0]), [list(cells.values()) for cells in rows])
 

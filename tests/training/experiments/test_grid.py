@@ -41,14 +41,15 @@ def test_the_table_has_factors_and_sizes_and_ranks_only_equal_budgets(study):
     assert table.groupby("model")["tokens"].unique().map(list).to_dict() == {"large": [15 * 256], "small": [10 * 256]}
     small = table[table["model"] == "small"]
     assert small["flops"].iloc[0] == 10 * 256 * (6 * (12 * 16**2 + 16 * 257) + 12 * 16 * 32)
-    assert small["difference"].isna().all() and set(small["verdict"]) == {"they trained on different budgets"}
+    assert small["verdict"].iloc[0] == "baseline"
+    assert np.allclose(small["difference"][1:], small["mean"][1:] - small["mean"].iloc[0])
     with pytest.raises(wb.WorkbenchError, match="different budgets"):
         study.verdict(table.index[0], small.index[0])
     assert study.effect("model")["verdict"].tolist() == ["they trained on different budgets"]
 
 
 def test_an_effect_compares_best_rates_and_is_corrected_for_its_rows_alone(study):
-    with pytest.warns(wb.WorkbenchWarning, match="highest that was tried, 0.02"):
+    with pytest.warns(wb.WorkbenchWarning, match="highest tried, 0.02"):
         found = study.effect("batches", by="model")
     assert found["model"].tolist() == ["small", "large"] and found["rate_at_edge"].all()
     table = study.table()
@@ -70,7 +71,7 @@ def test_the_view_and_the_report_show_the_grid_and_keep_names_as_text(study, tmp
         assert "learning rate" in page and "with its interval" in page and "<plain>" not in page
     for factor in ("lr", "model", "batches"):
         view.effects.factor.value = factor
-        assert view.effects.error is None and f"{factor}, against" in view.effects.result.html
+        assert view.effects.error is None and f">{factor}<" in view.effects.result.html
 
 
 def test_a_larger_grid_trains_only_what_is_new_and_a_diverged_rate_is_passed_over(data, val, tmp_path):
@@ -98,6 +99,68 @@ def made_up(effects, noise, seed):
                 values[name] = dict(enumerate(random.normal(loss, noise, 3)))
                 parameters[name] = 10**size
     return effect(Grid(records), Scores("loss", values), parameters, "data", "model")
+
+
+def joined(values, **by_size):
+    """The records and scores of grids with the data sets "a" and "b", and each size with rates of its own."""
+    variants = {}
+    for size, rates in by_size.items():
+        variants |= wb.grid(clip={"a": 1, "b": 2}, model=[size], **rates)
+    grid = Grid({name: variant.record() for name, variant in variants.items()})
+    return (
+        grid,
+        Scores("loss", {name: values(variant) for name, variant in variants.items()}),
+        dict.fromkeys(variants, 1),
+    )
+
+
+def test_a_rate_with_a_seed_to_go_is_not_passed_over_and_diverged_ones_have_no_best():
+    def values(variant):
+        if variant["model"] == "micro":
+            return {0: math.nan}
+        n_seeds = 2 if (variant["clip"], variant["lr"]) == (2, 0.02) else 3
+        return {
+            seed: (8 if variant["lr"] < 0.01 else 5 - variant["clip"]) + seed ** variant["clip"] / 99
+            for seed in range(n_seeds)
+        }
+
+    found = effect(*joined(values, nano={"lr": [1e-4, 0.02]}, micro={"lr": [1e-4, 0.02]}), "clip", "model")
+    assert found["difference"][0] == pytest.approx(-1) and found["rate"][0] == 0.02
+    assert "every rate" in found["verdict"][1] and math.isnan(found["rate"][1]) and not found["rate_at_edge"][1]
+
+
+def test_joined_grids_lose_no_variant_and_their_gaps_are_a_caution():
+    random = np.random.default_rng(0)
+
+    def values(variant):
+        return dict(enumerate(random.normal(3, 0.1, 3)))
+
+    own_rates = joined(values, nano={"lr": [0.01, 0.02]}, micro={"lr": [0.002, 0.004]})
+    assert effect(*own_rates, "lr", "model")["against"].tolist() == [0.01, 0.002]
+
+    variants = {}
+    for kind in (wb.Cosine, wb.WSD):
+        variants |= wb.grid(clip=[1, 2], schedule=[kind(peak, total=6) for peak in (0.01, 0.02)])
+    assert [len(cell.by_rate) for cell in Grid({name: each.record() for name, each in variants.items()}).cells()] == [
+        2
+    ] * 4
+
+    variants = wb.grid(clip=[1, 2, 3], model=["nano", "micro"])
+    del variants["clip=3, model=micro"]
+    grid = Grid({name: each.record() for name, each in variants.items()})
+    found = effect(grid, Scores("loss", {name: values(each) for name, each in variants.items()}), {}, "clip", None)
+    assert "has gaps" in found.attrs["cautions"][0]
+
+
+def test_own_steps_are_kept_and_the_order_of_budgets_does_not_matter(data, val, tmp_path):
+    batches = data["reversed"]
+    variants = {
+        "small": {"batches": batches, "steps": 2},
+        "large": {"batches": batches.replace(batch_size=16), "steps": 2},
+    }
+    options = {"steps": 1, "val": val, "seeds": 1, "model": TINY, "eval_every": 0}
+    assert [runs[0].steps for runs in wb.ablate(variants, tmp_path / "study", **options).runs.values()] == [2, 2]
+    wb.ablate(dict(reversed(variants.items())), tmp_path / "study", callback=pytest.fail, **options)
 
 
 def test_trends_are_named():

@@ -46,7 +46,7 @@ def search(folder, stores, val):
 
 
 def test_a_useless_source_gets_almost_nothing_and_the_check_agrees(search):
-    assert len(search.fit.weights) == 16 and not search.verdict.cautions
+    assert len(search.fit.weights) == 16 and not search.fit.cautions()
     assert search.mix.shares["noise"] < 0.02 < 0.7 < search.natural["noise"]
     assert search.verdict.winner == "proposed" and "cannot tell" in repr(search)
 
@@ -91,6 +91,34 @@ def test_an_interrupted_search_says_so_and_resumes_and_caps_epochs(stores, val, 
             wb.open_search(tmp_path / "search").verdict  # noqa: B018
     search = wb.search_mix(stores, tmp_path / "search", **options)
     assert max(search.mix.epochs.values()) == pytest.approx(4, abs=0.01) and search.verdict.statistics.seeds == 2
+
+
+def test_an_overwrite_that_is_cut_short_keeps_the_old_search_and_resumes(stores, val, tmp_path):
+    options = {"val": val, "trials": 6, "seeds": 2, **SIZES}
+    old = wb.search_mix(stores, tmp_path / "search", **options | {"steps": 2})
+    difference = old.verdict.difference
+    (old.path / "trials" / "notes.txt").write_text("mine")
+    steps = []
+
+    def interrupt(metrics):
+        steps.append(metrics)
+        if len(steps) == 6 * 3 + 1:  # in the check
+            raise KeyboardInterrupt
+
+    options |= {"steps": 3, "callback": interrupt}
+    with pytest.raises(wb.WorkbenchError, match="steps: was 2, now 3"):
+        wb.search_mix(stores, old.path, **options)
+    with pytest.raises(KeyboardInterrupt):
+        wb.search_mix(stores, old.path, overwrite=True, **options)
+    assert wb.open_search(old.path).verdict.difference == difference
+    new = wb.search_mix(stores, old.path, overwrite=True, **options)
+    assert len(steps) == (6 + 4) * 3 and new.verdict.difference != difference
+    assert (new.path / "trials" / "notes.txt").read_text() == "mine" and new.mix.shares
+
+
+def test_trials_that_blow_up_are_called_diverged(stores, val, tmp_path):
+    with pytest.warns(wb.WorkbenchWarning, match="diverged"), pytest.raises(wb.WorkbenchError, match="Lower the rate"):
+        wb.search_mix(stores, tmp_path / "search", val=val, trials=6, lr=100.0, **SIZES | {"steps": 4})
 
 
 def test_equal_sources_give_no_detectable_difference(tmp_path):
