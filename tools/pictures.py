@@ -89,9 +89,10 @@ def breakdown(lab: Lab) -> Locator:
 
 
 def search(lab: Lab) -> Locator:
-    lab.run("""targets = {"prose": val, "code": wb.sample_corpus("code").filter(lambda doc: doc.id.startswith("xml/"))}
+    lab.run("""short = wb.sample_corpus("code").filter(wb.Length(300, 4000))
+targets = {"prose": val, "code": short.decontaminate(prose).decontaminate(code)}
 sizes = {"steps": 40, "seq_len": 96, "batch_size": 8, "model": training["model"], "val_bytes": 32_000}
-found = wb.search_mix(stores, "search", val=targets, targets="code", **sizes)""")
+found = wb.search_mix(stores, "search", val=targets, **sizes)""")
     return lab.run("wb.inspect(found)")
 
 

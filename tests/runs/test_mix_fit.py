@@ -24,7 +24,7 @@ def fit(weights):
     return wb.fit_mix(weights, true_losses(weights))
 
 
-@pytest.mark.parametrize(("n_runs", "median", "worst"), [(512, 0.97, 0.87), (64, 0.92, 0.53)])
+@pytest.mark.parametrize(("n_runs", "median", "worst"), [(512, 0.97, 0.96), (64, 0.92, 0.9)])
 def test_regmix_test_runs_are_ranked_better_than_by_the_usual_law(shared_data, n_runs, median, worst):
     weights, scores = regmix(shared_data, "train")
     fit = wb.fit_mix(weights[:n_runs], scores[:n_runs])

@@ -58,7 +58,7 @@ def _parts_table(frame: pd.DataFrame, rows: Iterable[int], is_accuracy: bool) ->
         numbers = [
             f"{score.format(part['score_a'])} → {score.format(part['score_b'])}",
             f"{part['difference']:+.4f}{noise}",
-            f"{part['share']:.0%}" if math.isfinite(part["share"]) else "",
+            f"{part['share']:z.0%}" if math.isfinite(part["share"]) else "",
         ]
         label = tag("span", link(text, "open", row=row) if can_open else text, style="overflow-wrap:anywhere")
         cells.append([label, *(tag("span", each, style="white-space:nowrap") for each in numbers)])
