@@ -257,6 +257,7 @@ with warnings.catch_warnings(record=True) as caught:
     study("died", lambda: workers()[0].kill())
 seen["warnings"] = [str(each.message) for each in caught]
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs with SIGINT ignored
 try:
     study("cut", lambda: os.killpg(0, signal.SIGINT))  # as a terminal does
 except KeyboardInterrupt:
