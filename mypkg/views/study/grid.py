@@ -92,7 +92,9 @@ def _effect_table(frame: pd.DataFrame, factor: str, by: str | None) -> Html:
         cells |= {factor: level_text(row[factor]), "against": level_text(row["against"])}
         cells["difference"] = f"{row['difference']:+.4f}" if math.isfinite(row["difference"]) else ""
         cells["interval"] = f"{row['low']:+.4f} to {row['high']:+.4f}" if math.isfinite(row["low"]) else ""
-        cells |= {name: row[name] for name in ("verdict", "trend") if name in row}
+        cells["verdict"] = row["verdict"]
+        if "trend" in row:
+            cells["trend"] = tag("span", row["trend"], style="white-space:nowrap")
         if "rate" in row:
             rates = (row["rate"], row["baseline_rate"])
             cells["best rates"] = " against ".join(f"{rate:g}" if pd.notna(rate) else "–" for rate in rates)

@@ -174,7 +174,7 @@ def study_curves(histories: Histories, metric: str | None, x: Axis, *, smoothing
     for column, title in titles.items():
         variants = [seed_curves(seeds, column, smoothing) for seeds in drawn.values()]
         charts.append(_variants_chart(title, variants, x, log=log, warning=comparison_warning(runs, column)))
-    labels = [f"{shorten(name, 30)} ({_describe_seeds(drawn[name], histories[name].values())})" for name in drawn]
+    labels = [f"{shorten(name, 60)} ({_describe_seeds(drawn[name], histories[name].values())})" for name in drawn]
     note = "A line is the mean over seeds. Its band is their range, not an interval."
     estimated = curve_note(seeds[0].recipe["val"] for seeds in runs.values())
     if estimated:

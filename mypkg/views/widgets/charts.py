@@ -263,7 +263,7 @@ def legend_html(labels: Iterable[str]) -> Html:
     for series, label in enumerate(labels):
         style = {"stroke": series_colour(series), "stroke_dasharray": _series_dashes(series)}
         sample = tag("svg", tag("path", d="M0 5H28", stroke_width=2, **style), width=32, height=10)
-        entries.append(tag("span", sample, shorten(label, 60)))
+        entries.append(tag("span", sample, shorten(label, 120)))
     return side_by_side(*entries)
 
 # %% ../../../nbs/views/widgets/01_charts.ipynb #1239dcfb
