@@ -23,11 +23,19 @@ import xxhash
 from .errors import WorkbenchError
 
 # %% auto #0
-__all__ = ['StrPath', 'PARTIAL', 'as_path', 'writing', 'atomic_path', 'target_name', 'write_json', 'read_json', 'remove_folder',
-           'remove_leftovers', 'checksum', 'Stamp', 'natural_key', 'cache_folder']
+__all__ = ['StrPath', 'PARTIAL', 'relative_path', 'as_path', 'writing', 'atomic_path', 'target_name', 'write_json', 'read_json',
+           'remove_folder', 'remove_leftovers', 'checksum', 'Stamp', 'natural_key', 'cache_folder']
 
 # %% ../../nbs/core/01_files.ipynb #6b3b9ae9
 StrPath: TypeAlias = str | os.PathLike[str]
+
+
+def relative_path(path: Path, base: Path) -> str:
+    """`path` as seen from the folder `base`, with forward slashes. A link in `path` is not followed."""
+    try:
+        return Path(os.path.relpath(path, base.resolve())).as_posix()
+    except ValueError:  # on another Windows drive
+        return path.as_posix()
 
 
 def as_path(name: str, value: object) -> Path:

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xxhash
 from numpy.typing import NDArray
 
 from ..core.errors import WorkbenchError
@@ -99,6 +98,7 @@ def _field_values(metas: Sequence[Mapping[str, Any]], by: str, usual: Sequence[s
 
 def _metas_in(corpus: Corpus | Mapping[str, Corpus], losses: DocumentLosses) -> list[Mapping[str, Any]]:
     """The meta of each of the documents in `losses`, from the corpus of all sets or from that of each."""
+    from mypkg.runs.metrics.held_out import content_digest
     from mypkg.runs.metrics.sets import named_sources
     from mypkg.text.corpus import Corpus
 
@@ -111,7 +111,7 @@ def _metas_in(corpus: Corpus | Mapping[str, Corpus], losses: DocumentLosses) -> 
         rows = np.flatnonzero(losses.sets == set_name)
         wanted = set(losses.ids[rows].tolist())
         found = {
-            document.id: (document.meta, xxhash.xxh3_64_intdigest(document.text.encode(errors="replace")))
+            document.id: (document.meta, content_digest(document.text.encode(errors="replace")))
             for document in source
             if document.id in wanted
         }
@@ -268,5 +268,5 @@ def compare(scores: Scores, runs: Mapping[str, Mapping[int, Run]], a: str, b: st
     if losses is None:
         raise WorkbenchError("These runs kept no losses by document, as those of release 0.1 did not. Use a new path.")
     metric, _ = split_metric(scores.metric)
-    seeds = [seed for seed in scores.values[a] if seed in scores.values[b]]
+    seeds = scores.shared_seeds([a, b])
     return TextComparison(metric, ([runs[a][seed] for seed in seeds], [runs[b][seed] for seed in seeds]), losses)

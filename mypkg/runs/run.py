@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from mypkg.runs.starts import Start
 
 # %% auto #0
-__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'PARENT', 'SETUP', 'checkpoint_path', 'checkpoint_steps', 'Parent',
-           'Run', 'open_run']
+__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'PARENT', 'SETUP', 'checkpoint_path', 'checkpoint_header',
+           'checkpoint_steps', 'Parent', 'Run', 'open_run']
 
 # %% ../../nbs/runs/03_run.ipynb #2d38d98f
 RUN_KIND = "run"
@@ -56,6 +56,15 @@ _COLUMNS = ["step", "loss", "lr", "grad_norm", "scored", "tokens", "seconds", "t
 def checkpoint_path(folder: Path, step: int) -> Path:
     """Where the checkpoint with `step` updates behind it is kept."""
     return folder / "checkpoints" / f"step_{step:08d}.safetensors"
+
+
+def checkpoint_header(folder: Path, step: int) -> dict[str, str]:
+    """The text in the header of a checkpoint, or nothing if the file is gone or cut off."""
+    try:
+        with safe_open(checkpoint_path(folder, step), "np") as file:
+            return dict(file.metadata() or {})
+    except (SafetensorError, OSError):
+        return {}
 
 
 def checkpoint_steps(folder: Path) -> list[int]:
@@ -179,12 +188,7 @@ class Run:
     @property
     def first_weights(self) -> str | None:
         """A checksum of the weights before the first step, or None if their checkpoint is gone."""
-        try:
-            with safe_open(checkpoint_path(self._folder, 0), "np") as file:
-                checksum: str | None = (file.metadata() or {}).get("model checksum")
-        except (SafetensorError, OSError):
-            return None
-        return checksum
+        return checkpoint_header(self._folder, 0).get("model checksum")
 
     @property
     def metrics(self) -> pd.DataFrame:

@@ -10,16 +10,13 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-
-from safetensors import SafetensorError, safe_open
 
 from ..core.errors import WorkbenchError, check_int
 from ..core.fingerprint import fingerprint
 from ..core.markup import card, facts
 from .logs import METRICS, read_lines
-from .run import Run, checkpoint_path
+from .run import Run, checkpoint_header
 
 # %% auto #0
 __all__ = ['Start', 'starting_points', 'start_at']
@@ -74,18 +71,9 @@ class Start:
         return card(f"Start from {self.name}", facts(shown))
 
 # %% ../../nbs/runs/10_starts.ipynb #5e5463f6
-def _header(folder: Path, step: int) -> dict[str, str]:
-    """The text in the header of a checkpoint, or nothing if the file is gone or cut off."""
-    try:
-        with safe_open(checkpoint_path(folder, step), "np") as file:
-            return dict(file.metadata() or {})
-    except (SafetensorError, OSError):
-        return {}
-
-
 def starting_points(run: Run) -> list[int]:
     """The checkpoints of `run` that hold the optimizer's state."""
-    return [step for step in run.checkpoints if _header(run.path, step).get("optimizer", "null") != "null"]
+    return [step for step in run.checkpoints if checkpoint_header(run.path, step).get("optimizer", "null") != "null"]
 
 
 def _no_start(run: Run, step: int) -> WorkbenchError:
@@ -99,7 +87,7 @@ def _no_start(run: Run, step: int) -> WorkbenchError:
         )
     if step not in run.checkpoints:
         fault = "was pruned, or never written"
-    elif _header(run.path, step):
+    elif checkpoint_header(run.path, step):
         fault = "has only its weights, since the optimizer's state was dropped when the run finished"
     else:
         fault = "is damaged"
@@ -123,7 +111,7 @@ def start_at(run: Run, checkpoint: int) -> Start:
     return Start(
         run=Run(run.path, run.recipe),  # without the stores that `run` may have opened
         step=step,
-        weights=_header(run.path, step)["model checksum"],
+        weights=checkpoint_header(run.path, step)["model checksum"],
         tokens=tokens,
         rate=rates[-1] if rates else None,
         peak=max(rates, default=None),

@@ -251,9 +251,10 @@ class Study:
             raise WorkbenchError("No run of the study has started. Run ablate again, or wait for it.")
         metric = common_metric(bases) if metric is None else str(metric).removeprefix("val_")
         compared = {name: runs[name] for name in bases}
-        task_metric = _task_metric(metric, _task_names(runs))
+        tasks = _task_names(runs)
+        task_metric = _task_metric(metric, tasks)
         if task_metric:
-            scores: Scores = _task_scores(task_metric, compared, len(_task_names(runs)))
+            scores: Scores = _task_scores(task_metric, compared, len(tasks))
         else:
             scores = self._held_out_scores(metric, compared, bases)
         values = {name: scores.values.get(name, {}) for name in self.variants}

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
@@ -16,7 +15,7 @@ from typing import Any
 from torch import nn
 
 from ..core.errors import WorkbenchError, warn
-from ..core.files import StrPath, write_json, writing
+from ..core.files import StrPath, relative_path, write_json, writing
 from ..core.fingerprint import fingerprint
 from ..feed.batches import Batches
 from ..feed.branch_batches import BranchBatches
@@ -274,13 +273,6 @@ def _copy_files(source: Path, target: Path) -> None:
             shutil.copyfile(file, copied)
 
 
-def _relative(path: Path, folder: Path) -> str:
-    try:
-        return Path(os.path.relpath(path, folder.resolve())).as_posix()
-    except ValueError:  # on another Windows drive
-        return path.as_posix()
-
-
 def _copy_phases(start: Start, batches: Batches, folder: Path) -> list[dict[str, Any]]:
     """The phases before that of `batches`, as seen from `folder`. What lies inside the parent is copied there."""
     references = [reference for phase in start.phases for reference in phase["batches"]["stores"].values()]
@@ -292,7 +284,7 @@ def _copy_phases(start: Start, batches: Batches, folder: Path) -> list[dict[str,
     for phase in phases:
         for reference in phase["batches"]["stores"].values():
             if reference["path"] not in inside:
-                reference["path"] = _relative(start.run.path / reference["path"], folder)
+                reference["path"] = relative_path(start.run.path / reference["path"], folder)
     return phases
 
 
@@ -309,7 +301,7 @@ def plant(plan: TrainingPlan, folder: Path) -> None:
 
     parent = {
         "name": start.name,
-        "path": _relative(start.run.path, folder),
+        "path": relative_path(start.run.path, folder),
         "repeated": _repeated_share(plan, start),
         "phases": _copy_phases(start, plan.batches, folder),
     }

@@ -292,9 +292,8 @@ class Recorder:
             record["utilisation"] = self._flops.of_step(positions, scored) / possible
         self.logs.add_step(record, pad_rows(result.rows(), self._most_rows), result.gradients)
         if not result.is_finite:
-            if (
-                step > self.plan.first_step
-            ):  # the weights that gave this result are no good checkpoint, unless they are the first
+            # The weights that gave this result are no good checkpoint, unless they are the first.
+            if step > self.plan.first_step:
                 checkpoint_path(self.folder, step).unlink(missing_ok=True)
             raise self._diverged(step, "the gradients are" if result.loss_is_finite else "the loss is")
         return record

@@ -54,9 +54,8 @@ def _schedule_changes(schedule: Callable[[int], float], run: Run) -> Iterator[st
 def optimizer_changes(optimizer: torch.optim.Optimizer, saved: dict[str, Any], *ignored: str) -> Iterator[str]:
     """How the groups of `optimizer` differ from those in the state `saved`, in all but the `ignored` settings."""
     groups = saved["param_groups"]
-    names = sorted(
-        {name for group in groups for name in group} - {*_KERNEL_SETTINGS, *ignored}
-    )  # a newer torch has more
+    # The names are those that were saved, since a newer torch has more.
+    names = sorted({name for group in groups for name in group} - {*_KERNEL_SETTINGS, *ignored})
 
     def settings(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [{name: describe(group.get(name)) for name in names} for group in groups]

@@ -12,15 +12,13 @@ import mypkg as wb
 from mypkg.runs.run import checkpoint_path
 from tests.training.test_loop import PARAGRAPHS, TINY, assert_identical, in_memory, stop_at, with_dropout
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
+pytestmark = [
+    pytest.mark.usefixtures("in_a_new_folder"),
+    pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning"),
+]
 
 FLAT = wb.Constant(0.02)
 CLASSIC = wb.ModelConfig(layers=1, width=16, heads=2, style="classic")
-
-
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="module")

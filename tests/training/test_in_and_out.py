@@ -16,14 +16,12 @@ from mypkg.cli.main import main
 from mypkg.training.evaluation.decoding import Decoder, can_cache
 from tests.training.test_loop import PARAGRAPHS, TINY, in_memory
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
+pytestmark = [
+    pytest.mark.usefixtures("in_a_new_folder"),
+    pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning"),
+]
 
 CPU = torch.device("cpu")
-
-
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['TextSource', 'Documents', 'Label', 'HeldOutText', 'read_start', 'read_held_out']
+__all__ = ['TextSource', 'Documents', 'Label', 'content_digest', 'HeldOutText', 'read_start', 'read_held_out']
 
 # %% ../../../nbs/runs/metrics/00_held_out.ipynb #11a0fac5
 TextSource: TypeAlias = TokenStore | Corpus
@@ -53,7 +53,8 @@ class Label(NamedTuple):
     digest: int
 
 
-def _digest(content: bytes) -> int:
+def content_digest(content: bytes) -> int:
+    """The digest in the label of a document with this text, or these ids."""
     return xxhash.xxh3_64_intdigest(content)
 
 
@@ -263,10 +264,10 @@ def _document(document_id: str, ids: Ids, text: str | None, tokenizer: Tokenizer
     """One document. `ids` include its separator, and `text` may be None if they are sure to spell it."""
     ids = ids.astype("<u4")
     if tokenizer is None:
-        label = Label(document_id, _digest(ids.tobytes()))
+        label = Label(document_id, content_digest(ids.tobytes()))
         return HeldOutText(ids, np.arange(len(ids) + 1), None, np.array([len(ids)]), labels=(label,))
     utf8, ends, lossy = _align(tokenizer, ids, text)
-    label = Label(document_id, _digest(utf8))
+    label = Label(document_id, content_digest(utf8))
     return HeldOutText(ids, np.append(0, ends), utf8, np.array([len(utf8)]), lossy, (label,))
 
 
@@ -418,7 +419,7 @@ def _on_block(task: _Task[_Result], tokenizer: Tokenizer | None, index: int, blo
     documents = []
     for document in block.documents():
         utf8 = document.text.encode(errors="replace")
-        documents.append(_Unread(_digest(utf8), len(utf8), _encoded([document], tokenizer).__next__))
+        documents.append(_Unread(content_digest(utf8), len(utf8), _encoded([document], tokenizer).__next__))
     return task(documents)
 
 

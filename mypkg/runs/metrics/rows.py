@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from mypkg.tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['RowMaker', 'default_piece_bytes', 'EvalSettings', 'EvalBatch', 'PromptedSpan', 'as_batches', 'windows', 'window_rows',
-           'pieces', 'has_pieces', 'continuations', 'continuation_rows', 'infills', 'infill_rows', 'objective_rows',
-           'masked_rows']
+__all__ = ['RowMaker', 'default_piece_bytes', 'EvalSettings', 'EvalBatch', 'PromptedSpan', 'prefix_reach', 'as_batches',
+           'windows', 'window_rows', 'pieces', 'has_pieces', 'continuations', 'continuation_rows', 'infills',
+           'infill_rows', 'objective_rows', 'masked_rows']
 
 # %% ../../../nbs/runs/metrics/01_rows.ipynb #58a45679
 _PROMPT_MARGIN = 4  # positions of a row that are kept free for an objective's markers, whether or not it has any
@@ -132,6 +132,12 @@ class PromptedSpan:
         return len(self.prompt) + (self.stop - self.start) - 1
 
 
+def prefix_reach(n_bidirectional: list[int], width: int) -> Ints | None:
+    """The `reach` of rows in which so many first tokens see each other, or None if all the rows are causal."""
+    last_bidirectional = np.array(n_bidirectional)[:, None] - 1
+    return np.maximum(np.arange(width), last_bidirectional) if last_bidirectional.max() > 0 else None
+
+
 def _as_batch(spans: list[PromptedSpan], text: HeldOutText) -> EvalBatch:
     width = max(span.row_length for span in spans)
     inputs = np.zeros((len(spans), width), np.int64)
@@ -147,8 +153,7 @@ def _as_batch(spans: list[PromptedSpan], text: HeldOutText) -> EvalBatch:
         items[row, scored] = text.document_numbers(span.start, span.stop)
         n_bytes[row, scored] = np.diff(text.offsets[span.start : span.stop + 1])
         places[row, scored] = np.arange(span.start, span.stop)
-    last_bidirectional = np.array([[span.n_bidirectional - 1] for span in spans])
-    reach = np.maximum(np.arange(width), last_bidirectional) if last_bidirectional.max() > 0 else None
+    reach = prefix_reach([span.n_bidirectional for span in spans], width)
     return EvalBatch(Batch(inputs, targets, reach=reach), items, n_bytes, places)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.batch import IGNORE, Batch, Ints
 from ...core.errors import WorkbenchError
-from ..metrics.rows import EvalBatch, EvalSettings
+from ..metrics.rows import EvalBatch, EvalSettings, prefix_reach
 from .task import Option, Task
 
 if TYPE_CHECKING:
@@ -108,8 +108,7 @@ def _as_batch(rows: Sequence[AnswerRow]) -> EvalBatch:
         length = len(row.inputs)
         inputs[index, :length] = row.inputs
         targets[index, length - len(row.targets) : length] = row.targets
-    last_bidirectional = np.array([[row.n_bidirectional - 1] for row in rows])
-    reach = np.maximum(np.arange(width), last_bidirectional) if last_bidirectional.max() > 0 else None
+    reach = prefix_reach([row.n_bidirectional for row in rows], width)
     options = np.broadcast_to([[row.option] for row in rows], inputs.shape)
     return EvalBatch(Batch(inputs, targets, reach=reach), items=options, n_bytes=np.ones_like(inputs))
 

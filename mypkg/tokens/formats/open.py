@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor
-from ...core.files import StrPath, as_path
+from ...core.files import StrPath, as_path, relative_path
 from ...core.fingerprint import fingerprint
 from .base import TokenFiles, content_fingerprint, token_formats
 from .detect import find_files, interpret, read_files, select_split, token_suffixes
@@ -65,7 +65,7 @@ class ForeignStore(TokenStore):
         reference = super().reference(base)
         if self.path and self.path.is_symlink():  # the link's name and neighbours tell the format; its target's do not
             link = self.path.parent.resolve() / self.path.name
-            reference["path"] = Path(os.path.relpath(link, base.resolve())).as_posix()
+            reference["path"] = relative_path(link, base)
         return reference
 
     def check(

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor
-from ...core.files import StrPath, as_path, checksum
+from ...core.files import StrPath, as_path, checksum, relative_path
 from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, notice, table
 from ...core.results import MARKER, claim
@@ -111,13 +111,6 @@ class Origin:
         if self.rewritten:
             names.append("rewritten")
         return f"Origin({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
-
-
-def _relative_path(path: Path, base: Path) -> str:
-    try:
-        return Path(os.path.relpath(path.resolve(), base.resolve())).as_posix()
-    except ValueError:  # on another Windows drive
-        return path.as_posix()
 
 
 class TokenStore(HasSpec):
@@ -367,7 +360,7 @@ class TokenStore(HasSpec):
             tokenizer_path = f"tokenizers/{spec['tokenizer'][:_NAME_DIGITS]}"
             self._tokenizer.save(base / tokenizer_path)
         return {
-            "path": _relative_path(path, base),
+            "path": relative_path(path.resolve(), base),
             "options": self.options,
             "tokenizer": tokenizer_path,
             "name": self.name,

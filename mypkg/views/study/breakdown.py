@@ -239,9 +239,12 @@ def breakdown_html(study: Study) -> Html:
     baseline, *others = study.variants
     sections = []
     for metric in [None, *(f"accuracy/{task}" for task in study.tasks)]:
+        try:
+            scores = study.scores(metric)
+        except WorkbenchError:  # the study's summary says why there are no scores
+            continue
         for name in others:
             with suppress(WorkbenchError):  # the study's table says why there is no verdict
-                scores = study.scores(metric)
                 caveat = "" if scores.verdict(baseline, name).winner else notice(_WITHIN_NOISE)
                 frame = compare(scores, study.runs, baseline, name).by("document")
                 title = tag("h3", f"{_quoted(name)} against {_quoted(baseline)}, in {metric_label(scores.metric)}")

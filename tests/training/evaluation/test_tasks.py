@@ -16,18 +16,16 @@ from benchmarks.bench_tasks import harness_choices, shared_tasks
 from mypkg.runs.tasks.verdicts import accuracy_difference
 from tests.training.test_loop import PARAGRAPHS, TINY, in_memory, stop_at
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
+pytestmark = [
+    pytest.mark.usefixtures("in_a_new_folder"),
+    pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning"),
+]
 
 RECORDS = [
     {"query": "The café is", "choices": ["open.", "a very blue one.", "no"], "gold": 0, "kind": "x"},
     {"query": "Called when ", "choices": ["zq", "the object"], "gold": 1, "kind": "y"},
     {"query": "", "choices": ["This method", "Xxxx xxxxxx"], "gold": 0, "kind": "y"},
 ]
-
-
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="module")
