@@ -1,0 +1,1 @@
+"""Stages that measure single documents and put the numbers into their meta."""
