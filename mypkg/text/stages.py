@@ -25,7 +25,7 @@ from ..core.purity import Purity, purity
 from .documents import Block, Document
 
 # %% auto #0
-__all__ = ['show_number', 'Rule', 'first_failures', 'Stage', 'DocumentStage', 'Filter', 'Cleaner', 'Scorer']
+__all__ = ['show_number', 'Rule', 'first_failures', 'Stage', 'DocumentStage', 'Filter', 'Cleaner', 'MeasuringCleaner', 'Scorer']
 
 # %% ../../nbs/text/01_stages.ipynb #730a42cc
 _LARGEST_EXACT = 1e15  # below this, a float holds every whole number
@@ -91,6 +91,8 @@ class Stage(HasSpec):
     # Whether what becomes of a document depends on other documents of its corpus, and whether on later ones too.
     compares_documents: ClassVar[bool] = False
     looks_ahead: ClassVar[bool] = False
+    # The measures that are counts, such as of masked addresses. Reports add them up.
+    counted: ClassVar[tuple[str, ...]] = ()
 
     @property
     def measures(self) -> tuple[str, ...]:
@@ -211,6 +213,8 @@ class Stage(HasSpec):
     def with_threshold(self, argument: str, limit: float | None) -> Self:
         """The same stage with one limit moved, or with that rule off for None."""
         changed = dataclasses.replace(self, **{argument: limit})
+        if self.reference_recipe is not None:
+            changed = changed.with_reference(self.reference_recipe)
         if changed.settings().keys() != self.settings().keys():
             raise WorkbenchError(f"{self.name} keeps state outside its fields, so change its limit in your code.")
         return changed.vouched(self.user_version)
@@ -333,6 +337,26 @@ class Cleaner(DocumentStage):
 
     def measure(self, block: Block) -> NDArray[np.float64]:
         return np.fromiter(map(len, block.texts), np.float64)[:, None]
+
+
+@dataclass(frozen=True)
+class MeasuringCleaner(Cleaner):
+    """A cleaner that learns its measurements as it rewrites, such as how many matches it replaced."""
+
+    # Whether the cache keeps the new texts. Without that, every pass over the corpus cleans them again.
+    keeps_texts: ClassVar[bool] = False
+
+    rewrites_first = False
+
+    @abstractmethod
+    def clean(self, block: Block) -> tuple[list[str], NDArray[np.float64]]:
+        """The new text of each document, and a row of `measures` for each. It cannot read the `rule_fields`."""
+
+    def rewrite(self, block: Block) -> Block:
+        return block.with_texts(self.clean(block)[0])
+
+    def measure(self, block: Block) -> NDArray[np.float64]:
+        return self.clean(block)[1]
 
 
 @dataclass(frozen=True)

@@ -193,7 +193,7 @@ def _spill(keyed: KeyedStage[CorpusStage], cache: CacheFolder, folder: Path, sta
     """Write the two tables of one part."""
     if not len(state.alive):
         return _PartSizes(0, 0, 0, None)
-    owners, values = state.cached_rows(cache, partial(_collect, keyed))
+    owners, values = state.cached_rows(cache, lambda block, _: _collect(keyed, block))
     value_type = np.dtype((values.dtype, values.shape[1:]))
     ids = [state.ids.at(position).encode() for position in owners.tolist()] if keyed.stage.needs_ids else []
     id_bytes = max(map(len, ids), default=0)

@@ -6,22 +6,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import zstandard
 from numpy.typing import ArrayLike, NDArray
 
 from ...core.errors import WorkbenchError
 from ..documents import Block
-from .cache import CachedRows, CacheFolder, Positions
-from .drops import StageResult
+from .cache import CachedRows, CacheFolder, Positions, pack, unpack
+from .drops import Edit, StageResult
 from .keys import KeyedStage
-from .scan import Job
+from .scan import Job, Step
 from .state import PartState
-from ..stages import DocumentStage, Stage
+from ..stages import DocumentStage, MeasuringCleaner, Stage
 
 # %% auto #0
-__all__ = ['checked_measurements', 'add_document_stage']
+__all__ = ['checked_measurements', 'with_scores', 'try_for_memory', 'add_document_stage']
 
 # %% ../../../nbs/text/engine/06_document_stages.ipynb #746bcf20
 def checked_measurements(stage: Stage, method: str, values: ArrayLike, n_documents: int) -> NDArray[np.float64]:
@@ -50,13 +52,19 @@ def _rewrite(keyed: KeyedStage[DocumentStage], block: Block, _positions: Positio
     return rewritten
 
 
-def _with_scores(result: StageResult, block: Block, positions: Positions) -> Block:
+def with_scores(result: StageResult, block: Block, positions: Positions) -> Block:
     """The documents, with their measurements in their metas."""
     rows = result.values[np.searchsorted(result.positions, positions)].tolist()
     metas = []
     for meta, row in zip(block.metas, rows, strict=True):
         metas.append(meta | dict(zip(result.stage.measures, row, strict=True)))
     return replace(block, metas=metas)
+
+
+def try_for_memory(keyed: KeyedStage[Any], measurement_cache: CacheFolder, state: PartState) -> None:
+    """If the stage is about to run and may remember earlier documents, find out whether it does."""
+    if keyed.trial is not None and len(CachedRows(measurement_cache, state.index).missing(state.alive)):
+        state.warnings += keyed.trial.run(keyed.stage, state.block())
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,7 @@ class _DocumentStep:
 
     def __call__(self, state: PartState) -> None:
         stage = self.keyed.stage
-        trial = self.keyed.trial
-        if trial is not None and len(CachedRows(self.measurement_cache, state.index).missing(state.alive)):
-            state.warnings += trial.run(stage, state.block())
+        try_for_memory(self.keyed, self.measurement_cache, state)
         rewrite = partial(_rewrite, self.keyed)
         edits = state.edit(self.edit_cache, rewrite) if stage.rewrites_first else {}
         values = state.measured(self.measurement_cache, partial(_measure, self.keyed), len(stage.measures))
@@ -78,11 +84,74 @@ class _DocumentStep:
         if stage.rewrites and not stage.rewrites_first:  # after the drops, so that no work goes into those
             state.record_edits(state.edit(self.edit_cache, rewrite))
         if stage.measures_into_meta:
-            state.rewrite_later(partial(_with_scores, result))
+            state.rewrite_later(partial(with_scores, result))
+
+# %% ../../../nbs/text/engine/06_document_stages.ipynb #d0c6dbf5
+@dataclass
+class _CleanedPart:
+    """The new texts of one part's documents, by position. They are read from `cache`, and saved there, if it is given."""
+
+    keyed: KeyedStage[MeasuringCleaner]
+    cache: CacheFolder | None
+    state: PartState
+
+    @cached_property
+    def _texts(self) -> dict[int, str]:
+        entry = self.cache.load(self.state.index) if self.cache else None
+        if entry is None:
+            return {}
+        texts = unpack(np.frombuffer(zstandard.decompress(entry["texts"].data), np.uint8))
+        return dict(zip(entry["positions"].tolist(), texts, strict=True))
+
+    def clean(self, block: Block, positions: Positions) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """A row for each document: its measures, whether its text changed, and its length before and after."""
+        texts, values = self.keyed.for_measuring().clean(block)
+        values = checked_measurements(self.keyed.stage, "clean", values, len(block))
+        changes = [(old != new, len(old), len(new)) for old, new in zip(block.texts, texts, strict=True)]
+        self._texts.update(zip(positions.tolist(), texts, strict=True))
+        if self.cache and self.state.saves:
+            compressed = np.frombuffer(zstandard.compress(pack(list(self._texts.values())).data, 1), np.uint8)
+            self.cache.save(self.state.index, positions=np.array(list(self._texts)), texts=compressed)
+        return np.arange(len(block)), np.column_stack([values, changes])
+
+    def rewrite(self, edits: dict[int, Edit], block: Block, positions: Positions) -> Block:
+        """The documents with their new texts. Only those with an edit have one."""
+        edited = {row: position for row, position in enumerate(positions.tolist()) if position in edits}
+        missing = [row for row, position in edited.items() if position not in self._texts]
+        if missing:
+            self.clean(block.select(missing), positions[missing])
+        texts = list(block.texts)
+        for row, position in edited.items():
+            texts[row] = self._texts[position]
+        return block.with_texts(texts)
 
 
-def add_document_stage(job: Job, keyed: KeyedStage[DocumentStage]) -> Job:
+@dataclass(frozen=True)
+class _CleaningStep:
+    keyed: KeyedStage[MeasuringCleaner]
+    measurement_cache: CacheFolder
+    text_cache: CacheFolder | None
+
+    def __call__(self, state: PartState) -> None:
+        width = len(self.keyed.stage.measures)
+        try_for_memory(self.keyed, self.measurement_cache, state)
+        cleaned = _CleanedPart(self.keyed, self.text_cache, state)
+        rows = np.empty((0, width + 3))
+        if len(state.alive):
+            _, rows = state.cached_rows(self.measurement_cache, cleaned.clean)
+        has_changed = rows[:, width] > 0
+        lengths = rows[has_changed, width + 1 :].astype(np.int64).tolist()
+        edits = dict(zip(state.alive[has_changed].tolist(), map(Edit._make, lengths), strict=True))
+        state.record(StageResult(self.keyed.label, self.keyed.stage, state.alive, rows[:, :width], edits=edits))
+        state.rewrite_later(partial(cleaned.rewrite, edits))
+
+
+def add_document_stage(job: Job, keyed: KeyedStage[Any]) -> Job:
     """The job with the step of a filter, cleaner or scorer."""
-    step = _DocumentStep(keyed, job.document_cache(keyed.key, "measurements"), job.document_cache(keyed.key, "edits"))
+    measurement_cache = job.document_cache(keyed.key, "measurements")
+    step: Step = _DocumentStep(keyed, measurement_cache, job.document_cache(keyed.key, "edits"))
+    if isinstance(keyed.stage, MeasuringCleaner):
+        text_cache = job.document_cache(keyed.key, "texts") if keyed.stage.keeps_texts else None
+        step = _CleaningStep(keyed, measurement_cache, text_cache)
     changes_content = keyed.stage.rewrites or keyed.stage.measures_into_meta
     return job.then(step, keyed, keyed.key, changes_content=changes_content)

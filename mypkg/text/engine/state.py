@@ -84,7 +84,7 @@ class PartState:
     ) -> None:
         self.index = index
         self._part = part
-        self._save = save
+        self.saves = save
         self._block: Block | None = None
         self._pending: list[Rewrite] = []
         ids = DocumentIds.load(id_cache, index) if id_cache else None
@@ -98,6 +98,7 @@ class PartState:
         self.alive = self._held[:limit]
         self.results: list[StageResult] = []
         self.warnings: list[str] = []
+        self.lists_cuts = False  # whether a stage that cuts spans is to list them, which takes the text
 
     def _load(self) -> Block:
         if self._part is None:
@@ -122,11 +123,12 @@ class PartState:
         return block
 
     def cached_rows(
-        self, cache: CacheFolder, collect: Callable[[Block], tuple[NDArray[np.int64], NDArray[Any]]]
+        self, cache: CacheFolder, collect: Callable[[Block, Positions], tuple[NDArray[np.int64], NDArray[Any]]]
     ) -> tuple[Positions, NDArray[Any]]:
         """Rows of values on the living documents, of which there must be some, and the position of each row's document.
 
-        `collect` sees only the documents that `cache` lacks. It returns each row's index in its block, and the rows.
+        `collect` sees only the documents that `cache` lacks, and their positions. It returns each row's index in its
+        block, and the rows.
         """
         rows = CachedRows(cache, self.index)
         missing = rows.missing(self.alive)
@@ -134,10 +136,10 @@ class PartState:
             block = self.block()
             if len(missing) < len(block):
                 block = block.select(missing.tolist())
-            documents, values = collect(block)
             positions = self.alive[missing]
+            documents, values = collect(block, positions)
             rows.add(positions, positions[documents], values)
-            if self._save:
+            if self.saves:
                 rows.save()
         return rows.of(self.alive)
 
@@ -145,7 +147,7 @@ class PartState:
         """One row of `width` numbers for each living document. `measure` sees only those that `cache` lacks."""
         if not len(self.alive):
             return np.empty((0, width))
-        _, values = self.cached_rows(cache, lambda block: (np.arange(len(block)), measure(block)))
+        _, values = self.cached_rows(cache, lambda block, _: (np.arange(len(block)), measure(block)))
         return values
 
     def rewrite_later(self, rewrite: Rewrite) -> None:
@@ -165,7 +167,7 @@ class PartState:
             changed = [i for i in missing.tolist() if before[i] != after[i]]
             lengths = np.array([(len(before[i]), len(after[i])) for i in changed], np.int64).reshape(-1, 2)
             rows.add(self.alive[missing], self.alive[changed], lengths)
-            if self._save:
+            if self.saves:
                 rows.save()
         else:
             self.rewrite_later(rewrite)
