@@ -321,14 +321,14 @@ class Tokenizer(HasSpec):
         return list(array.reshape(-1).tolist())
 
     def _decode_bytes(self, ids: list[int], continuation: bool = False) -> bytes:
-        pieces = self._decoded_pieces
+        pieces = self.decoded_pieces
         data = b"".join([pieces[token_id] for token_id in ids])
         if self.adds_prefix_space and not continuation:
             return data.removeprefix(b" ")
         return data
 
     @cached_property
-    def _decoded_pieces(self) -> list[bytes]:
+    def decoded_pieces(self) -> list[bytes]:
         """The bytes that each id decodes to. For a special token that is its name."""
         pieces = self._pieces()
         prefix = b" " if vocabulary_of(self.definition).spaced else b""
