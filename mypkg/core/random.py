@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .kernels import kernel
 
 # %% auto #0
-__all__ = ['derive_key', 'draw', 'uniform', 'below', 'draws', 'permute']
+__all__ = ['derive_key', 'draw', 'uniform', 'below', 'draws', 'permute', 'unpermute']
 
 # %% ../../nbs/core/05_random.ipynb #db5dc31e
 def derive_key(*parts: int | str) -> int:
@@ -66,17 +66,39 @@ _FEISTEL_ROUNDS = 8
 
 
 @kernel
-def permute(key: int, index: int, n: int) -> int:
-    """Where `index` goes in the permutation of range(n) that `key` selects. `index` must be in range(n)."""
+def _half_bits(n: int) -> int:
+    """The bits in each half of an index of range(n)."""
     half_bits = 2
     while (n - 1) >> (2 * half_bits):  # until two halves can hold every index
         half_bits += 1
+    return half_bits
+
+
+@kernel
+def permute(key: int, index: int, n: int) -> int:
+    """Where `index` goes in the permutation of range(n) that `key` selects. `index` must be in range(n)."""
+    half_bits = _half_bits(n)
     mask = (1 << half_bits) - 1
     while True:
         left, right = index >> half_bits, index & mask
         for round_number in range(_FEISTEL_ROUNDS):
             noise = draw(key, right * _FEISTEL_ROUNDS + round_number) & mask
             left, right = right, left ^ noise
+        index = (left << half_bits) | right
+        if index < n:
+            return index
+
+# %% ../../nbs/core/05_random.ipynb #fcebe5f1
+@kernel
+def unpermute(key: int, index: int, n: int) -> int:
+    """The index that `permute` takes to `index`."""
+    half_bits = _half_bits(n)
+    mask = (1 << half_bits) - 1
+    while True:
+        left, right = index >> half_bits, index & mask
+        for round_number in range(_FEISTEL_ROUNDS - 1, -1, -1):
+            noise = draw(key, left * _FEISTEL_ROUNDS + round_number) & mask
+            left, right = right ^ noise, left
         index = (left << half_bits) | right
         if index < n:
             return index

@@ -10,13 +10,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.batch import Batch, Ints
 from ..core.errors import WorkbenchError, check_choice, check_int, warn
+from ..core.executors import Executor
 from ..core.fingerprint import HasSpec, describe
 from ..core.markup import MUTED, Html, card, facts, notice, shorten, tag
 from ..core.random import derive_key
@@ -26,10 +27,15 @@ from .mix import Interleaving, Mix
 from .objectives.base import Causal, Layout, Objective, padding_id
 from .objectives.encoder_decoder import to_encoder_decoder
 from .rows import RowStream, SourceSampler, TracedRow, check_objective
+from .search.readings import Reader
 from .windows import ConcatIndex, PackedIndex, WindowIndex, positions_within
 from ..tokens.store.documents import IndexBoundaries
 from ..tokens.store.store import Origin, TokenStore
 from ..tokens.tokenizer.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from mypkg.feed.search.attribution import Attribution
+    from mypkg.feed.search.feedings import Feedings
 
 # %% auto #0
 __all__ = ['MAX_ROWS', 'Batches']
@@ -311,6 +317,51 @@ class Batches(HasSpec):
         """
         steps = self.steps_per_epoch if steps is None else check_int("steps", steps, 1)
         return audit(self.stream, self.batch_size, steps, quick=quick)
+
+    # Where a text was fed
+
+    def _readers(self, steps: int) -> list[Reader]:
+        """A reader for each source of the first `steps` steps."""
+        steps = _check_below("steps", steps, MAX_ROWS // self.batch_size, "the last that can be numbered")
+        return [Reader(self.stream, source, self.batch_size, 0, steps) for source in range(len(self.stream.samplers))]
+
+    def find(
+        self,
+        text: str,
+        *,
+        steps: int,
+        limit: int = 10_000,
+        ignore_case: bool = False,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> Feedings:
+        """A DataFrame of each "step", "row" and "pos" at which the first `steps` steps hold `text`, however tokenized.
+
+        A line has the "source" and "document_id", and says whether the text was "scored", "masked", "cut" by an end of
+        the row, or "trimmed" by the objective. The earliest `limit` are listed, with a warning if there are more.
+        `.n_feedings` counts them all, `.n_matches` the matches in the stores, and `.n_unfed` those that lie in no row.
+        """
+        from mypkg.feed.search.feedings import find_feedings  # it imports pandas
+
+        readers = self._readers(steps)
+        return find_feedings(readers, text, limit=limit, ignore_case=ignore_case, executor=executor, progress=progress)
+
+    def attribute(
+        self,
+        text: str,
+        *,
+        steps: int,
+        min_bytes: int = 20,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> Attribution:
+        """The longest spans of `text` that the first `steps` steps were fed, with their documents and steps.
+
+        A span lies in one document, and has at least `min_bytes` of UTF-8, or else is the whole text.
+        """
+        from mypkg.feed.search.attribution import attribute  # it imports pandas
+
+        return attribute(self._readers(steps), text, min_bytes=min_bytes, executor=executor, progress=progress)
 
     # Display
 

@@ -21,6 +21,7 @@ from .batches import Batches
 from .objectives.base import Objective
 from .restore import restore_batches
 from .rows import TracedRow
+from .search.readings import Reader
 
 # %% auto #0
 __all__ = ['BranchBatches', 'restore_phases']
@@ -103,6 +104,11 @@ class BranchBatches(Batches):
             f"see audit({self.first_step})."
         )
         return dataclasses.replace(found, warnings=[scope, *found.warnings])
+
+    def _readers(self, steps: int) -> list[Reader]:
+        n_earlier = min(check_int("steps", steps), self.first_step)
+        own = [dataclasses.replace(each, first_step=self.first_step) for each in super()._readers(steps - n_earlier)]
+        return [*self.earlier._readers(n_earlier), *own]
 
     def _summary(self) -> dict[str, object]:
         return {"from step": self.first_step, **super()._summary()}

@@ -261,6 +261,25 @@ def _assign(rows: Ints, starts: Ints, cumulative: Ints, taken_before: Ints) -> t
     return sources, counts
 
 
+@kernel
+def _find_rows(source: int, counts: Ints, n_rows: int, starts: Ints, cumulative: Ints, taken_before: Ints) -> Ints:
+    """`Interleaving.rows_of`, given its fields. A source's count never falls, so each row is found by bisection."""
+    rows = np.empty_like(counts)
+    for i in range(len(counts)):
+        stage = len(starts) - 1
+        while taken_before[stage, source] > counts[i]:
+            stage -= 1
+        low, high = 0, n_rows - starts[stage]
+        while low < high:
+            middle = (low + high) // 2
+            if taken_before[stage, source] + _count_rows(cumulative[stage], middle + 1, source) > counts[i]:
+                high = middle
+            else:
+                low = middle + 1
+        rows[i] = starts[stage] + low
+    return rows
+
+
 @dataclass(frozen=True, eq=False)
 class Interleaving:
     """The source of every row. Each field has an entry for each stage.
@@ -296,6 +315,10 @@ class Interleaving:
     def assign(self, rows: Ints) -> tuple[Ints, Ints]:
         """For each row, its source and the number of rows that this source gave before it."""
         return _assign(rows, self.starts, self.cumulative, self.taken_before)
+
+    def rows_of(self, source: int, counts: Ints, n_rows: int) -> Ints:
+        """The inverse of `assign`: the rows that `source` gives after `counts` earlier ones. All are below `n_rows`."""
+        return _find_rows(source, counts, n_rows, self.starts, self.cumulative, self.taken_before)
 
     def taken(self, n: int) -> list[int]:
         """How many of the first `n` rows each source gives."""

@@ -5,7 +5,7 @@
 # %% ../../nbs/feed/03_rows.ipynb #37ea435c
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..core.batch import IGNORE, Ints
 from ..core.errors import WorkbenchError
 from ..core.kernels import kernel
-from ..core.random import draw, draws, permute
+from ..core.random import draw, draws, permute, unpermute
 from .mix import Interleaving
 from .objectives.base import Layout, Objective, Rows, Windows, build_checked
 from .objectives.fim_cuts import bytes_of, starts_mid_character, token_bytes_of
@@ -29,17 +29,39 @@ from ..tokens.tokenizer.tokenizer import Tokenizer
 __all__ = ['SourceSampler', 'Placement', 'RowStream', 'check_objective', 'character_range', 'TracedRow']
 
 # %% ../../nbs/feed/03_rows.ipynb #f21ecdbf
+_COUNTS_AT_ONCE = 2**17
+
+
+@kernel
+def _first_rotation(key: int, shuffle: bool) -> int:
+    return key >> 32 if shuffle else 0  # random, and small enough to add any epoch to
+
+
 @kernel
 def _choose_windows(counts: Ints, per_epoch: int, n_windows: int, key: int, shuffle: bool) -> tuple[Ints, Ints]:
     """For the row that follows each of `counts` earlier ones: its window, and the rotation of the layout's cycle."""
     windows = np.empty_like(counts)
     rotations = np.empty_like(counts)
-    first_rotation = key >> 32 if shuffle else 0  # random, and small enough to add any epoch to
+    first_rotation = _first_rotation(key, shuffle)
     for i in range(len(counts)):
         epoch, place = divmod(counts[i], per_epoch)
         windows[i] = permute(draw(key, epoch), place, n_windows) if shuffle else place
         rotations[i] = first_rotation + epoch
     return windows, rotations
+
+
+@kernel
+def _find_counts(windows: Ints, epochs: Ints, per_epoch: int, n_windows: int, key: int, shuffle: bool) -> Ints:
+    """The inverse of `_choose_windows`: the counts at which these `epochs` visit any of `windows`."""
+    counts = np.empty(len(epochs) * len(windows), np.int64)
+    n_found = 0
+    for epoch in epochs:
+        for window in windows:
+            place = unpermute(draw(key, epoch), window, n_windows) if shuffle else window
+            if place < per_epoch:
+                counts[n_found] = epoch * per_epoch + place
+                n_found += 1
+    return counts[:n_found]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +82,30 @@ class SourceSampler:
         shuffle = self.order == "shuffle"
         windows, rotations = _choose_windows(counts, self.per_epoch, self.index.n_windows, self.key, shuffle)
         return self.index.ranges(windows, rotations)
+
+    def counts_reading(self, starts: Ints, stops: Ints, n_counts: int) -> Iterator[Ints]:
+        """In blocks, each count below `n_counts` whose window holds a token from one of `starts` to before its stop.
+
+        Random draws cannot be inverted, so for them it gives every count.
+        """
+        if self.order == "random":
+            for first in range(0, n_counts, _COUNTS_AT_ONCE):
+                yield np.arange(first, min(first + _COUNTS_AT_ONCE, n_counts))
+            return
+        index = self.index
+        shuffle = self.order == "shuffle"
+        n_epochs = -(-n_counts // self.per_epoch)
+        for first_epoch in range(min(index.period, n_epochs)):
+            windows = index.touching(starts, stops, _first_rotation(self.key, shuffle) + first_epoch)
+            if len(windows) == 0:
+                continue
+            alike = range(first_epoch, n_epochs, index.period)  # the epochs whose windows lie in these places
+            n_at_once = max(_COUNTS_AT_ONCE // len(windows), 1)
+            for first in range(0, len(alike), n_at_once):
+                block = alike[first : first + n_at_once]
+                epochs = np.arange(block.start, block.stop, block.step)
+                counts = _find_counts(windows, epochs, self.per_epoch, index.n_windows, self.key, shuffle)
+                yield counts[counts < n_counts]
 
 # %% ../../nbs/feed/03_rows.ipynb #433c02bd
 class Placement(NamedTuple):

@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from .objectives.base import Layout, Rows, Windows
 from ..tokens.store.store import TokenStore
 
 # %% auto #0
-__all__ = ['WindowRanges', 'WindowIndex', 'ConcatIndex', 'PackedIndex', 'isolate', 'positions_within']
+__all__ = ['WindowRanges', 'expand_ranges', 'WindowIndex', 'ConcatIndex', 'PackedIndex', 'isolate', 'positions_within']
 
 # %% ../../nbs/feed/01_windows.ipynb #80783a05
 class WindowRanges(NamedTuple):
@@ -53,15 +54,31 @@ class WindowRanges(NamedTuple):
         return list(zip(starts.tolist(), stops.tolist(), strict=True))
 
 
+def expand_ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Every number from each start to before its stop, and for each number the index of its range."""
+    lengths = np.maximum(stops - starts, 0)
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    n_before = np.cumsum(lengths) - lengths
+    return (starts - n_before)[owners] + np.arange(len(owners)), owners
+
+
 class WindowIndex(ABC):
-    """A division of one store into `n_windows` windows, each of which brings `stride` new tokens on average."""
+    """A division of one store into `n_windows` windows, each of which brings `stride` new tokens on average.
+
+    Rotations that are `period` apart put the windows in the same places.
+    """
 
     n_windows: int
     stride: float
+    period: int
 
     @abstractmethod
     def ranges(self, windows: Ints, rotations: Ints) -> WindowRanges:
         """Where the numbered windows lie, each with the layout's cycle rotated by its entry of `rotations`."""
+
+    @abstractmethod
+    def touching(self, starts: Ints, stops: Ints, rotation: int) -> Ints:
+        """The inverse of `ranges`: each window, once, that holds a token from one of `starts` to before its stop."""
 
     def random_ranges(self, counters: Ints, key: int) -> WindowRanges:
         """A random window, with replacement, for each of `counters`."""
@@ -89,7 +106,9 @@ class ConcatIndex(WindowIndex):
     def __init__(self, n_tokens: int, layout: Layout) -> None:
         self.n_tokens = n_tokens
         self.lengths = np.array(layout.lengths, np.int64)
+        self.overlap = layout.overlap
         n_slots = len(self.lengths)
+        self.period = n_slots
         # Where each window starts, through the cycle twice, so that every rotation is a slice of this.
         strides = self.lengths - layout.overlap
         self.offsets = np.concatenate([[0], np.cumsum(np.tile(strides, 2))])
@@ -105,6 +124,20 @@ class ConcatIndex(WindowIndex):
     def ranges(self, windows: Ints, rotations: Ints) -> WindowRanges:
         starts, slots = _locate(windows, rotations, self.offsets)
         return WindowRanges(starts, self.lengths[slots], np.arange(len(starts) + 1), slots)
+
+    def _last_begun(self, positions: Ints, rotation: int) -> Ints:
+        """For each position, the last window that starts there or before, if the windows went on for ever."""
+        first_slot = rotation % self.period
+        n_cycles, n_left = np.divmod(positions, self.offsets[self.period])
+        places = np.searchsorted(self.offsets, self.offsets[first_slot] + n_left, side="right") - 1 - first_slot
+        windows: Ints = n_cycles * self.period + places
+        return windows
+
+    def touching(self, starts: Ints, stops: Ints, rotation: int) -> Ints:
+        first = self._last_begun(np.maximum(starts - self.overlap, 0), rotation)
+        last = self._last_begun(stops - 1, rotation)
+        windows, _ = expand_ranges(first, np.minimum(last + 1, self.n_windows))
+        return np.unique(windows)
 
     def random_ranges(self, counters: Ints, key: int) -> WindowRanges:
         """A window at any offset at all, with replacement, for each of `counters`."""
@@ -200,15 +233,26 @@ class PackedIndex(WindowIndex):
             raise WorkbenchError("seq_len is too short to hold a document beside this objective's markers: raise it.")
         pack = partial(_pack, store, layout, truncate, one_per_row)
         spec = [_PACKING_VERSION, store.spec(), capacity, layout.overlap, layout.per_document, truncate, one_per_row]
-        if store.path is None or any(unknowns(spec)):
-            table = pack()
-        else:
-            table = cached_array(cache_folder() / "packing" / f"{fingerprint(spec)}.arrays", pack)
+        self._cache_name = None if store.path is None or any(unknowns(spec)) else fingerprint(spec)
+        table = self._cached("", pack)
         n_chunks = table[0]
         self.starts, self.lengths, self.bounds = np.split(table[1:], [n_chunks, 2 * n_chunks])
+        self.overlap = layout.overlap
+        self.period = 1
         self.n_slots = len(layout.lengths)
         self.n_windows = len(self.bounds) - 1
         self.stride = int(self.lengths.sum()) / max(self.n_windows, 1)
+
+    def _cached(self, suffix: str, compute: Callable[[], Ints]) -> Ints:
+        """The result of `compute`, which is kept on disk if the store has a lasting identity."""
+        if self._cache_name is None:
+            return compute()
+        return cached_array(cache_folder() / "packing" / f"{self._cache_name}{suffix}.arrays", compute)
+
+    @cached_property
+    def _in_store_order(self) -> Ints:
+        """The numbers of the chunks, by their start. Only a search needs them."""
+        return self._cached("-order", partial(np.argsort, self.starts))
 
     def ranges(self, windows: Ints, rotations: Ints) -> WindowRanges:
         first_chunks = self.bounds[windows]
@@ -218,6 +262,14 @@ class PackedIndex(WindowIndex):
         chunks = np.repeat(first_chunks - bounds[:-1], n_chunks) + np.arange(bounds[-1])
         slots = (windows + rotations % self.n_slots) % self.n_slots  # reduced first, since the sum could overflow
         return WindowRanges(self.starts[chunks], self.lengths[chunks], bounds, slots)
+
+    def touching(self, starts: Ints, stops: Ints, rotation: int) -> Ints:
+        order = self._in_store_order
+        first = np.searchsorted(self.starts, starts - self.overlap, side="right", sorter=order) - 1
+        places, owners = expand_ranges(np.maximum(first, 0), np.searchsorted(self.starts, stops, sorter=order))
+        chunks = order[places]
+        chunks = chunks[self.starts[chunks] + self.lengths[chunks] > starts[owners]]  # truncating leaves gaps
+        return np.unique(np.searchsorted(self.bounds, chunks, side="right") - 1)
 
 # %% ../../nbs/feed/01_windows.ipynb #2aa89b79
 def _nearest_text(origins: NDArray[np.integer[Any]]) -> Ints:

@@ -33,8 +33,11 @@ from .tasks.results import TaskResult
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mypkg.core.executors import Executor
     from mypkg.feed.batches import Batches
     from mypkg.feed.objectives.base import Objective
+    from mypkg.feed.search.attribution import Attribution
+    from mypkg.feed.search.feedings import Feedings
     from mypkg.runs.starts import Start
 
 # %% auto #0
@@ -268,6 +271,49 @@ class Run:
             "documents": [[origin.document_id for origin in self.batches.documents(step, row)] for row in rows],
         }
         return pd.DataFrame(columns)
+
+    def _steps_behind(self, checkpoint: int) -> int:
+        """`checkpoint`, if the run has come so far. Its file need not be there."""
+        steps = check_int("checkpoint", checkpoint)
+        if steps > self.steps_done:
+            raise WorkbenchError(f"The run {self.name} has made only {self.steps_done:,} steps, not {steps:,}.")
+        return steps
+
+    def find(
+        self,
+        text: str,
+        *,
+        checkpoint: int | None = None,
+        limit: int = 10_000,
+        ignore_case: bool = False,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> Feedings:
+        """A DataFrame of each "step", "row" and "pos" at which `text` was trained on, with its "document_id".
+
+        It covers the steps that are logged, or those before `checkpoint`, and a branch's trunk. See `Batches.find`.
+        """
+        steps = self.steps_done if checkpoint is None else self._steps_behind(checkpoint)
+        return self.batches.find(
+            text, steps=steps, limit=limit, ignore_case=ignore_case, executor=executor, progress=progress
+        )
+
+    def attribute(
+        self,
+        text: str,
+        *,
+        checkpoint: int | None = None,
+        min_bytes: int = 20,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> Attribution:
+        """The longest spans of `text` that `checkpoint` had trained on, with their documents and steps.
+
+        The default is the newest checkpoint, which is also the one that `generate` uses. See `Batches.attribute`.
+        """
+        newest = max(self.checkpoints, default=self.steps_done)
+        steps = newest if checkpoint is None else self._steps_behind(checkpoint)
+        return self.batches.attribute(text, steps=steps, min_bytes=min_bytes, executor=executor, progress=progress)
 
     def spikes(self, *, threshold: float = 6.0) -> pd.DataFrame:
         """The steps whose loss, worst row or gradient norm is `threshold` deviations too high, worst first."""

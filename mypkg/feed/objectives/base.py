@@ -155,6 +155,8 @@ class Rows:
     trimmed: for each row, how many of the window's tokens were left out for lack of room.
     corrupted: for each row, how many of the window's tokens were hidden from the model.
     skips: for an input made by tokenizing again, how many bytes into the token at its origin it starts; else -1.
+    last_target: the origin and the skip of each row's last target, which is no input. Without them, it is taken to be
+        the nearest token of the window that has its id.
     """
 
     inputs: Ints
@@ -169,6 +171,7 @@ class Rows:
     trimmed: Ints | None = None
     corrupted: Ints | None = None
     skips: NDArray[np.int32] | None = None
+    last_target: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None
 
     def padding(self) -> NDArray[np.bool_]:
         """True at each position that is padding, as [rows, seq_len]."""

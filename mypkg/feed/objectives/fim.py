@@ -337,6 +337,7 @@ class FIM(Objective):
             variants=[_VARIANTS[kinds] for kinds in out.kinds.tolist()],
             trimmed=out.trimmed,
             skips=out.skips[:, :-1],
+            last_target=(out.origins[:, -1], out.skips[:, -1]),
         )
 
     def infill_prompt(self, prefix: str, suffix: str, tokenizer: Tokenizer) -> Ints:
