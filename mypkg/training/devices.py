@@ -23,8 +23,8 @@ from numpy.typing import NDArray
 from ..core.errors import WorkbenchError, check_choice
 
 # %% auto #0
-__all__ = ['PRECISIONS', 'get_device', 'to_device', 'is_out_of_memory', 'has_bfloat16', 'faster_precision', 'autocast', 'seeded',
-           'World']
+__all__ = ['PRECISIONS', 'get_device', 'to_device', 'is_out_of_memory', 'has_bfloat16', 'faster_precision', 'autocast',
+           'using_threads', 'seeded', 'World']
 
 # %% ../../nbs/training/00_devices.ipynb #0d46cbf3
 def _best_kind() -> str:
@@ -114,6 +114,20 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     if check_choice("precision", precision, ("float32", "bfloat16")) == "float32":
         return nullcontext()
     return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)  # the cache would miss a change of weights
+
+# %% ../../nbs/training/00_devices.ipynb #b4ba6d38
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Give torch so many `threads` within the block. None leaves their number as it is."""
+    before = torch.get_num_threads()
+    if threads is None or threads == before:
+        yield
+        return
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 # %% ../../nbs/training/00_devices.ipynb #21929e63
 @contextmanager

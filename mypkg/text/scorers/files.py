@@ -35,12 +35,16 @@ def _asking_hub(repo: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Location:
-    """A local `folder`, or else the hub's repository `name` at `commit`. `files` are the names that it holds."""
+    """A local `folder`, or else the hub's repository `name` at `commit`. `files` are the names that it holds.
+
+    If it `is_file`, one file was asked for, and `files` names that alone.
+    """
 
     name: str
     files: tuple[str, ...]
     folder: Path | None = None
     commit: str | None = None
+    is_file: bool = False
 
     def fetch(self, file: str) -> Path:
         """Where `file` is on this machine. One on the hub is downloaded, unless that was done before."""
@@ -64,20 +68,22 @@ def _names_in(folder: Path) -> tuple[str, ...]:
 
 
 def _on_hub(repo: str, revision: str | None) -> Location:
-    from huggingface_hub import model_info, snapshot_download
+    from huggingface_hub import hf_hub_download, model_info, snapshot_download
 
-    with _asking_hub(repo):
-        # This downloads no file. Without a network, it gives the commit that is in the hub's cache.
-        snapshot = Path(snapshot_download(repo, revision=revision, allow_patterns=[]))
     try:
         with _asking_hub(repo):
-            listed = model_info(repo, revision=snapshot.name).siblings or []
-        files = tuple(sorted(each.rfilename for each in listed if "/" not in each.rfilename))
-    except WorkbenchError:
-        if not snapshot.is_dir():
-            raise
-        files = _names_in(snapshot)
-    return Location(repo, files, commit=snapshot.name)
+            info = model_info(repo, revision=revision)
+            files = sorted(each.rfilename for each in info.siblings or () if "/" not in each.rfilename)
+            # A download by branch notes the branch's commit in the hub's cache, for a later call without a network.
+            for small in [name for name in files if name in ("config.json", "README.md", ".gitattributes")][:1]:
+                hf_hub_download(repo, small, revision=revision)
+        return Location(repo, tuple(files), commit=info.sha)
+    except WorkbenchError as error:
+        try:
+            cached = Path(snapshot_download(repo, revision=revision, allow_patterns=[], local_files_only=True))
+        except (OSError, ValueError):
+            raise error from error.__cause__
+        return Location(repo, _names_in(cached), commit=cached.name)
 
 
 def locate(source: object, revision: str | None = None) -> Location:
@@ -92,7 +98,7 @@ def locate(source: object, revision: str | None = None) -> Location:
         path = Path(os.path.abspath(path))  # a link keeps its own name
         if path.is_dir():
             return Location(path.name, _names_in(path), folder=path)
-        return Location(path.name, (path.name,), folder=path.parent)
+        return Location(path.name, (path.name,), folder=path.parent, is_file=True)
 
     hub_id = _HUB_ID.fullmatch(source) if isinstance(source, str) else None
     if hub_id is None or hub_id["repo"].endswith(_FILE_ENDINGS):
@@ -100,7 +106,7 @@ def locate(source: object, revision: str | None = None) -> Location:
     location = _on_hub(hub_id["repo"], revision)
     if hub_id["file"] is None:
         return location
-    return Location(location.name, (hub_id["file"],), commit=location.commit)
+    return Location(location.name, (hub_id["file"],), commit=location.commit, is_file=True)
 
 # %% ../../../nbs/text/scorers/01_files.ipynb #aa269530
 def _stamp(path: Path) -> Stamp:

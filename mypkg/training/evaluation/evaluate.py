@@ -43,7 +43,7 @@ from ..model_checks import check_reads_id, check_tokenizer
 from ..models import ModelChoice
 
 # %% auto #0
-__all__ = ['LoadedModel', 'recorded_precision', 'load_for_evaluation', 'Evaluation', 'evaluate']
+__all__ = ['LoadedModel', 'recorded_precision', 'load_for_evaluation', 'check_is_causal', 'Evaluation', 'evaluate']
 
 # %% ../../../nbs/training/evaluation/01_evaluate.ipynb #d2458293
 _GUESSED_SEQ_LEN = 256  # for a model that states no limit
@@ -161,7 +161,8 @@ def _check_vocabulary(loaded: LoadedModel, evaluator: Evaluator) -> None:
     check_reads_id(loaded.module, highest)
 
 
-def _check_is_causal(loaded: LoadedModel) -> None:
+def check_is_causal(loaded: LoadedModel) -> None:
+    """Raise if the logits of a position change with the tokens after it."""
     length = min(loaded.settings.seq_len, _PROBE_LENGTH)
     if length == 1:
         return
@@ -230,7 +231,7 @@ def _is_about_tasks(store: object) -> bool:
 def _evaluate_tasks(loaded: LoadedModel, tasks: Mapping[str, Task], progress: bool) -> dict[str, TaskResult]:
     check_can_answer(loaded.settings)
     if loaded.settings.reads_plain_text:
-        _check_is_causal(loaded)
+        check_is_causal(loaded)
     results = {}
     for name, task in tasks.items():
         n_options = sum(len(item.options) for item in task.items)
@@ -302,7 +303,7 @@ def evaluate(
     evaluator = Evaluator.for_texts(texts, settings)
     _check_vocabulary(loaded, evaluator)
     if window_rows in evaluator.passes():
-        _check_is_causal(loaded)
+        check_is_causal(loaded)
 
     basis = evaluator.spec()
     if metrics is not None:

@@ -8,13 +8,11 @@ from __future__ import annotations
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from ...core.errors import WorkbenchError
 from ...core.fingerprint import differences, unknowns
@@ -23,6 +21,7 @@ from ...runs.run import checkpoint_steps, open_run
 from ...runs.starts import Start
 from ...runs.status import Diverged, saved_status
 from ...runs.study import run_folder
+from ..devices import using_threads
 from ..loop import train
 from ..plan import TrainingPlan
 
@@ -111,19 +110,6 @@ _LOCK_WAIT_SECONDS = 300  # a network file system frees the locks of a dead mach
 _LOCK_POLL_SECONDS = 0.2
 
 
-@contextmanager
-def _using_threads(threads: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if threads is None or threads == before:
-        yield
-        return
-    torch.set_num_threads(threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def train_run(run: StudyRun, threads: int | None = None, on_step: Callable[[], object] | None = None) -> None:
     """Train `run` to its end, on `threads` threads or else on as many as torch has. Raises if it is stopped."""
     arguments = dict(run.arguments)
@@ -136,7 +122,7 @@ def train_run(run: StudyRun, threads: int | None = None, on_step: Callable[[], o
                 users_callback(metrics)
 
         arguments["callback"] = callback
-    with _using_threads(threads), suppress(Diverged):  # to diverge is a result like any other: the table reports it
+    with using_threads(threads), suppress(Diverged):  # to diverge is a result like any other: the table reports it
         trained = train(path=run.folder, overwrite=run.overwrite, progress=False, **arguments)
         if trained.status != "finished":
             raise WorkbenchError(f"Seed {run.seed} of {run.variant!r} was stopped. Make the same call to carry on.")
