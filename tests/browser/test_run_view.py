@@ -46,6 +46,14 @@ def test_clicks_lead_from_the_curve_to_the_batch_and_to_the_source_document(lab)
     lab.wait("runs_view.prompt.prompt.value == '3 plus'")
     output.get_by_role("button", name="Write").click()
     expect(output).to_contain_text("The model after 40 steps")
+
+    lab.tab(output, "Find")
+    output.get_by_placeholder("Any text").fill(NASTY)
+    output.get_by_role("button", name="Find", exact=True).click()
+    expect(output.get_by_role("status")).to_contain_text("has 1 match in the stores")
+    output.locator("circle[data-row]").last.click()
+    expect(output.locator("mark:visible").locator("..")).to_have_text(NASTY)
+    assert output.locator("img[src=x], mjx-container").count() == 0
     expect(output.get_by_role("alert")).to_have_count(0)
 
 

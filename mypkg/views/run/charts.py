@@ -6,14 +6,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.markup import MUTED, Html, facts, join, notice, table, tag
+from ...core.markup import MUTED, Html, facts, join, notice, shorten, table, tag
 from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS
 from ...runs.run import SETUP, Run
@@ -34,11 +34,14 @@ from mypkg.views.widgets.charts import (
     short_number,
     side_by_side,
 )
-from ..widgets.elements import link
+from ..widgets.elements import clickable, link
+
+if TYPE_CHECKING:
+    from mypkg.feed.search.feedings import Feedings
 
 # %% auto #0
-__all__ = ['CURVE_POINTS', 'Y_MARGIN', 'ChartOptions', 'clicked_step', 'step_chart', 'held_out_metrics', 'held_out_chart',
-           'split_chart', 'run_charts', 'status_badge', 'progress_html', 'facts_html', 'spikes_html']
+__all__ = ['CURVE_POINTS', 'Y_MARGIN', 'ChartOptions', 'clicked_step', 'row_data', 'step_chart', 'held_out_metrics',
+           'held_out_chart', 'split_chart', 'run_charts', 'status_badge', 'progress_html', 'facts_html', 'spikes_html']
 
 # %% ../../../nbs/views/run/01_charts.ipynb #e54f1230
 CURVE_POINTS = 400  # about the width of a plot, in pixels
@@ -53,6 +56,7 @@ class ChartOptions:
     smoothing: float = 0.02  # the share of those steps that the running mean covers
     log: bool = False
     marked_step: int | None = None
+    found: Feedings | None = field(default=None, compare=False)  # a search, whose steps are marked on the loss
 
     @property
     def n_steps(self) -> int:
@@ -93,6 +97,8 @@ def clicked_step(values: FloatArray, x: Axis, across: float) -> int:
 # %% ../../../nbs/views/run/01_charts.ipynb #179e81e6
 Y_MARGIN = 0.06  # the share of an axis that is added above and below the curves
 _MAX_RINGS = 60
+_MAX_MARKS = 100
+_ORANGE = COLOURS[1]
 _SIGNAL_COLUMNS = {
     "loss": "loss",
     "row": "loss",
@@ -121,6 +127,36 @@ def _spike_rings(canvas: Canvas, history: History, column: str, options: ChartOp
         )
         for step in shown[:_MAX_RINGS]
     )
+
+
+def row_data(line: Mapping[Hashable, Any]) -> dict[str, object]:
+    """The data with which the action "step" opens a line of `Feedings`."""
+    return {"step": line["step"], "column": "loss", "row": line["row"], "pos": line["pos"]}
+
+
+def _search_marks(canvas: Canvas, history: History, options: ChartOptions) -> tuple[Html, Html]:
+    """Dots on the loss at the steps that a search found, and their legend. Steps that lie very close share a dot."""
+    found = options.found
+    if found is None or found.empty:
+        return Html(""), Html("")
+    shown = found[found["step"].between(options.first, options.last)]
+    places = (shown["step"] - options.first) * _MAX_MARKS // options.n_steps
+    groups = shown.groupby(places)
+    dots = []
+    for index, n_rows in zip(groups["tokens_fed"].idxmax(), groups.size(), strict=True):  # the fullest of each
+        (line,) = shown.loc[[index]].to_dict("records")
+        hint = f"Step {line['step']:,}, row {line['row']:,}: {shorten(line['document_id'], 80)}"
+        if n_rows > 1:
+            hint += f", and {n_rows - 1:,} more nearby"
+        loss = history["loss"][line["step"]]
+        height = loss if np.isfinite(canvas.y.place(loss)) else canvas.y.high
+        dots.append(canvas.dot(line["step"], height, _ORANGE, hint, **clickable("step", **row_data(line))))
+    label = f" fed {shorten(found.text, 40)!r}"
+    if not found.is_complete:
+        label += f", the earliest {len(found):,} of {found.n_feedings:,} times"
+    if found.steps < len(history):
+        label += f", in the first {found.steps:,} steps"
+    return join(dots), tag("div", tag("span", "●", style=f"color:{_ORANGE}"), label)
 
 
 def _not_finite_rule(canvas: Canvas, values: FloatArray, first_step: int) -> Html:
@@ -158,7 +194,9 @@ def step_chart(history: History, column: str, title: str, options: ChartOptions,
     if branch_point and options.shows(branch_point):
         shapes.append(canvas.rule(branch_point, "branch" if column == "loss" else "", line=2))
     x_label = options.x_label if smoothed else "step"
-    return canvas.html(title, x_label, *shapes, action=column, top=_spike_rings(canvas, history, column, options))
+    marks, legend = _search_marks(canvas, history, options) if column == "loss" else ("", "")
+    top = join([_spike_rings(canvas, history, column, options), marks])
+    return canvas.html(title, x_label, *shapes, action=column, top=top, below=legend)
 
 # %% ../../../nbs/views/run/01_charts.ipynb #76c9a63b
 _MAX_DOTS = 50  # a curve with more points is drawn as a bare line

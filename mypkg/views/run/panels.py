@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets
 import numpy as np
@@ -16,14 +16,16 @@ from numpy.typing import NDArray
 from ...core.errors import WorkbenchError
 from ...core.markup import MONO, MUTED, RULE, Html, join, notice, shorten, tag
 from ...feed.batches import Batches
+from ...feed.search.attribution import SPAN_STYLE, Attribution, CopiedSpan
 from ...runs.logs import Floats
 from ...runs.run import Run
 from ..batches.row import RowPanel
 from ..plots.gradients import problems_by_layer
+from .finding import span_source_html
 from .history import History
 from ..widgets.charts import BLUE, RED, Axis, short_number
 from ..widgets.elements import clickable, passage
-from ..widgets.view import Pane, View, controls, set_options
+from ..widgets.view import Pane, View, controls, live, set_options, set_visible
 
 # %% auto #0
 __all__ = ['layers_html', 'GradientPanel', 'nearest_checkpoint', 'shading_note', 'worst_first', 'logged_html', 'StepPanel',
@@ -249,8 +251,11 @@ class StepPanel(View):
         with self.quietly():
             _list_checkpoints(self.checkpoint, ["the nearest checkpoint", _NO_SHADING], self.history.checkpoints)
 
-    def show(self, step: int, row: int | None = None) -> None:
-        """Show `row` of `step`, by default the worst. If a later part raises, the parts before it stay on show."""
+    def show(self, step: int, row: int | None = None, pos: int | None = None) -> None:
+        """Show `row` of `step`, by default the worst, with the token at `pos` selected, by default the costliest.
+
+        If a later part raises, the parts before it stay on show.
+        """
         self.step = step
         self.losses = None
         self.logged.show()
@@ -263,20 +268,22 @@ class StepPanel(View):
         self._row_losses = logged[0, : self.history.run.batch_size_at(step)]
         if row is None:
             row = int(worst_first(self._row_losses)[0])
-        self._show_row(row)
+        self._show_row(row, pos)
         if self.checkpoint.value == _NO_SHADING:
             self.note.show(tag("span", "Shading runs a checkpoint over the whole batch.", style=MUTED))
         else:
-            self._shade(row)
+            self._shade(row, pos)
 
     def _list_rows(self, current: int) -> None:
         self.logged.show(logged_html(self.step, self._step_loss, self._row_losses, current))
 
-    def _show_row(self, row: int) -> None:
+    def _show_row(self, row: int, pos: int | None = None) -> None:
         self._list_rows(row)
         self.rows.show(_require_batches(self.history.run), self.step, row, self.losses)
+        if pos is not None:
+            self.rows.select(pos)
 
-    def _shade(self, row: int) -> None:
+    def _shade(self, row: int, pos: int | None) -> None:
         run = self.history.run
         options = _model_options(run, self.model)
         checkpoint = self.checkpoint.value
@@ -290,35 +297,60 @@ class StepPanel(View):
             self.losses = explain_step(run, self.step, checkpoint=checkpoint, **options).losses
         finally:
             self.note.show()
-        self._show_row(row)
+        if pos is None:
+            pos = int(self.losses[row].argmax())  # its source is the likeliest cause of a spike
         self.note.show(tag("span", shading_note(checkpoint, self.step), style=MUTED))
-        self.rows.select(int(self.losses[row].argmax()))  # its source is the likeliest cause of a spike
+        self._show_row(row, pos)
 
     def parts(self) -> Iterable[object]:
         return [self.logged.markup, self.note.markup, *self.rows.parts()]
 
 # %% ../../../nbs/views/run/02_panels.ipynb #ed6d4ced
 _MAX_CONTEXT = 1000  # characters shown of the prompt, and of the suffix
+_MAX_AUTOMATIC_TOKENS = 2 * 10**8  # in stores of more, a search for copied spans takes too long to follow each sample
 
 
 def written_html(prompt: str, written: str, suffix: str, checkpoint: int) -> Html:
-    """The text that the model has `written`, highlighted, between the prompt and the suffix."""
+    """The text that the model has `written`, highlighted, between the prompt and the suffix. It may be `Html`."""
     if len(prompt) > _MAX_CONTEXT:
         prompt = "…" + prompt[-_MAX_CONTEXT:]
-    highlight = f"background:{BLUE}30;border-bottom:2px solid {BLUE};font-weight:600"
+    highlight = f"background:{BLUE}30;font-weight:600"
     text = passage(prompt, tag("span", written, style=highlight), shorten(suffix, _MAX_CONTEXT))
-    outcome = "wrote the underlined text" if written else "ended the text at once"
+    outcome = "wrote the highlighted text" if written else "ended the text at once"
     return join([text, tag("div", f"The model after {checkpoint:,} steps {outcome}.", style=MUTED)])
 
 
+class _Sample(NamedTuple):
+    """The arguments of `written_html`."""
+
+    prompt: str
+    written: str
+    suffix: str
+    checkpoint: int
+
+
+def _underlined(number: int, span: CopiedSpan) -> Html:
+    hint = f"{shorten(span.origin.document_id, 80)}, first at step {span.steps[0]:,}"
+    return tag("span", span.text, title=hint, style=SPAN_STYLE, **clickable("span", number=number))
+
+
 class PromptPanel(View):
-    """A prompt, a suffix for a FIM run, and what a checkpoint of `run` writes. `model` is as in `generate`."""
+    """A prompt, a suffix for a FIM run, and what a checkpoint of `run` writes. `model` is as in `generate`.
+
+    `attribution` has the spans of that text which the checkpoint had trained on. They are underlined.
+    """
 
     def __init__(self, run: Run, model: Any = None) -> None:
         super().__init__()
         self.run = run
         self.model = model
+        self.attribution: Attribution | None = None
+        self._sample = _Sample("", "", "", 0)
         self.result = Pane()
+        self.source = Pane()
+        self.trace = self.button("Underline what it had trained on", self._attribute)
+        set_visible(self.trace, False)
+        self.result.on("span", self.guarded(lambda data: self._show_source(int(data["number"]))))
         text_box = {"rows": 3, "layout": {"flex": "1 1 280px"}}
         self.prompt = ipywidgets.Textarea(description="Prompt", placeholder="Empty starts a new document.", **text_box)
         if run.about["objective"] == "MLM":
@@ -334,7 +366,7 @@ class PromptPanel(View):
         self.update_checkpoints()
         boxes = [self.prompt, self.suffix] if run.about["objective"] == "FIM" else [self.prompt]
         settings = controls(self.write, self.checkpoint, self.temperature, self.max_tokens, self.seed)
-        self.lay_out(controls(*boxes), settings, self.result)
+        self.lay_out(controls(*boxes), settings, self.result, self.trace, self.source)
 
     def update_checkpoints(self) -> None:
         """Bring the list of checkpoints up to date."""
@@ -348,6 +380,9 @@ class PromptPanel(View):
         checkpoint = self.checkpoint.value if isinstance(self.checkpoint.value, int) else checkpoints[-1]
         prompt, suffix = self.prompt.value, self.suffix.value
         options |= {"temperature": self.temperature.value, "max_tokens": self.max_tokens.value, "seed": self.seed.value}
+        self.attribution = None
+        self.source.show()
+        set_visible(self.trace, False)
         self.result.show(tag("div", "Writing…", style=MUTED))
         try:
             # This loads torch, so it waits until the button is first pressed.
@@ -357,7 +392,43 @@ class PromptPanel(View):
         finally:
             self.result.show()
         is_whole_text = self.run.about["objective"] == "MLM"  # the prompt, with its masks filled
-        self.result.show(written_html("" if is_whole_text else prompt, written, suffix, checkpoint))
+        self._sample = _Sample("" if is_whole_text else prompt, written, suffix, checkpoint)
+        self.result.show(written_html(*self._sample))
+        if not written.strip():
+            return
+        if self._is_quick_to_search():
+            self._attribute()
+        else:
+            set_visible(self.trace, True)
+
+    def _is_quick_to_search(self) -> bool:
+        """Whether the stores are small and at hand. If they are not at hand, the button says why."""
+        stores = [reference for phase in self.run.phases for reference in phase["batches"]["stores"].values()]
+        sizes = {reference["fingerprint"]: reference["n_tokens"] for reference in stores}
+        if sum(sizes.values()) > _MAX_AUTOMATIC_TOKENS:
+            return False
+        try:
+            return all(self.run.batches.of_step(phase["first_step"]).tokenizer for phase in self.run.phases)
+        except WorkbenchError:
+            return False
+
+    def _attribute(self) -> None:
+        sample = self._sample
+        _require_batches(self.run)
+        self.source.show(tag("div", "Looking for spans that it had trained on…", style=MUTED))
+        try:
+            found = self.run.attribute(sample.written, checkpoint=sample.checkpoint, progress=False)
+        finally:
+            self.source.show()
+        self.attribution = found
+        set_visible(self.trace, False)
+        hint = live(" Click an underlined span to see its source.") if found.spans else ""
+        summary = tag("div", " ".join([found.summary, *found.notes]), hint, style=MUTED)
+        self.result.show(written_html(*sample._replace(written=found.marked(_underlined))), summary)
+
+    def _show_source(self, number: int) -> None:
+        if self.attribution is not None:
+            self.source.show(span_source_html(self.attribution.spans[number]))
 
     def parts(self) -> Iterable[object]:
-        return [self.result.markup]
+        return [self.result.markup, self.source.markup]

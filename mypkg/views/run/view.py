@@ -15,6 +15,7 @@ import ipywidgets
 from ...core.errors import WorkbenchError, check_choice, check_int
 from ...core.files import StrPath
 from ...core.markup import MUTED, tag
+from ...feed.search.feedings import Feedings
 from ...runs.run import Run, open_run
 from ...runs.status import stop_requested
 from ...runs.verdicts import metric_label
@@ -27,12 +28,13 @@ from mypkg.views.run.charts import (
     run_charts,
     spikes_html,
 )
+from .finding import FindPanel
 from .history import COLUMNS, History
 from .panels import GradientPanel, PromptPanel, StepPanel
 from ..widgets.view import Pane, View, checkbox, controls, live, set_visible, tabs
 
 # %% auto #0
-__all__ = ['SPIKES', 'BATCH', 'GRADIENTS', 'PROMPT', 'CurvesPanel', 'RunView']
+__all__ = ['SPIKES', 'BATCH', 'GRADIENTS', 'PROMPT', 'FIND', 'CurvesPanel', 'RunView']
 
 # %% ../../../nbs/views/run/03_view.ipynb #68e6071d
 class CurvesPanel(View):
@@ -42,6 +44,7 @@ class CurvesPanel(View):
         super().__init__()
         self.history = history
         self.options = ChartOptions(0, 0)
+        self._found: Feedings | None = None
         self.charts = Pane()
         percent = {"step": 0.005, "readout_format": ".1%", "layout": {"width": "250px"}}
         self.smoothing = ipywidgets.FloatSlider(self.options.smoothing, max=0.2, description="Smoothing", **percent)
@@ -60,8 +63,13 @@ class CurvesPanel(View):
         """Draw the history as it now stands, with a line at `marked_step`."""
         self._fit_range()
         first, last = self.steps.value
-        self.options = ChartOptions(first, last, self.smoothing.value, self.log_scale.value, marked_step)
+        self.options = ChartOptions(first, last, self.smoothing.value, self.log_scale.value, marked_step, self._found)
         self.charts.show(run_charts(self.history, self.options, self.metric.value))
+
+    def mark(self, found: Feedings | None) -> None:
+        """Mark the steps of a search on the loss curve, or with None take the marks away."""
+        self._found = found
+        self.draw(self.options.marked_step)
 
     def _fit_range(self) -> None:
         """Fit the slider of steps to a history that has grown, or was cut back."""
@@ -78,8 +86,8 @@ class CurvesPanel(View):
             self.steps.value = first, last
 
 # %% ../../../nbs/views/run/03_view.ipynb #51fcd184
-SPIKES, BATCH, GRADIENTS, PROMPT = "Spikes", "Batch", "Gradients", "Prompt"
-_PAGES = (SPIKES, BATCH, GRADIENTS, PROMPT)
+SPIKES, BATCH, GRADIENTS, PROMPT, FIND = "Spikes", "Batch", "Gradients", "Prompt", "Find"
+_PAGES = (SPIKES, BATCH, GRADIENTS, PROMPT, FIND)
 _STEP_PAGES = (BATCH, GRADIENTS)  # those that show one step
 _MIN_WAIT_SECONDS = 1.0  # between two updates of a live run
 _WAIT_FACTOR = 10  # the wait is also this many times as long as the update, which leaves the kernel mostly free
@@ -110,6 +118,7 @@ class RunView(View):
             BATCH: lambda: [step_row, self.batch],
             GRADIENTS: lambda: [step_row, self.gradients],
             PROMPT: lambda: [self.prompt],
+            FIND: lambda: [self.find],
         }
         self.tabs = tabs(self, pages)
         self._draw_overview()
@@ -127,7 +136,7 @@ class RunView(View):
 
     @cached_property
     def batch(self) -> StepPanel:
-        """The panel of the Batch tab. Like the next two, it is built when it is first needed."""
+        """The panel of the Batch tab. Like the next three, it is built when it is first needed."""
         return StepPanel(self.history, self._model)
 
     @cached_property
@@ -138,15 +147,24 @@ class RunView(View):
     @cached_property
     def prompt(self) -> PromptPanel:
         """The panel of the Prompt tab."""
-        return PromptPanel(self.run, self._model)
+        panel = PromptPanel(self.run, self._model)
+        panel.source.on("step", self.guarded(self._on_link))
+        return panel
+
+    @cached_property
+    def find(self) -> FindPanel:
+        """The panel of the Find tab."""
+        panel = FindPanel(self.history, self.curves.mark)
+        panel.result.on("step", self.guarded(self._on_link))
+        return panel
 
     @property
     def page(self) -> str:
         """The title of the open tab."""
         return _PAGES[self.tabs.selected_index or 0]
 
-    def select(self, step: int, row: int | None = None, *, page: str = BATCH) -> None:
-        """Show the batch of `step` at `row` (by default, the worst) or, with `page="Gradients"`, its gradients."""
+    def select(self, step: int, row: int | None = None, *, pos: int | None = None, page: str = BATCH) -> None:
+        """Show `step` at `row` (by default, the worst) and its token `pos`; with `page="Gradients"`, its gradients."""
         step = check_int("step", step)
         if step >= len(self.history):
             raise WorkbenchError(f"step must be below {len(self.history):,}, the number of steps logged, not {step:,}.")
@@ -155,7 +173,7 @@ class RunView(View):
             self.step.value = step
             self.tabs.selected_index = _PAGES.index(page)
         self._step_on_page.pop(page, None)  # it may show this step already, but another row
-        self._draw_step(row)
+        self._draw_step(row, pos)
 
     def refresh(self) -> None:
         """Read what the run has logged since, and keep doing so while it is live."""
@@ -199,7 +217,7 @@ class RunView(View):
             wait = max(_MIN_WAIT_SECONDS, _WAIT_FACTOR * update_seconds)
             self.progress.after(wait, self.guarded(self.refresh, clear=False))
 
-    def _draw_step(self, row: int | None = None) -> None:
+    def _draw_step(self, row: int | None = None, pos: int | None = None) -> None:
         """Draw the slider's step in the open tab, if that tab shows a step and not yet this one."""
         page = self.page
         step = self.step.value
@@ -212,7 +230,7 @@ class RunView(View):
         if len(self.history):  # with no step logged the panel shows an error, and the next refresh tries again
             self._step_on_page[page] = step
         if page == BATCH:
-            self.batch.guarded(self.batch.show)(step, row)
+            self.batch.guarded(self.batch.show)(step, row, pos)
         else:
             self.gradients.guarded(self.gradients.show)(step)
 
@@ -235,8 +253,9 @@ class RunView(View):
 
     def _on_link(self, data: Mapping[str, Any]) -> None:
         row = int(data["row"]) if "row" in data else None
+        pos = int(data["pos"]) if "pos" in data else None
         page = GRADIENTS if data["column"] == "grad_norm" else BATCH
-        self.select(int(data["step"]), row, page=page)
+        self.select(int(data["step"]), row, pos=pos, page=page)
 
     def close(self) -> None:
         """Stop following the run, and close the widget."""
@@ -248,5 +267,5 @@ class RunView(View):
         overview = [self.progress.markup, self.facts.markup, self.curves.charts.markup]
         if self.page == SPIKES:
             return [*overview, self.spikes.markup]
-        panel: View = getattr(self, self.page.lower())  # batch, gradients or prompt
+        panel: View = getattr(self, self.page.lower())  # batch, gradients, prompt or find
         return [*overview, panel.messages.markup, *panel.parts()]
