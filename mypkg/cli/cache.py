@@ -23,10 +23,13 @@ if TYPE_CHECKING:
 _DAY_SECONDS = 86_400
 _UNITS = ("B", "kB", "MB", "GB", "TB")
 _KINDS = {
+    "blocklists": "long lists of domains that were given in memory",
     "checksums": "checksums of input files",
     "corpora": "filter measurements, signatures, duplicates",
     "layouts": "indexes of other tools' token files",
+    "models": "weights that Perplexity copied for its workers",
     "packing": "indexes for packing whole documents",
+    "scores": "each scorer's scores, by text",
     "scratch": "work in progress",
 }
 

@@ -23,13 +23,15 @@ from .engine.explain import Explanation, explain, find_document, measurements
 from .engine.functions import Take, as_stage, split_stages
 from .engine.recipe import Recipe, labels_of
 from .engine.reports import Report, cautions, list_drops, list_edits, make_report
+from .engine.scores import Score
+from .scorers.top import Top
 from .stages import DocumentStage, Filter, Stage
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['Corpus', 'saving_answers']
+__all__ = ['Corpus', 'saving_answers', 'saving_summaries']
 
 # %% ../../nbs/text/02_corpus.ipynb #606443ee
 _Result = TypeVar("_Result")
@@ -88,11 +90,43 @@ class Corpus(HasSpec):
         rest, held_out = split_stages(self.stages, fraction, seed, by)
         return self._then(rest), self._then(held_out)
 
-    def dedup(self, method: CorpusStage) -> Corpus:
-        """Drop copies of earlier documents, as found by `wb.Exact()` or `wb.MinHash()`."""
+    def dedup(self, method: CorpusStage, *, against: Corpus | None = None) -> Corpus:
+        """Drop copies (`wb.Exact()`, `wb.MinHash()`), or cut repeats out (`wb.RepeatedLines()`, `wb.Substrings()`).
+
+        The documents that `against` keeps count as earlier ones, so copies of them go too. That corpus is only read.
+        """
         if not isinstance(method, Stage) or method.role != "dedup":
-            raise WorkbenchError(f"dedup takes wb.Exact() or wb.MinHash(), with the brackets, not {method!r:.80}.")
-        return self._then(method)
+            raise WorkbenchError(
+                "dedup takes wb.Exact(), wb.MinHash(), wb.RepeatedLines() or wb.Substrings(), with the brackets, "
+                f"not {method!r:.80}."
+            )
+        if against is None:
+            return self._then(method)
+        if not isinstance(against, Corpus):
+            raise WorkbenchError(f"against takes a corpus, from wb.read or Corpus.from_texts, not {against!r:.80}.")
+        return self._then(method.with_reference(against.recipe))
+
+    def score(self, *, version: str | int | None = None, **scorers: Callable[[list[str]], Any]) -> Corpus:
+        """Put each scorer's number into `meta` under its name, as in `corpus.score(quality=judge)`.
+
+        A scorer is a classifier, `wb.Perplexity`, or a function from a list of up to 1,024 texts to a number for each.
+        Scores are kept by text, so a later job scores only texts that are new, in any corpus. `version` is as for
+        `filter`. NaN means that a text has no score.
+        """
+        if not scorers:
+            raise WorkbenchError("score takes each scorer under a name, as in corpus.score(quality=judge).")
+        for stage in self.stages:
+            if isinstance(stage, Score) and stage.into in scorers:
+                raise WorkbenchError(f"This corpus has a score named {stage.into!r} already. Choose another name.")
+        return self._then(*(Score(name, scorer).vouched(version) for name, scorer in scorers.items()))
+
+    def top(self, name: str, share: float, *, lowest: bool = False) -> Corpus:
+        """Keep the `share` of all documents with the highest `meta[name]`, or the `lowest`, as for a perplexity.
+
+        The count is exact, rounded to a whole document, and the order stays. Ties at the limit are drawn evenly from
+        the whole corpus. A document without a number is dropped.
+        """
+        return self._then(Top(name, share, lowest))
 
     def decontaminate(self, other: Corpus, *, ngram: int = 13, max_similarity: float = 0.1) -> Corpus:
         """Drop documents that overlap one of `other`, in more than `max_similarity` of the shorter one's word n-grams.
@@ -204,8 +238,17 @@ class Corpus(HasSpec):
         return card(f"Corpus {self.name}", facts(size | {"stages": " → ".join(labels_of(self.stages)) or "none"}))
 
 # %% ../../nbs/text/02_corpus.ipynb #24d66042
+def _with_recipe(recipe: Recipe) -> Corpus:
+    corpus = Corpus(recipe.source, recipe.stages)
+    corpus.recipe = recipe
+    return corpus
+
+
 def saving_answers(corpus: Corpus, file: Path) -> Corpus:
     """The same corpus, whose `map_blocks` adds a sample of its answers to `file`, for a later `Recheck`."""
-    saving = Corpus(corpus.source, corpus.stages)
-    saving.recipe = replace(corpus.recipe, answers_file=file)
-    return saving
+    return _with_recipe(replace(corpus.recipe, answers_file=file))
+
+
+def saving_summaries(corpus: Corpus, file: Path) -> Corpus:
+    """The same corpus, whose `map_blocks` adds each part's edits and scores to `file`, for a `Summary`."""
+    return _with_recipe(replace(corpus.recipe, summary_file=file))

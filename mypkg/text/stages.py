@@ -172,6 +172,15 @@ class Stage(HasSpec):
         """The fields that only the rules may read. Measurements are cached without them."""
         return {rule.argument for rule in self.rules() if rule.argument is not None}
 
+    @property
+    def scores(self) -> dict[str, str]:
+        """The measures that are scores, by their names in `meta`. A store keeps a histogram of each."""
+        return {}
+
+    def column(self, label: str, measure: str) -> str:
+        """The name of a measure's column in a table of measurements."""
+        return f"{label}: {measure}"
+
     def settings(self) -> dict[str, Any]:
         """The stage's fields, and any other attributes that it was given."""
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -365,3 +374,7 @@ class Scorer(DocumentStage):
 
     role = "map"
     measures_into_meta = True
+
+    @property
+    def scores(self) -> dict[str, str]:
+        return {measure: measure for measure in self.measures}

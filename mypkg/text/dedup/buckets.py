@@ -88,11 +88,12 @@ def _originals_in_order(
 
 
 def find_originals(
-    read: ReadSignatures, n_documents: int, workspace: Workspace, chunk_size: int | None = None
+    read: ReadSignatures, n_documents: int, workspace: Workspace, chunk_size: int | None = None, n_kept: int = 0
 ) -> Table:
     """For each document, the earliest kept one that shares a band with it, or -1.
 
-    A task holds about `chunk_size` slots. The caller reads only one signature, for its shape.
+    The first `n_kept` documents are kept whatever they hold. A task holds about `chunk_size` slots.
+    The caller reads only one signature, for its shape.
     """
     bands = read(0, 1).shape[1] if n_documents else 1
     keys = partial(_keys_of, read, bands)
@@ -104,7 +105,8 @@ def find_originals(
         for chunk in range(buckets.n_chunks):
             table = buckets.table(chunk)
             shared = table.read(0, len(table))
-            members = shared.compress(shared[:, 0] != shared[:, 1], axis=0)
+            may_go = (shared[:, 0] != shared[:, 1]) & (shared[:, 0] >= n_kept * bands)
+            members = shared.compress(may_go, axis=0)
             slots = buckets.items(chunk)
             found = _originals_in_order(
                 members, bands, slots.start // bands, len(slots) // bands, dropped, later_owners

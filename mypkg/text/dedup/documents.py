@@ -24,9 +24,12 @@ from ..engine.spill import Table, Workspace
 from ..stages import Rule, show_number
 
 # %% auto #0
-__all__ = ['Deduplication', 'Exact', 'MinHash']
+__all__ = ['IN_OTHER_CORPUS', 'Deduplication', 'Exact', 'MinHash']
 
 # %% ../../../nbs/text/dedup/03_documents.ipynb #c05095d2
+IN_OTHER_CORPUS = "in the other corpus"  # the measure that says where a copy's original is
+
+
 def _read_signatures(collected: Collected, start: int, count: int) -> NDArray[np.uint32]:
     return collected.read(range(start, start + count)).values
 
@@ -37,8 +40,11 @@ class Deduplication(CorpusStage):
 
     looks_ahead = False
     needs_ids = True
-    measures = ("similarity",)
     reason: ClassVar[str]
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        return ("similarity", IN_OTHER_CORPUS) if self.has_other_corpus else ("similarity",)
 
     @property
     @abstractmethod
@@ -53,7 +59,8 @@ class Deduplication(CorpusStage):
         return Records.one_each(self.signatures(block.texts).reshape(-1, *self.shape))
 
     def resolve(self, collected: Collected, workspace: Workspace) -> Table:
-        return find_originals(partial(_read_signatures, collected), collected.n_records, workspace)
+        read = partial(_read_signatures, collected)
+        return find_originals(read, collected.n_records, workspace, n_kept=collected.n_other_records)
 
     def apply(self, resolution: Table, collected: Collected, records: range) -> Marks:
         # With one record for each document, the two have the same numbers.
@@ -63,10 +70,15 @@ class Deduplication(CorpusStage):
         is_equal = collected.read(copies).values == of_originals.values
         confirmed = np.flatnonzero(is_equal.all(axis=2).any(axis=1))  # the keys of two different bands can collide
         similarities = is_equal[confirmed].mean(axis=(1, 2))
-        return Marks(copies[confirmed], similarities[:, None], [original_ids[row] for row in confirmed])
+        in_other_corpus = of_originals.documents[confirmed] < collected.n_other_records
+        values = np.column_stack([similarities, in_other_corpus])[:, : len(self.measures)]
+        return Marks(copies[confirmed], values, [original_ids[row] for row in confirmed])
 
     def rules(self) -> tuple[Rule, ...]:
-        return (Rule(self.reason, "similarity", 0, "max"),)  # only copies are measured
+        own = Rule(self.reason, "similarity", 0, "max")  # only copies are measured
+        if self.has_other_corpus:
+            return Rule(f"{self.reason} {IN_OTHER_CORPUS}", IN_OTHER_CORPUS, 0, "max"), own
+        return (own,)
 
     def explain(self, values: Mapping[str, float], failed: Rule | None) -> str:
         return f"similarity {show_number(values['similarity'], 1)}" if failed else "no earlier copy"

@@ -5,32 +5,37 @@
 # %% ../../../nbs/text/engine/08_corpus_stages.ipynb #bb887949
 from __future__ import annotations
 
+import copy
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cache import scratch_folder
-from ...core.errors import WorkbenchError
+from ...core.errors import WorkbenchError, warn
 from ..documents import Block
 from .cache import CacheFolder, Positions, pack, unpack
+from .cuts import PartCuts, RecordOwners
 from .document_stages import checked_measurements
 from .drops import StageResult
-from .keys import KeyedStage
+from .keys import KeyedStage, measure_key
 from .scan import Job, scan_cached
 from .spill import KeyGroups, Table, Workspace, group_by_key
 from .state import PartState
 from ..stages import Stage
 
+if TYPE_CHECKING:
+    from mypkg.text.engine.recipe import Recipe
+
 # %% auto #0
-__all__ = ['Records', 'Marks', 'CorpusStage', 'Collected', 'without_spans', 'add_corpus_stage']
+__all__ = ['Records', 'Marks', 'CorpusStage', 'Collected', 'add_corpus_stage']
 
 # %% ../../../nbs/text/engine/08_corpus_stages.ipynb #0984c274
 class Records(NamedTuple):
@@ -55,12 +60,16 @@ class Marks(NamedTuple):
     `values` has a row for each of `documents`, and a column for each of the stage's `measures`. Any other document
     measures NaN, which passes every rule. `originals` has, for each of `documents`, the id of the one that it is a
     copy of. `cuts` has rows of (document, start, stop) in characters. They may overlap, and be of any document.
+    For each cut, `first_records` may give the record in which its text was first seen, and `copies` the number of
+    documents that hold it.
     """
 
     documents: NDArray[np.int64]
     values: NDArray[np.float64]
     originals: Sequence[str | None] | None = None
     cuts: NDArray[np.int64] | None = None
+    first_records: NDArray[np.int64] | None = None
+    copies: NDArray[np.int64] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,8 +82,15 @@ class CorpusStage(Stage):
     role = "dedup"
     compares_documents = True
     looks_ahead: ClassVar[bool] = True
+    collecting: ClassVar[str] = "Hashing"  # the label of the progress bar
     # Whether each record carries its document's id, for `Collected.read_with_ids`. That takes more scratch space.
     needs_ids: ClassVar[bool] = False
+    # Whether its marks have `first_records`.
+    names_first_copies: ClassVar[bool] = False
+    # Turn this off if the records are about as large as the text. A job that was killed then collects them again.
+    caches_records: ClassVar[bool] = True
+    # Another corpus, whose records come before those of this one and are never marked. See `with_reference`.
+    against: ClassVar[Recipe | None] = None
 
     @abstractmethod
     def collect(self, block: Block) -> Records:
@@ -87,6 +103,26 @@ class CorpusStage(Stage):
     @abstractmethod
     def apply(self, resolution: Any, collected: Collected, records: range) -> Marks:
         """The marks of the documents that own these records. A document's records are never split between two calls."""
+
+    @property
+    def reference_recipe(self) -> Recipe | None:
+        return self.against
+
+    @property
+    def has_other_corpus(self) -> bool:
+        """Whether the stage was given `against`. A worker's copy knows that, though it lacks the corpus."""
+        return "against" in vars(self)
+
+    def with_reference(self, other: Recipe | None) -> Self:
+        changed = copy.copy(self)
+        vars(changed)["against"] = other  # not a field, so that the recipe of a stage without it stays as released
+        return changed
+
+    def as_code(self) -> tuple[str, dict[str, Any]]:
+        code, named = super().as_code()
+        if self.against is None:
+            return code, named
+        return f".dedup({code}, against=other)", named | {"other": self.against}
 
 # %% ../../../nbs/text/engine/08_corpus_stages.ipynb #a4b74648
 class _PartSizes(NamedTuple):
@@ -116,13 +152,21 @@ def _by_part(numbers: NDArray[np.int64], bounds: NDArray[np.int64]) -> Iterator[
 
 @dataclass(frozen=True)
 class Collected:
-    """The records of all documents that reached a stage, on disk. Any worker can read any of them."""
+    """The records of all documents that reached a stage, on disk. Any worker can read any of them.
+
+    The first `n_other_parts` parts are those of the corpus that the stage compares `against`.
+    """
 
     folder: Path
     value_type: np.dtype[Any]
     record_bounds: NDArray[np.int64]  # where each part's records start, and the last part's end
     document_bounds: NDArray[np.int64]
     id_bytes: NDArray[np.int64]
+    n_other_parts: int = 0
+
+    @property
+    def n_other_records(self) -> int:
+        return int(self.record_bounds[self.n_other_parts])
 
     @property
     def n_records(self) -> int:
@@ -189,30 +233,69 @@ def _collect(keyed: KeyedStage[CorpusStage], block: Block) -> Records:
     return Records(documents.astype(np.int64), values)
 
 
-def _spill(keyed: KeyedStage[CorpusStage], cache: CacheFolder, folder: Path, state: PartState) -> _PartSizes:
-    """Write the two tables of one part."""
-    if not len(state.alive):
-        return _PartSizes(0, 0, 0, None)
-    owners, values = state.cached_rows(cache, lambda block, _: _collect(keyed, block))
-    value_type = np.dtype((values.dtype, values.shape[1:]))
-    ids = [state.ids.at(position).encode() for position in owners.tolist()] if keyed.stage.needs_ids else []
-    id_bytes = max(map(len, ids), default=0)
-    table = _record_table(folder, state.index, value_type, id_bytes)
-    records = np.empty(len(values), table.dtype)
-    records["document"] = np.searchsorted(state.alive, owners)
-    records["values"] = values
-    if ids:
-        records["id"] = ids
-    table.write(records)
-    _position_table(folder, state.index).write(state.alive)
-    return _PartSizes(len(state.alive), len(records), id_bytes, value_type)
+@dataclass(frozen=True)
+class _Spill:
+    """Writes the two tables of one part, which are numbered from `first_part`."""
+
+    keyed: KeyedStage[CorpusStage]
+    record_cache: CacheFolder
+    mark_cache: CacheFolder
+    folder: Path
+    first_part: int
+
+    def _records(self, state: PartState) -> Records:
+        if not self.keyed.stage.caches_records:
+            documents, values = _collect(self.keyed, state.block())
+            order = np.argsort(documents, kind="stable")
+            return Records(documents[order], values.take(order, axis=0))
+        owners, values = state.cached_rows(self.record_cache, lambda block, _: _collect(self.keyed, block))
+        return Records(np.searchsorted(state.alive, owners), values)
+
+    def __call__(self, state: PartState) -> _PartSizes:
+        if not len(state.alive):
+            return _PartSizes(0, 0, 0, None)
+        stage = self.keyed.stage
+        part = self.first_part + state.index
+        documents, values = self._records(state)
+        value_type = np.dtype((values.dtype, values.shape[1:]))
+        ids = [state.ids.at(position).encode() for position in state.alive[documents]] if stage.needs_ids else []
+        id_bytes = max(map(len, ids), default=0)
+        table = _record_table(self.folder, part, value_type, id_bytes)
+        records = np.empty(len(values), table.dtype)
+        records["document"] = documents
+        records["values"] = values
+        if ids:
+            records["id"] = ids
+        table.write(records)
+        _position_table(self.folder, part).write(state.alive)
+        if stage.names_first_copies:
+            RecordOwners(self.mark_cache).save_part(part, documents, list(map(state.ids.at, state.alive.tolist())))
+        return _PartSizes(len(state.alive), len(records), id_bytes, value_type)
 
 
-def _collect_all(job: Job, keyed: KeyedStage[CorpusStage], folder: Path) -> Collected:
-    """One pass over the job so far, which leaves the records of all its documents in `folder`."""
-    spill = partial(_spill, keyed, job.document_cache(keyed.key, "records"), folder)
-    with closing(scan_cached(job, spill, "Hashing")) as results:
-        parts = list(results)
+def _collect_all(
+    job: Job, keyed: KeyedStage[CorpusStage], other: Recipe | None, mark_cache: CacheFolder, folder: Path
+) -> Collected:
+    """One pass over `other` and one over the job so far, which leave the records of all documents in `folder`."""
+
+    def spill_all(job: Job, key: object, first_part: int) -> list[_PartSizes]:
+        spill = _Spill(keyed, job.document_cache(key, "records"), mark_cache, folder, first_part)
+        with closing(scan_cached(job, spill, keyed.stage.collecting)) as results:
+            return list(results)
+
+    # A document's records do not depend on what it is compared with, so each corpus finds its own again.
+    record_key = keyed.key
+    parts = []
+    if other is not None:
+        alone = copy.copy(keyed.stage)
+        del vars(alone)["against"]
+        record_key = measure_key(alone)
+        with other.job(job.executor, job.progress, cache_ids=True) as other_job:
+            parts += spill_all(other_job, record_key, 0)
+        if not any(part.n_documents for part in parts):
+            warn(f"{keyed.label} has nothing to look for: its other corpus, from {other.source.name}, is empty.")
+    n_other_parts = len(parts)
+    parts += spill_all(job, record_key, n_other_parts)
     value_types = {part.value_type for part in parts if part.n_records and part.value_type is not None}
     if len(value_types) > 1:
         found = " and ".join(sorted(map(str, value_types)))
@@ -223,6 +306,7 @@ def _collect_all(job: Job, keyed: KeyedStage[CorpusStage], folder: Path) -> Coll
         record_bounds=np.cumsum([0, *(part.n_records for part in parts)]),
         document_bounds=np.cumsum([0, *(part.n_documents for part in parts)]),
         id_bytes=np.array([part.id_bytes for part in parts], np.int64),
+        n_other_parts=n_other_parts,
     )
 
 # %% ../../../nbs/text/engine/08_corpus_stages.ipynb #ea54834e
@@ -246,7 +330,9 @@ def _checked_marks(stage: Stage, marks: Marks, own: range) -> tuple[NDArray[Any]
         fault = "it may mark only the documents of the records that it is given"
     if fault:
         raise WorkbenchError(f"{stage.name}.apply returned wrong marks: {fault}.")
-    return documents, values, originals, cuts
+    unknown = np.full(len(cuts), -1)
+    columns = [unknown if column is None else column for column in (marks.first_records, marks.copies)]
+    return documents, values, originals, np.column_stack([cuts, *columns])
 
 
 def _save_marks(
@@ -270,7 +356,7 @@ def _save_marks(
     for part in parts:
         rows = marked_in.get(part, none)
         cache.save(
-            part,
+            part - collected.n_other_parts,
             positions=positions[rows],
             values=values[rows],
             originals=pack(originals[rows].tolist()),
@@ -279,50 +365,27 @@ def _save_marks(
     return len(cuts) > 0
 
 
-def _ensure_marks(job: Job, keyed: KeyedStage[CorpusStage], cache: CacheFolder) -> bool:
+def _ensure_marks(job: Job, keyed: KeyedStage[CorpusStage], other: Recipe | None, cache: CacheFolder) -> bool:
     """Make sure that `cache` holds the marks of every part, and return whether any of them cuts text."""
     done = cache.load("done")
     if done and all(cache.load(part) for part in range(done["parts"][0])):
         return bool(done["cuts_text"][0])
     with scratch_folder() as folder:
         workspace = Workspace(folder, job.executor, job.progress)
-        collected = _collect_all(job, keyed, folder)
+        collected = _collect_all(job, keyed, other, cache, folder)
         resolution = keyed.for_measuring().resolve(collected, workspace) if collected.n_records else None
-        n_parts = len(collected.id_bytes)
-        _, starts = np.unique(collected.record_bounds[:-1] // _RECORDS_PER_TASK, return_index=True)
-        tasks = [range(start, stop) for start, stop in itertools.pairwise([*starts.tolist(), n_parts])]
+        first_part = collected.n_other_parts
+        n_parts = len(collected.id_bytes) - first_part
+        _, starts = np.unique(collected.record_bounds[first_part:-1] // _RECORDS_PER_TASK, return_index=True)
+        bounds = [first_part + start for start in [*starts.tolist(), n_parts]]
+        tasks = [range(start, stop) for start, stop in itertools.pairwise(bounds)]
         cuts_text = any(workspace.map(partial(_save_marks, keyed, resolution, collected, cache), tasks, "Marking"))
+    if keyed.stage.names_first_copies:
+        RecordOwners(cache).save_bounds(collected.record_bounds, collected.n_other_records)
     cache.save("done", parts=np.array([n_parts]), cuts_text=np.array([cuts_text]))
     return cuts_text
 
 # %% ../../../nbs/text/engine/08_corpus_stages.ipynb #fb8b291b
-def without_spans(text: str, spans: list[list[int]]) -> str:
-    """`text` without the characters in any of these [start, stop) spans."""
-    kept = []
-    end = 0
-    for start, stop in sorted(spans):
-        kept.append(text[end:start])  # empty where this span overlaps an earlier one
-        end = max(end, stop)
-    return "".join([*kept, text[end:]])
-
-
-def _cut(label: str, cuts: NDArray[np.int64], block: Block, positions: Positions) -> Block:
-    spans: dict[int, list[list[int]]] = {}
-    for position, *span in cuts.tolist():
-        spans.setdefault(position, []).append(span)
-    texts = list(block.texts)
-    for row, position in enumerate(positions.tolist()):
-        if position not in spans:
-            continue
-        if max(stop for _, stop in spans[position]) > len(texts[row]):
-            raise WorkbenchError(
-                f"{label} cuts past the end of {block.ids[row]}, which has {len(texts[row]):,} characters. Spans count "
-                "characters, not bytes."
-            )
-        texts[row] = without_spans(texts[row], spans[position])
-    return block.with_texts(texts)
-
-
 @dataclass(frozen=True)
 class _MarksStep:
     keyed: KeyedStage[CorpusStage]
@@ -340,14 +403,24 @@ class _MarksStep:
         _, rows, marked = np.intersect1d(state.alive, marks["positions"], assume_unique=True, return_indices=True)
         values[rows] = marks["values"][marked]
         originals = dict(zip(marks["positions"].tolist(), unpack(marks["originals"]), strict=True))
-        edits = state.edit(self.edit_cache, partial(_cut, label, marks["cuts"])) if len(marks["cuts"]) else {}
-        state.record(StageResult(label, self.keyed.stage, state.alive, values, originals, edits))
+        result = StageResult(label, self.keyed.stage, state.alive, values, originals)
+        if len(marks["cuts"]):
+            cuts = PartCuts(label, marks["cuts"], self.mark_cache)
+            listed = cuts.listed(state) if state.lists_cuts else {}
+            repeats = cuts.commonest(state)
+            result = replace(result, cuts=listed, repeats=repeats, edits=state.edit(self.edit_cache, cuts.cut))
+        state.record(result)
 
 
 def add_corpus_stage(job: Job, keyed: KeyedStage[CorpusStage]) -> Job:
     """The job with the step of a stage across documents. The passes that it needs are run now, unless cached."""
+    # The stage goes out with every task. The other corpus must not: it may be large, or impossible to pickle.
+    other = keyed.stage.against
+    if other is not None:
+        keyed = replace(keyed, stage=copy.copy(keyed.stage))
+        vars(keyed.stage)["against"] = None
     key = job.corpus_key(keyed)
     mark_cache = job.cache.folder([key, "marks"])
-    cuts_text = _ensure_marks(job, keyed, mark_cache)
+    cuts_text = _ensure_marks(job, keyed, other, mark_cache)
     step = _MarksStep(keyed, mark_cache, job.document_cache(key, "edits"))
     return job.then(step, keyed, key, changes_content=cuts_text)

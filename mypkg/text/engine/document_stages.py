@@ -89,7 +89,7 @@ class _DocumentStep:
 # %% ../../../nbs/text/engine/06_document_stages.ipynb #d0c6dbf5
 @dataclass
 class _CleanedPart:
-    """The new texts of one part's documents, by position. They are read from `cache`, and saved there, if it is given."""
+    """The new texts of one part's documents, by position. With a `cache`, they are read from it and saved there."""
 
     keyed: KeyedStage[MeasuringCleaner]
     cache: CacheFolder | None

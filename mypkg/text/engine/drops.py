@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from ..documents import Skipped
 from ..stages import Rule, Stage, first_failures
 
 # %% auto #0
-__all__ = ['READER', 'Tally', 'Edit', 'Decision', 'StageResult']
+__all__ = ['READER', 'Tally', 'Edit', 'Cut', 'Repeat', 'Decision', 'StageResult']
 
 # %% ../../../nbs/text/engine/02_drops.ipynb #b87c22f4
 READER = "read"  # stands in for a stage's label where the reader left a record out
@@ -55,12 +55,45 @@ class Edit(NamedTuple):
     after: int
 
 
+class Cut(NamedTuple):
+    """Characters `start` to `stop` of the text that a stage saw, which it cut out. `text` is their first 200.
+
+    `first_seen` is the id of the document that has their first copy, in the other corpus if `in_other_corpus`.
+    `documents` is how many hold them, if the stage counts that.
+    """
+
+    start: int
+    stop: int
+    text: str
+    first_seen: str | None = None
+    in_other_corpus: bool = False
+    documents: int | None = None
+
+    @property
+    def origin(self) -> str:
+        """Where else the text stands, in words."""
+        words = [] if self.documents is None else [f"in {self.documents:,} documents"]
+        if self.first_seen is not None:
+            where = f"{self.first_seen} of the other corpus" if self.in_other_corpus else self.first_seen
+            words.append(f"first seen in {where}")
+        return ", ".join(words)
+
+
+class Repeat(NamedTuple):
+    """A text that a stage cut, and how many `documents` hold it. `key` is the same for all its copies."""
+
+    documents: int
+    text: str
+    key: int
+
+
 @dataclass(frozen=True, repr=False)
 class Decision:
     """What one stage decided about one document.
 
     `reason` is the key under which reports count the drop, or None if the document passed. A duplicate names, in
     `duplicate_of`, the document that this stage let stay. `edit` is set if the document passed with another text.
+    `cuts` lists what a stage such as `RepeatedLines` cut, in the decisions of `explain`, `edits` and `drops`.
     """
 
     # A user's function may hold a decision, whose class and compared fields are then part of a stored recipe.
@@ -73,6 +106,7 @@ class Decision:
     measurements: dict[str, float] = field(default_factory=dict)
     duplicate_of: str | None = None
     edit: Edit | None = field(default=None, compare=False)
+    cuts: tuple[Cut, ...] = field(default=(), compare=False)
 
     @classmethod
     def of_reader(cls, skipped: Skipped) -> Decision:
@@ -104,7 +138,8 @@ class Decision:
 class StageResult:
     """What a stage measured of the documents that reached it. Row `i` is the document at `positions[i]` of its part.
 
-    `originals` and `edits` go by position. `originals` has the id of the document that one is closest to.
+    `originals`, `edits` and `cuts` go by position. `originals` has the id of the document that one is closest to.
+    `repeats` are the commonest texts that the stage cut from this part.
     """
 
     label: str
@@ -113,6 +148,8 @@ class StageResult:
     values: NDArray[np.float64]
     originals: Mapping[int, str] = field(default_factory=dict)
     edits: Mapping[int, Edit] = field(default_factory=dict)
+    cuts: Mapping[int, tuple[Cut, ...]] = field(default_factory=dict)
+    repeats: Sequence[Repeat] = ()
 
     @cached_property
     def _rules(self) -> tuple[Rule, ...]:
@@ -139,18 +176,25 @@ class StageResult:
             return np.empty(0, np.int64)
         return np.flatnonzero(np.isin(self.positions, list(self.edits)) & (self.failures < 0))
 
+    def counts(self) -> dict[str, int]:
+        """The sum of each of the stage's `counted` measures, over the documents that passed."""
+        sums = np.nansum(self.values[self.failures < 0], axis=0)
+        return {name: int(sums[self.stage.measures.index(name)]) for name in self.stage.counted}
+
     def duplicate_of(self, row: int) -> str | None:
         """The id of the document that the row was dropped as a copy of, or None."""
         return self.originals.get(int(self.positions[row])) if self.failures[row] >= 0 else None
 
     def decision(self, row: int, document_id: str) -> Decision:
         values = dict(zip(self.stage.measures, self.values[row].tolist(), strict=True))
+        position = int(self.positions[row])
+        cuts = self.cuts.get(position, ())
         if self.failures[row] < 0:
-            edit = self.edits.get(int(self.positions[row]))
-            return Decision(document_id, self.label, None, self.stage.explain(values, None), values, edit=edit)
+            detail = self.stage.explain(values, None)
+            return Decision(document_id, self.label, None, detail, values, edit=self.edits.get(position), cuts=cuts)
         rule = self._rules[self.failures[row]]
         detail = self.stage.explain(values, rule)
         original = self.duplicate_of(row)
         if original is not None:
             detail += f", with {original}"
-        return Decision(document_id, self.label, f"{self.label}: {rule.reason}", detail, values, original)
+        return Decision(document_id, self.label, f"{self.label}: {rule.reason}", detail, values, original, cuts=cuts)

@@ -15,18 +15,18 @@ from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError
 from ...core.executors import Executor, Serial
-from ...core.markup import card, facts, table
+from ...core.markup import MUTED, Html, card, facts, join, shorten, table, tag
 from ..documents import Document, Skipped
 from .drops import Decision
 from .recipe import Recipe
 from .scan import Job, Stop, scan, scan_cached
-from .state import PartState
+from .state import PartState, list_cuts
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['find_document', 'Explanation', 'explain', 'measurements']
+__all__ = ['find_document', 'cuts_html', 'Explanation', 'explain', 'measurements']
 
 # %% ../../../nbs/text/engine/14_explain.ipynb #8aed2f57
 def _find(document_id: str, state: PartState) -> tuple[int, int | Skipped | None, str | None]:
@@ -69,6 +69,29 @@ def find_document(recipe: Recipe, document_id: str, executor: Executor | None, p
     return block.documents()[0]
 
 # %% ../../../nbs/text/engine/14_explain.ipynb #75d114f2
+_CUTS_IN_TEXT = 5
+_CUTS_IN_HTML = 30
+
+
+def _cut_lines(decision: Decision) -> list[str]:
+    lines = []
+    for cut in decision.cuts[:_CUTS_IN_TEXT]:
+        lines.append(f"  cut {cut.start:,} to {cut.stop:,}, {shorten(cut.text, 60)!r}: {cut.origin}".removesuffix(": "))
+    if len(decision.cuts) > _CUTS_IN_TEXT:
+        lines.append(f"  and {len(decision.cuts) - _CUTS_IN_TEXT:,} more, which are in the decision's .cuts")
+    return lines
+
+
+def cuts_html(decision: Decision) -> Html:
+    """A table of what the stage cut and where that was first seen, or nothing."""
+    if not decision.cuts:
+        return Html("")
+    rows = [(f"{cut.start:,} to {cut.stop:,}", cut.text.strip(), cut.origin) for cut in decision.cuts[:_CUTS_IN_HTML]]
+    n_more = len(decision.cuts) - len(rows)
+    more = tag("div", f"and {n_more:,} more", style=MUTED) if n_more else ""
+    return join([table(["Characters", f"Cut by {decision.stage}", "Where else"], rows), more])
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """The decision of each stage that a document reached. Only the last can be a drop."""
@@ -92,12 +115,16 @@ class Explanation:
         return self.drop.reason if self.drop else None
 
     def __repr__(self) -> str:
-        return "\n  ".join([f"{self.id} is {'kept' if self.kept else 'left out'}", *map(str, self.verdicts)])
+        lines = [f"{self.id} is {'kept' if self.kept else 'left out'}"]
+        for decision in self.verdicts:
+            lines += [str(decision), *_cut_lines(decision)]
+        return "\n  ".join(lines)
 
     def _repr_html_(self) -> str:
         rows = [(decision.stage, decision.outcome, decision.detail) for decision in self.verdicts]
         outcome = facts({"outcome": "kept" if self.kept else "left out"})
-        return card(self.id, outcome, table(["Stage", "Decision", "Measured"], rows) if rows else "")
+        decisions = table(["Stage", "Decision", "Measured"], rows) if rows else ""
+        return card(self.id, outcome, decisions, *map(cuts_html, self.verdicts))
 
 
 def _only(position: int, state: PartState) -> None:
@@ -118,7 +145,7 @@ def explain(recipe: Recipe, document_id: str, executor: Executor | None, progres
             takes = " and ".join(stage.name for stage in recipe.stages if stage.stops_after is not None)
             decision = Decision(document_id, "take", "take: not read", f"{takes} ended the reading before it")
             return Explanation(document_id, [decision])
-        alone = replace(job, steps=(partial(_only, found), *job.steps), stop=Stop(index), executor=Serial())
+        alone = replace(job, steps=(partial(_only, found), list_cuts, *job.steps), stop=Stop(index), executor=Serial())
         [decisions] = scan_cached(alone, partial(_decisions, document_id), "Measuring", start=index)
     return Explanation(document_id, decisions)
 
@@ -134,12 +161,15 @@ def _columns(state: PartState) -> dict[str, NDArray[Any]]:
         values = np.full((n, len(result.stage.measures)), np.nan)
         values[result.positions] = result.values
         for column, measure in enumerate(result.stage.measures):
-            columns[f"{result.label}: {measure}"] = values[:, column]
+            columns[result.stage.column(result.label, measure)] = values[:, column]
     return columns
 
 
 def measurements(recipe: Recipe, executor: Executor | None, progress: bool) -> pd.DataFrame:
-    """A row for each document, by id: "kept", "reason", and each "stage: measure", NaN where it never got there."""
+    """A row for each document, by id: "kept", "reason", each score, and each "stage: measure".
+
+    A measurement is NaN where the document never got to its stage.
+    """
     import pandas as pd
 
     with recipe.job(executor, progress, cache_ids=True) as job:

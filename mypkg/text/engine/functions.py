@@ -113,9 +113,8 @@ class FilterFunction(_FunctionStage, Filter):
             return None
         return (
             f"The filter {self.name} returns scores, such as probabilities, and every score but 0 keeps its document. "
-            "Compare it with a limit, as in lambda doc: score(doc) > 0.5. To try several limits, put the score into "
-            'meta with corpus.map(lambda doc: wb.Document(doc.id, doc.text, doc.meta | {"score": score(doc)})), and '
-            'then use filter(wb.Meta("score", min=0.5)).'
+            "Compare it with a limit, as in lambda doc: score(doc) > 0.5. To try several limits, or to keep the best "
+            'share, use corpus.score(quality=lambda texts: [...]).top("quality", 0.3).'
         )
 
 # %% ../../../nbs/text/engine/10_functions.ipynb #83ee8b6d
@@ -149,6 +148,8 @@ _WHAT_IT_DOES = {
     "filter": "judges documents",
     "map": "changes documents",
     "dedup": "compares documents with each other",
+    "score": "scores documents",
+    "top": "ranks documents",
 }
 
 

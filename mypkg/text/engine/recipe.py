@@ -28,7 +28,9 @@ from .keys import KeyedStage, measure_key, tell_once
 from .memory import is_noted, memory_warning, note
 from .reference_stages import ReferenceStage, add_reference_stage
 from .scan import Job, Notices, Stop, scan, scan_cached
+from .scores import Score, add_score_stage
 from .state import PartState
+from .summary import part_summary, save_part_summary
 from ..stages import DocumentStage, Stage
 
 # %% auto #0
@@ -49,7 +51,9 @@ def _with_stages(job: Job, stages: Sequence[KeyedStage[Any]], stop: Stop) -> Job
     """The job, read up to `stop`, with a step for each of `stages`."""
     job = replace(job, stop=stop)
     for keyed in stages:
-        if isinstance(keyed.stage, DocumentStage):
+        if isinstance(keyed.stage, Score):
+            job = add_score_stage(job, keyed)
+        elif isinstance(keyed.stage, DocumentStage):
             job = add_document_stage(job, keyed)
         elif isinstance(keyed.stage, CorpusStage):
             job = add_corpus_stage(job, keyed)
@@ -153,21 +157,26 @@ _Result = TypeVar("_Result")
 
 
 def _tallied(
-    function: Callable[[int, Block], _Result], with_answers: bool, state: PartState
-) -> tuple[Tally, PartAnswers | None, _Result]:
+    function: Callable[[int, Block], _Result], with_answers: bool, with_summary: bool, state: PartState
+) -> tuple[Tally, PartAnswers | None, dict[str, Any] | None, _Result]:
     answers = None
     if with_answers and state.index < SAMPLED_PARTS:
         answers = PartAnswers(len(state.ids.files), sample_answers(state))
-    return state.tally(), answers, function(state.index, state.block())
+    summary = part_summary(state) if with_summary else None
+    return state.tally(), answers, summary, function(state.index, state.block())
 
 
 @dataclass(frozen=True)
 class Recipe(HasSpec):
-    """A source and the stages that follow it. With an `answers_file`, `map_blocks` adds a sample of answers to that."""
+    """A source and the stages that follow it.
+
+    `map_blocks` adds a sample of answers to any `answers_file`, and each part's edits and scores to any `summary_file`.
+    """
 
     source: Source
     stages: tuple[Stage, ...] = ()
     answers_file: Path | None = field(default=None, compare=False)
+    summary_file: Path | None = field(default=None, compare=False)
 
     def spec(self) -> dict[str, Any]:
         return {"source": self.source.spec(), "stages": [stage.spec() for stage in self.stages]}
@@ -234,11 +243,13 @@ class Recipe(HasSpec):
         small: bool = False,
     ) -> Generator[tuple[Tally, _Result], None, None]:
         """Each part's tally and `function(index, its kept documents)`. See `scan` for `small`."""
-        task = partial(_tallied, function, self.answers_file is not None)
+        task = partial(_tallied, function, self.answers_file is not None, self.summary_file is not None)
         with self.job(executor, progress) as job, closing(scan(job, task, label, start=start, small=small)) as parts:
-            for index, (tally, answers, result) in enumerate(parts, start):
+            for index, (tally, answers, summary, result) in enumerate(parts, start):
                 if self.answers_file is not None and answers is not None:
                     save_answers(self.answers_file, index, answers)
+                if self.summary_file is not None and summary is not None:
+                    save_part_summary(self.summary_file, index, summary)
                 yield tally, result
 
     def documents(self) -> Generator[Document, None, None]:

@@ -5,22 +5,23 @@
 # %% ../../../nbs/text/engine/12_reports.ipynb #acf734e2
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 from ...core.errors import WorkbenchError
 from ...core.executors import Executor
-from ...core.markup import MUTED, Html, card, facts, notice, shorten, table, tag
-from .drops import READER, Decision, Tally
+from ...core.markup import MUTED, Html, card, facts, join, notice, shorten, table, tag
+from .drops import READER, Decision, Repeat, Tally
 from .recipe import Recipe, labels_of
 from .scan import scan_cached
-from .state import PartState
+from .state import PartState, list_cuts
+from .summary import EditTotals
 
 # %% auto #0
-__all__ = ['StageCount', 'funnel', 'cautions', 'Report', 'make_report', 'list_drops', 'list_edits']
+__all__ = ['StageCount', 'funnel', 'cautions', 'counts_text', 'edit_details_html', 'Report', 'make_report', 'list_drops',
+           'list_edits']
 
 # %% ../../../nbs/text/engine/12_reports.ipynb #73f74336
 class StageCount(NamedTuple):
@@ -86,11 +87,26 @@ def _table(heading: str, counted: str, lines: list[_Line]) -> Html | str:
     return table([heading, counted, "Share of read", "Examples"], rows) if rows else ""
 
 
+def counts_text(counts: Mapping[str, int]) -> str:
+    """What one stage counted, in words."""
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def edit_details_html(counts: Mapping[str, Mapping[str, int]], repeats: Mapping[str, Sequence[Repeat]]) -> Html:
+    """What each stage counted, and a table of the commonest texts that each cut."""
+    parts = [tag("div", tag("b", f"{label}: "), counts_text(counted)) for label, counted in counts.items()]
+    for label, commonest in repeats.items():
+        rows = [(repeat.documents, repeat.text) for repeat in commonest]
+        parts.append(table(["Documents", f"Commonest texts that {label} cut"], rows))
+    return join(parts)
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """What became of a corpus's documents. `read` always equals `kept` plus the sum of `dropped`.
 
     `edited` counts, for each stage that changed any text, the documents that it passed on with another one.
+    `counts` has what such a stage counted, as addresses by kind, and `repeats` the commonest texts that it cut.
     """
 
     name: str
@@ -102,6 +118,8 @@ class Report:
     # Not compared, so that the stored recipe of a function that holds a report stays as released.
     edited: dict[str, int] = field(compare=False)
     edit_examples: dict[str, list[Decision]] = field(compare=False)
+    counts: dict[str, dict[str, int]] = field(default_factory=dict, compare=False)
+    repeats: dict[str, list[Repeat]] = field(default_factory=dict, compare=False)
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -117,6 +135,11 @@ class Report:
             text.append(f"{line.documents:>9,} {line.share:>6.1%}  {line.what}, such as {line.examples[0]}")
         for line in self._lines(self.edited, self.edit_examples):
             text.append(f"{line.what} edited {line.documents:,}, such as {line.examples[0]}")
+        for label, counts in self.counts.items():
+            text.append(f"{label}: {counts_text(counts)}")
+        for label, repeats in self.repeats.items():
+            text.append(f"The commonest texts that {label} cut, and how many documents hold them:")
+            text += [f"{repeat.documents:>9,}  {shorten(repeat.text, 100)!r}" for repeat in repeats]
         text += [f"Warning: {warning}" for warning in self.warnings]
         return "\n".join(text)
 
@@ -128,28 +151,28 @@ class Report:
             *map(notice, self.warnings),
             _table("Reason", "Dropped", self._lines(self.dropped, self.examples)),
             _table("Stage", "Edited", self._lines(self.edited, self.edit_examples)),
+            edit_details_html(self.counts, self.repeats),
         )
 
 # %% ../../../nbs/text/engine/12_reports.ipynb #bdf9545c
 _EXAMPLES = 3  # for each line
 
 
-def _summary(state: PartState) -> tuple[Tally, Counter[str], list[Decision]]:
-    """A part's tally, the number of edits by each stage, and examples of both."""
-    edited = Counter({result.label: len(result.edited()) for result in state.results})
-    return state.tally(), edited, [*state.drops(_EXAMPLES), *state.edits(_EXAMPLES)]
+def _summary(state: PartState) -> tuple[Tally, EditTotals, list[Decision]]:
+    """A part's tally, the totals of its edits, and examples of both."""
+    return state.tally(), EditTotals.of(state), [*state.drops(_EXAMPLES), *state.edits(_EXAMPLES)]
 
 
 def make_report(recipe: Recipe, executor: Executor | None, progress: bool) -> Report:
     """Count what becomes of every document, reading only what has not been measured before."""
     total = Tally()
-    edited: Counter[str] = Counter()
+    edits = EditTotals()
     drop_examples: dict[str, list[Decision]] = {}
     edit_examples: dict[str, list[Decision]] = {}
     with recipe.job(executor, progress, cache_ids=True, quiet=True) as job:
-        for tally, part_edited, decisions in scan_cached(job, _summary, "Measuring"):
+        for tally, part_edits, decisions in scan_cached(job, _summary, "Measuring"):
             total += tally
-            edited += part_edited
+            edits.add(part_edits)
             for decision in decisions:
                 if decision.reason is None:
                     shown = edit_examples.setdefault(decision.stage, [])
@@ -164,8 +187,10 @@ def make_report(recipe: Recipe, executor: Executor | None, progress: bool) -> Re
         stages=funnel(recipe, total),
         examples=drop_examples,
         warnings=[*job.notices.messages, *cautions(recipe, total)],
-        edited={label: edited[label] for label in labels_of(recipe.stages) if edited[label]},
+        edited=dict(+edits.edited),  # the plus leaves out zeros
         edit_examples=edit_examples,
+        counts={label: dict(counts) for label, counts in edits.counts.items()},
+        repeats=edits.repeats,
     )
 
 # %% ../../../nbs/text/engine/12_reports.ipynb #b0ba3235
@@ -179,7 +204,7 @@ def _list(
     recipe: Recipe, select: Callable[[PartState], list[Decision]], executor: Executor | None, progress: bool
 ) -> Generator[Decision, None, None]:
     with recipe.job(executor, progress, cache_ids=True) as job:
-        for found in scan_cached(job, select, "Measuring"):
+        for found in scan_cached(replace(job, steps=(list_cuts, *job.steps)), select, "Measuring"):
             yield from found
 
 

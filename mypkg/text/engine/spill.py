@@ -23,7 +23,8 @@ from ...core.executors import Executor
 from ...core.progress import progress_bar
 
 # %% auto #0
-__all__ = ['Table', 'Workspace', 'GroupsOfItems', 'KeyGroups', 'group_by_key']
+__all__ = ['Table', 'Workspace', 'number_table', 'Partitions', 'partition_of_keys', 'chunk_size_for', 'GroupsOfItems',
+           'KeyGroups', 'group_by_key']
 
 # %% ../../../nbs/text/engine/07_spill.ipynb #81304973
 _LARGEST_GAP = 32 << 10  # bytes; reading over a smaller gap between two rows is cheaper than another read
@@ -58,6 +59,8 @@ class Table:
         found = np.empty(len(rows), self.dtype)
         if not len(rows):
             return found
+        if (np.diff(rows) == 1).all():
+            return self.read(int(rows[0]), len(rows))
         order = np.argsort(rows)
         gaps = np.diff(rows[order]) * self.dtype.itemsize
         with self._opened() as file:
@@ -111,27 +114,43 @@ class Workspace:
         return results
 
 # %% ../../../nbs/text/engine/07_spill.ipynb #276b943c
-def _number_table(path: Path, columns: int) -> Table:
+def number_table(path: Path, columns: int) -> Table:
+    """A table whose rows have this many whole numbers."""
     return Table(path, np.dtype((np.int64, columns)))
 
 
-def _write_partitions(rows: NDArray[np.int64], partition_of: NDArray[Any], n_partitions: int, path: Path) -> None:
-    partition_of = partition_of.astype(np.min_scalar_type(n_partitions))  # NumPy sorts narrow integers in linear time
-    counts = np.bincount(partition_of, minlength=n_partitions)
-    header = np.zeros((n_partitions, rows.shape[1]), np.int64)  # for each partition, its first row and its count
-    header[:, 0] = n_partitions + np.cumsum(counts) - counts
-    header[:, 1] = counts
-    order = np.argsort(partition_of, kind="stable")
-    _number_table(path, rows.shape[1]).write(header, rows.take(order, axis=0))
+@dataclass(frozen=True)
+class Partitions:
+    """Rows of two or more `columns`, which each of `count` tasks deals into `count` partitions."""
 
+    folder: Path
+    name: str
+    count: int
+    columns: int
 
-def _read_partition(partition: int, paths: list[Path], columns: int) -> NDArray[np.int64]:
-    pieces = []
-    for path in paths:
-        table = _number_table(path, columns)
-        start, count = table.read(partition, 1)[0, :2].tolist()
-        pieces.append(table.read(start, count))
-    return np.concatenate(pieces)
+    def _file(self, task: int) -> Table:
+        return number_table(self.folder / f"{self.name}_{task}", self.columns)
+
+    def write(self, task: int, rows: NDArray[np.int64], partition_of: NDArray[Any]) -> None:
+        """Save all the rows of one task."""
+        partition_of = partition_of.astype(np.min_scalar_type(self.count))  # NumPy sorts narrow integers in linear time
+        sizes = np.bincount(partition_of, minlength=self.count)
+        header = np.zeros((self.count, self.columns), np.int64)  # for each partition, its first row and its size
+        header[:, 0] = self.count + np.cumsum(sizes) - sizes
+        header[:, 1] = sizes
+        order = np.argsort(partition_of, kind="stable")
+        self._file(task).write(header, rows.take(order, axis=0))
+
+    def pieces(self, partition: int) -> Iterator[NDArray[np.int64]]:
+        """The rows of one partition from each task in turn, in the order in which the task gave them."""
+        for task in range(self.count):
+            file = self._file(task)
+            start, size = file.read(partition, 1)[0, :2].tolist()
+            yield file.read(start, size)
+
+    def read(self, partition: int) -> NDArray[np.int64]:
+        """All the rows of one partition."""
+        return np.concatenate(list(self.pieces(partition)))
 
 # %% ../../../nbs/text/engine/07_spill.ipynb #3b4417ee
 def _shared_keys(pairs: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -148,6 +167,17 @@ def _shared_keys(pairs: NDArray[np.int64]) -> NDArray[np.int64]:
 # %% ../../../nbs/text/engine/07_spill.ipynb #00cf73b4
 _SMALLEST_CHUNK = 1 << 18  # items, which take 4 MB
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # an odd multiplier, so that keys which are small numbers fill all partitions
+
+
+def partition_of_keys(keys: NDArray[np.int64], n_partitions: int) -> NDArray[np.uint64]:
+    """The partition of each key."""
+    return (keys.view(np.uint64) * _SPREAD >> np.uint64(32)) % np.uint64(n_partitions)
+
+
+def chunk_size_for(n_items: int) -> int:
+    """How many small items one task of a shuffle holds."""
+    # A shuffle costs (number of chunks)² reads. Chunks that grow with the root of the input keep that linear.
+    return max(_SMALLEST_CHUNK, 64 * math.isqrt(n_items))
 
 
 class GroupsOfItems(NamedTuple):
@@ -175,7 +205,7 @@ class KeyGroups:
 
     def table(self, chunk: int) -> Table:
         """Rows of (item, first item of its group, size of its group), by item, for those that share their key."""
-        return _number_table(self.folder / f"shared_{chunk}", 3)
+        return number_table(self.folder / f"shared_{chunk}", 3)
 
     def read(self, items: range) -> GroupsOfItems:
         """The group of each of these items. One that is alone is its own first, with a size of 1."""
@@ -197,8 +227,13 @@ class _Shuffle:
     keys: Callable[[range], NDArray[Any]]
     groups: KeyGroups
 
-    def _paths(self, name: str) -> list[Path]:
-        return [self.groups.folder / f"{name}_{number}" for number in range(self.groups.n_chunks)]
+    @property
+    def _pairs(self) -> Partitions:
+        return Partitions(self.groups.folder, "keys", self.groups.n_chunks, columns=2)
+
+    @property
+    def _shared(self) -> Partitions:
+        return Partitions(self.groups.folder, "groups", self.groups.n_chunks, columns=3)
 
     def partition_keys(self, chunk: int) -> None:
         items = self.groups.items(chunk)
@@ -207,17 +242,14 @@ class _Shuffle:
             raise WorkbenchError(f"Keys must be one whole number for each item, not {keys.dtype} in {keys.shape}.")
         keys = keys.astype(np.int64, copy=False)
         pairs = np.stack([keys, np.arange(items.start, items.stop)], axis=1)
-        n_partitions = self.groups.n_chunks
-        partition_of = (keys.view(np.uint64) * _SPREAD >> np.uint64(32)) % np.uint64(n_partitions)
-        _write_partitions(pairs, partition_of, n_partitions, self.groups.folder / f"keys_{chunk}")
+        self._pairs.write(chunk, pairs, partition_of_keys(keys, self.groups.n_chunks))
 
     def find_groups(self, partition: int) -> None:
-        rows = _shared_keys(_read_partition(partition, self._paths("keys"), columns=2))
-        chunk_of = rows[:, 0] // self.groups.chunk_size
-        _write_partitions(rows, chunk_of, self.groups.n_chunks, self.groups.folder / f"groups_{partition}")
+        rows = _shared_keys(self._pairs.read(partition))
+        self._shared.write(partition, rows, rows[:, 0] // self.groups.chunk_size)
 
     def sort(self, chunk: int) -> None:
-        rows = _read_partition(chunk, self._paths("groups"), columns=3)
+        rows = self._shared.read(chunk)
         # An item has at most one row, so each can be put in its place, which is faster than a sort.
         items = self.groups.items(chunk)
         row_of_item = np.full(len(items), -1)
@@ -238,8 +270,7 @@ def group_by_key(
     A task holds about `chunk_size` items, and no chunk ends within a run of `multiple_of` items.
     """
     if chunk_size is None:
-        # A shuffle costs (number of chunks)² reads. Chunks that grow with the root of the input keep that linear.
-        chunk_size = max(_SMALLEST_CHUNK, 64 * math.isqrt(n_items))
+        chunk_size = chunk_size_for(n_items)
     chunk_size = max(chunk_size // multiple_of, 1) * multiple_of
     groups = KeyGroups(workspace.folder / secrets.token_hex(8), n_items, chunk_size)
     with caching(workspace.folder):

@@ -19,7 +19,7 @@ from .cache import CachedRows, CacheFolder, Positions, pack, unpack
 from .drops import READER, Decision, Edit, StageResult, Tally
 
 # %% auto #0
-__all__ = ['Rewrite', 'DocumentIds', 'TextNeeded', 'PartState']
+__all__ = ['Rewrite', 'DocumentIds', 'TextNeeded', 'PartState', 'list_cuts']
 
 # %% ../../../nbs/text/engine/03_state.ipynb #6f1f648e
 class DocumentIds(NamedTuple):
@@ -208,3 +208,8 @@ class PartState:
         for result in self.results:
             for row in result.edited()[:per_stage].tolist():
                 yield result.decision(row, self.ids.at(result.positions[row]))
+
+
+def list_cuts(state: PartState) -> None:
+    """A first step, after which each stage that cuts spans also lists them."""
+    state.lists_cuts = True
