@@ -11,7 +11,7 @@ from itertools import islice
 
 from ...core.markup import MUTED, RULE, Html, facts, join, shorten, tag
 from ...text.engine.drops import Decision
-from ...text.engine.explain import Explanation
+from ...text.engine.explain import Explanation, cuts_html
 from .differences import differences_html
 from .results import KEPT, SampleResults
 from ..widgets.charts import BLUE, COLOURS, GREEN
@@ -107,6 +107,9 @@ def document_html(results: SampleResults, row: int, query: str = "", start: int 
     if original:
         pair = differences_html(original.text, document.text, (f"Original: {original.id}", f"Copy: {document.id}"))
         parts.append(_details(tag("b", "Beside its original"), pair, is_open=not is_reading))
+    cuts = join(map(cuts_html, explanation.verdicts))
+    if cuts:
+        parts.append(_details(tag("b", "What was cut"), cuts, is_open=not is_reading))
     as_read = results.sample.block.texts[row]
     if as_read != document.text:
         change = differences_html(as_read, document.text, ("As read", "Edited"))

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.executors import Serial
+from ...text.dedup.documents import IN_OTHER_CORPUS
 from ...text.documents import Block, Document
 from ...text.engine.drops import Decision, StageResult, Tally
 from ...text.engine.explain import Explanation
 from ...text.engine.recipe import Recipe, labels_of
 from ...text.engine.scan import Step, Stop, scan
-from ...text.engine.state import PartState
+from ...text.engine.state import PartState, list_cuts
 from ...text.stages import Stage
 from .sample import Sample, SampleSize, first_documents
 
@@ -165,7 +166,10 @@ class SampleResults:
             name = result.duplicate_of(index)
             if name is None:
                 continue
-            candidates = self.held_out[result.label].blocks[-1] if result.label in self.held_out else block
+            # A dedup against another corpus also finds copies within this one, and measures which it is.
+            measured = result.decision(index, self.ids[row]).measurements
+            is_elsewhere = result.label in self.held_out and measured.get(IN_OTHER_CORPUS, True)
+            candidates = self.held_out[result.label].blocks[-1] if is_elsewhere else block
             place = candidates.ids.index(name)
             return Document(name, candidates.texts[place], candidates.metas[place])
         return None
@@ -197,7 +201,7 @@ def run_stages(sample: Sample, stages: Sequence[Stage], before: SampleResults | 
         blocks.append(state.block())
 
     with Recipe(sample, tuple(sampled_stages)).job(Serial(), progress=False, cache_ids=True, quiet=True) as job:
-        steps: list[Step] = [keep_block]
+        steps: list[Step] = [list_cuts, keep_block]
         for step in job.steps:
             steps += [step, keep_block]
         [state] = scan(replace(job, steps=tuple(steps)), lambda state: state, "Measuring")

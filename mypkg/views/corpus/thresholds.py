@@ -18,6 +18,7 @@ from ...core.errors import check_number
 from ...core.markup import MUTED, Html, join, tag
 from ...text.engine.drops import StageResult
 from ...text.engine.recipe import labels_of
+from ...text.scorers.top import Top
 from ...text.stages import Rule, Stage, show_number
 from .browser import DROP_COLOUR, SampleBrowser
 from .results import KEPT, SampleResults
@@ -26,8 +27,8 @@ from ..widgets.code import code_line
 from ..widgets.view import Pane, View, checkbox, controls, live, set_options, set_visible
 
 # %% auto #0
-__all__ = ['Threshold', 'thresholds', 'Flips', 'flips', 'axis_of', 'limit_at', 'histogram_html', 'code_html', 'move_html',
-           'flipped_rows', 'Tuner']
+__all__ = ['Threshold', 'ShareThreshold', 'thresholds', 'Flips', 'flips', 'axis_of', 'limit_at', 'histogram_html', 'code_html',
+           'move_html', 'flipped_rows', 'Tuner']
 
 # %% ../../../nbs/views/corpus/04_thresholds.ipynb #2f4c9c7c
 _LARGEST_EXACT = 1e15  # below this, a float holds every whole number
@@ -62,12 +63,38 @@ class Threshold:
         return stage, replace(self.result, stage=stage)
 
 
+@dataclass(frozen=True)
+class ShareThreshold(Threshold):
+    """The share of a `Top`, shown as the limit on the score that it comes to. Ranks would make a flat histogram."""
+
+    @classmethod
+    def of(cls, index: int, stage: Top, result: StageResult) -> ShareThreshold:
+        scores = result.values[:, stage.measures.index("score")]
+        kept = scores[(result.failures < 0) & np.isfinite(scores)]
+        if stage.lowest:
+            rule = Rule("", "score", float(kept.max()) if len(kept) else None, "max")
+        else:
+            rule = Rule("", "score", float(kept.min()) if len(kept) else None, "min")
+        return cls(index, stage, f"the {'highest' if stage.lowest else 'lowest'} score kept", rule, result)
+
+    def moved(self, limit: float | None) -> tuple[Stage, StageResult]:
+        if limit == self.rule.limit:
+            return self.stage, self.result
+        passes = ~replace(self.rule, limit=limit).fails(self.values) & ~np.isnan(self.values)
+        digits = len(str(len(passes))) + 1  # enough to tell one document of the sample from the next
+        stage = self.stage.with_threshold("share", round(float(passes.mean()), digits))
+        return stage, replace(self.result, stage=stage)
+
+
 def thresholds(results: SampleResults) -> Iterator[Threshold]:
     """Every limit that can be moved, and for which some document of the sample has a measurement."""
     by_label = {result.label: result for result in results.state.results}
     for index, (label, stage) in enumerate(zip(labels_of(results.stages), results.stages, strict=True)):
         for argument, rule in stage.thresholds().items():
-            threshold = Threshold(index, stage, argument, rule, by_label[label])
+            if isinstance(stage, Top):
+                threshold: Threshold = ShareThreshold.of(index, stage, by_label[label])
+            else:
+                threshold = Threshold(index, stage, argument, rule, by_label[label])
             if np.isfinite(threshold.values).any():
                 yield threshold
 

@@ -16,7 +16,8 @@ from ...core.markup import MUTED, Html, join, notice, shorten, tag
 from ...text.corpus import Corpus
 from ...text.engine.drops import READER
 from ...text.engine.recipe import Recipe, labels_of
-from ...text.engine.reports import cautions, funnel
+from ...text.engine.reports import cautions, edit_details_html, funnel
+from ...text.engine.summary import EditTotals
 from ...text.stages import Stage
 from .browser import DROP_COLOUR, SampleBrowser
 from .results import KEPT, NOT_READ, SampleResults, run_stages
@@ -211,7 +212,7 @@ def _listed_html(group: str, total: int, matches: int | None) -> Html:
 def _copies_note(results: SampleResults, count: int) -> str:
     if count:
         return f"Dropped as copies: {count:,}. The least similar come first, since they are the likeliest mistakes."
-    if results.held_out or any(stage.compares_documents for stage in results.stages):
+    if any(stage.role == "dedup" for stage in results.stages):
         return "None of these documents was dropped as a copy."
     return "No stage looks for copies. Add .dedup(wb.Exact()) or .dedup(wb.MinHash())."
 
@@ -308,7 +309,8 @@ class CorpusView(View):
 
         copies = results.copies()
         self.duplicates.browse(results, copies)
-        self.copies_note.show(_copies_note(results, len(copies)))
+        repeats = edit_details_html({}, EditTotals.of(results.state).repeats)
+        self.copies_note.show(_copies_note(results, len(copies)), repeats)
         has_rows = bool(rows_of(self.group, results, self._before))
         self._list(self.group if has_rows else ALL)
         self.tuner.load(results)
