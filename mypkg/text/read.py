@@ -42,7 +42,7 @@ def check_encoding(name: object) -> str:
 
 def _check_options(options: ReadOptions) -> ReadOptions:
     """`options` in their standard spelling, or an error that names the wrong one."""
-    file_format = options.format
+    file_format = "warc" if options.format == "wet" else options.format  # the two have one framing
     if file_format is not None:
         check_choice("format", file_format, FORMATS)
     if options.delimiter is not None:
@@ -107,7 +107,10 @@ def read(
     Compression (gzip, zstd, bzip2, xz) and archives (tar, zip) are recognised by content. Hidden, empty and binary
     files, link loops, stores and runs are left out and counted in `report()`.
 
-    format: "jsonl", "json", "csv", "tsv", "parquet", "arrow" or "text". By default it is recognised for each file.
+    A WARC file gives the HTML of each page, for `ExtractText`, and a WET file each page's text, with "url" and "date"
+    in `meta`. Their other records are counted too. Both need the `web` extra.
+
+    format: "jsonl", "json", "csv", "tsv", "parquet", "arrow", "warc" or "text". By default each file's is recognised.
     text: the field that holds the text; "a.b" is b inside a. The other fields become `meta`.
     include: patterns such as "*.py" or "docs/*", for the files of a folder and the members of an archive.
     recursive: whether to enter the folders within a folder.

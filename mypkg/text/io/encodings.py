@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from .compression import ContentError
 
 # %% auto #0
-__all__ = ['evident_encoding', 'is_binary', 'guess_encoding', 'TextDecoder', 'decode', 'preview']
+__all__ = ['evident_encoding', 'is_binary', 'html_charset', 'guess_encoding', 'TextDecoder', 'decode', 'preview']
 
 # %% ../../../nbs/text/io/01_encodings.ipynb #d00106d0
 _BYTE_ORDER_MARKS = {
@@ -125,21 +125,53 @@ def _looks_western(data: bytes) -> bool:
     return not_western <= _MAX_NOT_WESTERN_SHARE * beyond_ascii
 
 
-def _declared_encoding(data: bytes) -> str | None:
-    declaration = _DECLARATION.match(data[:_DECLARATION_BYTES])
-    if declaration is None:
-        return None
+def _ascii_encoding(name: bytes) -> str | None:
+    """Python's name for the encoding that a file declares as `name`, or None if that cannot be right."""
     try:
-        encoding = codecs.lookup(declaration[1].decode()).name
+        encoding = codecs.lookup(name.decode()).name
         # The declaration was read as ASCII, so one that names UTF-16, say, is wrong.
         return encoding if b"coding".decode(encoding) == "coding" else None
     except (LookupError, UnicodeError):
         return None
 
 
+def _declared_encoding(data: bytes) -> str | None:
+    declaration = _DECLARATION.match(data[:_DECLARATION_BYTES])
+    return None if declaration is None else _ascii_encoding(declaration[1])
+
+
+# <meta charset="name">, or the same inside a content="...", in a file that starts with a tag.
+_META_CHARSET = re.compile(rb"""<meta\s[^<>]*?charset\s*=[\s"']*+([-\w]+)""", re.IGNORECASE)
+_META_CHARSET_BYTES = 4096
+# Browsers read these as larger charsets, and pages rely on that.
+_AS_IN_BROWSERS = {
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
+
+
+def html_charset(data: bytes) -> str | None:
+    """The charset in the <meta> tag of a page, where nothing else would tell how to read it.
+
+    UTF-8 and Windows-1252 are the defaults of editors and templates, so only the bytes count as evidence for those.
+    """
+    start = data[:_META_CHARSET_BYTES]
+    tag = _META_CHARSET.search(start) if start.lstrip().startswith(b"<") else None
+    if tag is None or _declared_encoding(data) or evident_encoding(data) or _try_decode(data, "utf-8") is not None:
+        return None
+    named = _ascii_encoding(tag[1]) or "utf-8"
+    encoding = _AS_IN_BROWSERS.get(named, named)
+    return None if encoding in ("utf-8", "cp1252") else encoding
+
+
 def guess_encoding(data: bytes) -> str:
     """The encoding of bytes that are not UTF-8: the one they declare, or Windows-1252, or else a `ContentError`."""
-    if declared := _declared_encoding(data):
+    if declared := _declared_encoding(data) or html_charset(data):
         return declared
     if _looks_western(data):
         return "cp1252"

@@ -33,7 +33,7 @@ from .formats import expected_format, is_included
 from .remote import Remote, is_http, is_url, version_of, without_secrets
 
 # %% auto #0
-__all__ = ['FileEntry', 'FileListing', 'list_files', 'stamp_of', 'open_file', 'identity']
+__all__ = ['FileEntry', 'FileListing', 'list_files', 'stamp_of', 'open_file', 'any_file', 'identity']
 
 # %% ../../../nbs/text/io/08_files.ipynb #eadcb7b8
 class _FolderItem(NamedTuple):
@@ -475,6 +475,18 @@ def _local_checksum(entries: Sequence[FileEntry], remote: Remote, on_read: Calla
 
     locations = [entry.location for entry in entries]
     return _cached_checksum([locations, stamps], stamps, of_all)
+
+
+def any_file(
+    entries: Sequence[FileEntry], remote: Remote, test: Callable[[FileEntry, IO[bytes]], bool], key: object
+) -> bool:
+    """Whether one of the files passes `test`. The answer is cached under `key`, which must hold their `identity`."""
+
+    def passes(entry: FileEntry) -> bool:
+        with open_file(entry, remote) as file:
+            return test(entry, file)
+
+    return bool(entries) and _cached_checksum(key, [], lambda: str(any(map(passes, entries)))) == str(True)
 
 
 def identity(entries: Sequence[FileEntry], remote: Remote) -> dict[str, Any]:

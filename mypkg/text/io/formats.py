@@ -5,6 +5,7 @@
 # %% ../../../nbs/text/io/06_formats.ipynb #dc0ca2cd
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,25 +23,29 @@ from mypkg.text.io.compression import (
     archive_members,
     compression_of,
     decompress,
+    even_chunks,
     member_path,
 )
-from .encodings import is_binary, preview
+from .encodings import html_charset, is_binary, preview
 from .json import read_json_array, read_jsonl
 from .plain import read_plain_text
 from .records import BadInput, IgnoredInput, RawRecords, ReadOptions
 from .tables import read_arrow, read_csv
+from .warc import gunzip_members, is_warc, read_warc
 
 # %% auto #0
-__all__ = ['FORMATS', 'MAX_LAYERS', 'expected_format', 'is_included', 'shuffled_by', 'recognise', 'FileReader']
+__all__ = ['FORMATS', 'MAX_LAYERS', 'expected_format', 'is_included', 'shuffled_by', 'recognise', 'FileReader',
+           'may_hold_web_pages', 'holds_web_pages']
 
 # %% ../../../nbs/text/io/06_formats.ipynb #19e448c1
-FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "text")
+FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "warc", "text")
 _COMPRESSION_ENDINGS = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz|lz4|br|sz|snappy|7z|rar))+$")
 _FORMAT_BY_ENDING = {
     **dict.fromkeys(["jsonl", "ndjson", "jsonlines"], "jsonl"),
     **dict.fromkeys(["tar", "tgz", "tbz2", "txz", "tzst", "zip"], "archive"),
     **dict.fromkeys(["arrow", "feather"], "arrow"),
     **dict.fromkeys(["parquet", "pq"], "parquet"),
+    **dict.fromkeys(["warc", "wet"], "warc"),  # not "wat", which is also WebAssembly
     "json": "json",
     "csv": "csv",
     "tsv": "tsv",
@@ -157,9 +162,11 @@ def recognise(name: str, head: bytes, options: ReadOptions) -> str:
     columnar = _columnar_format(head)
     if columnar and expected != "text":
         return columnar
+    if expected in (None, "warc") and is_warc(head):
+        return "warc"
     if head in _EMPTY_FILES:
         return "empty"
-    found = _textual_format(head, expected, options)
+    found = "binary" if expected == "warc" else _textual_format(head, expected, options)
     if found not in ("text", "binary") or expected in (None, "text"):
         return found
     if expected == "parquet" and head.startswith(b"PAR1"):  # a file without rows has no page
@@ -179,8 +186,11 @@ _ENDING_OTHER_THAN_TXT = re.compile(r"\.(?!txt$)[a-z]\w*$")
 _HIDDEN_PATH = re.compile(r"(^|/)(\.|__MACOSX/)")
 
 
-def _may_be_collection(name: str) -> bool:
-    """Whether a zip file of this name may hold documents. Word files, wheels and checkpoints are zip files too."""
+def _is_collection(name: str, head: bytes) -> bool:
+    """Whether a file is an archive that may hold documents. Word files, wheels and checkpoints are zip files too."""
+    kind = archive_kind(head)
+    if kind != "zip":
+        return kind == "tar"
     return expected_format(name) is not None or not _ENDING_OTHER_THAN_TXT.search(name.lower())
 
 
@@ -221,10 +231,11 @@ class FileReader:
             detail = f"the file is packed in more than {MAX_LAYERS} layers"
             raise ContentError("nested too deeply", detail, "Unpack it yourself if you trust it")
         if compression := compression_of(stream.head):
-            unpacked = ByteStream(self.limit.count_unpacked(decompress(stream, compression)))
+            is_crawl = compression == "gzip" and (self.options.format or expected_format(self.name)) == "warc"
+            chunks = gunzip_members(stream) if is_crawl else decompress(stream, compression)
+            unpacked = ByteStream(self.limit.count_unpacked(chunks))
             return replace(self, layers=self.layers + 1)._read_layer(unpacked)
-        kind = archive_kind(stream.head)
-        if kind == "tar" or (kind == "zip" and _may_be_collection(self.name)):
+        if _is_collection(self.name, stream.head):
             return replace(self, layers=self.layers + 1)._read_members(stream)
         return self._read_content(stream)
 
@@ -244,13 +255,18 @@ class FileReader:
             return [IgnoredInput(self.name, f"{found} file")]
         if found in ("parquet", "arrow"):
             return read_arrow(self.name, stream, self.options, self.limit)
+        if found == "warc":
+            return read_warc(self.name, stream, self.limit)
         return _READERS[found](self.name, stream, self.options)
+
+    def member_patterns(self) -> tuple[str, ...]:
+        """The patterns that choose among an archive's members. Those that chose it, such as "*.tar", do not."""
+        return () if is_included(self.name, self.options.include) else self.options.include
 
     def _read_members(self, stream: ByteStream) -> Iterator[RawRecords]:
         seed = self.options.shuffle_files
         order = None if seed is None else shuffled_by(seed)
-        # Patterns that chose the archive itself, such as "*.tar", do not choose among its members.
-        include = () if is_included(self.name, self.options.include) else self.options.include
+        include = self.member_patterns()
         seen = set()
         for member in archive_members(stream, self.limit, order):
             try:
@@ -270,3 +286,35 @@ class FileReader:
                 yield IgnoredInput(name, "not a regular file")
             else:
                 yield from replace(self, name=name, is_named=False).read(member.chunks())
+
+# %% ../../../nbs/text/io/06_formats.ipynb #40afccb2
+_PEEKED_CHUNKS = 4
+_PEEKED_MEMBERS = 16
+
+
+def may_hold_web_pages(name: str) -> bool:
+    """Whether a file of this name could be one that `holds_web_pages`."""
+    return expected_format(name) in (None, "archive", "warc")
+
+
+def holds_web_pages(reader: FileReader, chunks: Iterable[bytes], file: IO[bytes] | None = None) -> bool:
+    """Whether a file is read as a crawl or by a <meta> charset, or is an archive that starts with such files."""
+    options = reader.options
+    try:
+        stream = ByteStream(itertools.islice(even_chunks(chunks), _PEEKED_CHUNKS), file)
+        inner = replace(reader, layers=reader.layers + 1)
+        if reader.layers > MAX_LAYERS:
+            return False
+        if compression := compression_of(stream.head):
+            return holds_web_pages(inner, decompress(stream, compression))
+        if not _is_collection(reader.name, stream.head):
+            is_crawl = options.format is None and is_warc(stream.head)
+            return is_crawl or (options.encoding is None and html_charset(stream.head) is not None)
+        for member in itertools.islice(archive_members(stream, reader.limit), _PEEKED_MEMBERS):
+            is_read = member.is_file and is_included(member.name, reader.member_patterns())
+            member_reader = replace(inner, name=member.name)
+            if is_read and may_hold_web_pages(member.name) and holds_web_pages(member_reader, member.chunks()):
+                return True
+    except ContentError:  # the end of what is looked at, or damage that reading will report
+        return False
+    return False

@@ -10,7 +10,7 @@ import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import orjson
 
@@ -164,6 +164,8 @@ _Raw = TypeVar("_Raw")
 class RawRecords(ABC):
     """`count` records of `file` that are not documents yet. They start at number `first`, and take about `n_bytes`."""
 
+    fills_parts: ClassVar[bool] = True  # whether these count towards the size at which a part ends
+
     file: str
     first: int
     count: int
@@ -253,6 +255,8 @@ class BadInput(RawRecords):
 
 class IgnoredInput(RawRecords):
     """A file or a record that is left out by rule. It is counted as a drop, and is never an error."""
+
+    fills_parts: ClassVar[bool] = False  # a source's spec does not cover all that is left out, so that moves no cut
 
     def __init__(self, file: str, reason: str, record: int = 1) -> None:
         super().__init__(file, first=record, count=1, n_bytes=0)

@@ -22,10 +22,10 @@ from ...core.fingerprint import agrees, fingerprint, known_part, unknowns
 from ...core.results import MARKER
 from ..documents import PART_BYTES, Block, Part, PartRange, Source
 from .compression import ExpansionLimit, chunks_of
-from .files import FileEntry, FileListing, identity, open_file, stamp_of
-from .formats import FileReader, expected_format
+from .files import FileEntry, FileListing, any_file, identity, open_file, stamp_of
+from .formats import FileReader, expected_format, holds_web_pages, may_hold_web_pages
 from .records import NO_TEXT, BadInput, IgnoredInput, RawRecords, ReadOptions
-from .remote import Remote
+from .remote import Remote, is_url
 
 # %% auto #0
 __all__ = ['ID_FIELD', 'SizedRecords', 'RANGE_BYTES', 'RecordsPart', 'group_into_parts', 'require_documents', 'FileSource',
@@ -96,8 +96,7 @@ def group_into_parts(
                 n_bytes = 0
             part.raws.append(raw)
             part.size += size
-            # The spec does not cover all that is left out, so that must not move the cuts.
-            if not isinstance(raw, IgnoredInput):
+            if raw.fills_parts:
                 n_bytes += raw.n_bytes + _BYTES_PER_RECORD * raw.count
             if isinstance(raw, BadInput) and options.on_error == "raise":
                 break  # loading this part will end the job
@@ -137,6 +136,8 @@ def require_documents(parts: Iterable[RecordsPart], name: str) -> Iterator[Recor
 RANGE_BYTES = 64 << 20
 _BYTES_PER_FILE = 1024  # opening a file costs something too
 _READER_VERSION = 1  # raise it when the same files and options would give other documents or other parts
+_WEB_READER_VERSION = 1  # the same, for crawls and for pages with a <meta> charset alone
+_PEEKED_URLS = 8  # each takes a request, so the first few speak for the rest
 
 
 # Release 0.1 counted empty files as input. This is true during a call that carries on with one of its results.
@@ -201,7 +202,24 @@ class FileSource(Source):
             named = [entry.name for entry in entries if entry.is_named and not expected_format(entry.name)]
             if named:
                 options["named"] = fingerprint(named)
-        return {"reader": _READER_VERSION, **identity(entries, self.remote), **options}
+        spec = {"reader": _READER_VERSION, **identity(entries, self.remote), **options}
+        if self._has_web_pages(entries, spec):
+            spec["web_reader"] = _WEB_READER_VERSION
+        return spec
+
+    def _has_web_pages(self, entries: Sequence[FileEntry], key: object) -> bool:
+        """Whether some of the files are of the kinds that release 0.1 misread, so that its results are not reused."""
+        if any((self.options.format or expected_format(entry.name)) == "warc" for entry in entries):
+            return True
+
+        def test(entry: FileEntry, file: IO[bytes]) -> bool:
+            reader = FileReader(entry.name, self.options, ExpansionLimit(entry.size))
+            return holds_web_pages(reader, chunks_of(file.read), file if file.seekable() else None)
+
+        candidates = [entry for entry in entries if may_hold_web_pages(entry.name)]
+        local = [entry for entry in candidates if not is_url(entry.location)]
+        urls = [entry for entry in candidates if is_url(entry.location)]
+        return any_file([*local, *urls[:_PEEKED_URLS]], self.remote, test, ["web pages", key])
 
     def left_out(self) -> list[tuple[str, str]]:
         return list(self.listing.left_out)
