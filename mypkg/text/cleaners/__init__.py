@@ -1,0 +1,1 @@
+"""Stages that rewrite single documents."""
