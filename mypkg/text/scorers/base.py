@@ -44,7 +44,7 @@ def checked_texts(texts: object) -> list[str]:
         raise WorkbenchError("A scorer takes a list of texts, not one string. Call it as scorer([text]).")
     if isinstance(texts, bytes | Mapping) or not isinstance(texts, Iterable):
         raise WorkbenchError(f"A scorer takes a list of texts, not a {type(texts).__name__}.")
-    listed = []
+    listed: list[str] = []
     for text in texts:
         if not isinstance(text, str):
             raise WorkbenchError(

@@ -78,4 +78,5 @@ class Classifier(TextScorer):
 def sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
     """The probabilities of these log odds. NaN stays NaN."""
     with np.errstate(over="ignore"):  # an infinite denominator gives the right answer
-        return 1 / (1 + np.exp(-logits))
+        probabilities: NDArray[np.float64] = 1 / (1 + np.exp(-logits))
+    return probabilities

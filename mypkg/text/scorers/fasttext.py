@@ -24,9 +24,15 @@ from .files import LazyModel, ModelFiles
 __all__ = ['one_line', 'FastTextClassifier']
 
 # %% ../../../nbs/text/scorers/04_fasttext.ipynb #03e2ae51
+_LINE_BREAKS = "\n\x1c\x1d\x1e\x85\u2028\u2029"  # the others of `str.splitlines` are spaces to fastText
+
+
 def one_line(text: str) -> bytes:
     """`text` with its lines joined by spaces, in UTF-8. A lone surrogate becomes a question mark."""
-    return " ".join(text.strip().splitlines()).encode(errors="replace")
+    text = text.strip()
+    for line_break in _LINE_BREAKS:  # several times sooner than splitting and joining
+        text = text.replace(line_break, " ")
+    return text.encode(errors="replace")
 
 # %% ../../../nbs/text/scorers/04_fasttext.ipynb #250ce337
 _SLOTS_PER_WORD = 2
@@ -120,12 +126,18 @@ def _log_odds(
             break
 
     n_buckets = np.uint64(len(bucket_weights))
+    ngrams = np.empty(n_words, np.uint64)  # the hash of the n-gram that starts at each word, as it grows
+    buckets = np.empty(n_words, np.uint32)
     for first in range(n_words):
-        ngram = np.uint64(np.int64(hashes[first]))
-        for last in range(first + 1, min(first + longest_ngram, n_words)):
-            ngram = ngram * _NGRAM_MULTIPLIER + np.uint64(np.int64(hashes[last]))
-            total += bucket_weights[ngram % n_buckets]
-            n_rows += 1
+        ngrams[first] = np.int64(hashes[first])
+    for distance in range(1, min(longest_ngram, n_words)):
+        n_ngrams = n_words - distance
+        for first in range(n_ngrams):
+            ngrams[first] = ngrams[first] * _NGRAM_MULTIPLIER + np.uint64(np.int64(hashes[first + distance]))
+            buckets[first] = ngrams[first] % n_buckets
+        for first in range(n_ngrams):
+            total += bucket_weights[buckets[first]]
+        n_rows += n_ngrams
     return total / n_rows if n_rows else np.nan
 
 # %% ../../../nbs/text/scorers/04_fasttext.ipynb #d8f50a73
@@ -182,7 +194,8 @@ class _InLibrary:
             if labels:
                 # A hierarchical softmax leaves out the labels whose probability is below 0.00001.
                 scores[row] = dict(zip(labels, probabilities, strict=True)).get(self.labels[index], 0.0)
-        return np.minimum(scores, 1.0)  # the library adds 0.00001
+        scores[scores > 1] = 1  # the library adds 0.00001
+        return scores
 
 
 def _load(files: ModelFiles) -> _Folded | _InLibrary:

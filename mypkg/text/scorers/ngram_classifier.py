@@ -239,5 +239,5 @@ class NgramClassifier(Classifier):
             notice(caution) if caution else "",
             facts(self.facts()),
             table(["most telling of good", "weight", "most telling of bad", "weight"], rows),
-            tag("div", "↵ is a line break, and ^ the start of a text.", style=MUTED),
+            tag("div", "^ is the start of a text.", style=MUTED),
         )

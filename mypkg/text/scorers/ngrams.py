@@ -18,7 +18,6 @@ from ...core.random import derive_key, draws
 from mypkg.text.filters.characters import (
     LETTER,
     MARK,
-    NEWLINE,
     NUMBER,
     SPACE,
     STARTS_WORD,
@@ -36,7 +35,6 @@ __all__ = ['N_BUCKETS', 'WINDOW_WORDS', 'vectors', 'log_odds', 'Examples', 'fit'
 _BUCKET_BITS = 20
 N_BUCKETS = 2**_BUCKET_BITS
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, with well-mixed bits: 2**64 over the golden ratio
-_LINE_FEED = np.uint64(ord("\n"))
 
 
 @kernel
@@ -56,22 +54,17 @@ def _hash_words(chars: Chars, kinds: Kinds) -> tuple[NDArray[np.int32], Spans]:
         start = stop
         first = kinds[start]
         stop += 1
-        if first & NEWLINE:  # "\r\n" counts as "\n", and so does an empty line
-            word = _mix(np.uint64(0), _LINE_FEED)
-            if word == previous or count == 0:
-                continue
-        elif first & SPACE:
+        if first & SPACE:
             continue
-        else:
-            word = _mix(np.uint64(0), np.uint64(chars[start]))
-            while stop < len(chars):
-                kind = kinds[stop]
-                are_letters = first & (LETTER | NUMBER) and kind & (LETTER | NUMBER)
-                goes_on = are_letters and kind & (STARTS_WORD | UNSPACED) == first & UNSPACED
-                if not (goes_on or kind & MARK):
-                    break
-                word = _mix(word, np.uint64(chars[stop]))
-                stop += 1
+        word = _mix(np.uint64(0), np.uint64(chars[start]))
+        while stop < len(chars):
+            kind = kinds[stop]
+            are_letters = first & (LETTER | NUMBER) and kind & (LETTER | NUMBER)
+            goes_on = are_letters and kind & (STARTS_WORD | UNSPACED) == first & UNSPACED
+            if not (goes_on or kind & MARK):
+                break
+            word = _mix(word, np.uint64(chars[stop]))
+            stop += 1
         buckets[count, 0] = word >> np.uint64(64 - _BUCKET_BITS)
         buckets[count, 1] = _mix(previous * _MULTIPLIER + np.uint64(1), word) >> np.uint64(64 - _BUCKET_BITS)
         spans[count, 0] = start
@@ -79,10 +72,6 @@ def _hash_words(chars: Chars, kinds: Kinds) -> tuple[NDArray[np.int32], Spans]:
         previous = word
         count += 1
     return buckets[:count], spans[:count]
-
-
-def _prepared(text: str) -> str:
-    return text.strip().lower()
 
 # %% ../../../nbs/text/scorers/05_ngrams.ipynb #f21e5481
 WINDOW_WORDS = 256
@@ -117,7 +106,7 @@ def vectors(texts: Iterable[str]) -> Iterator[_Vector]:
     """Each text's buckets and their values. A bucket comes once for each window that has it, and its values add up."""
     is_seen = np.zeros(N_BUCKETS, np.bool_)
     for text in texts:
-        buckets, _ = _hash_words(*characters(_prepared(text)))
+        buckets, _ = _hash_words(*characters(text.lower()))
         yield _vector(buckets, is_seen)
 
 
@@ -217,16 +206,16 @@ _TEXTS_SEARCHED = 10  # for each bucket
 
 def bucket_name(bucket: int, texts: Sequence[str], examples: Examples) -> str:
     """The commonest n-gram of `bucket`, which must occur in `texts`, whose vectors are `examples`."""
-    places = np.flatnonzero(examples.buckets == bucket)[:_TEXTS_SEARCHED]
+    places = np.flatnonzero(examples.buckets == bucket)
+    places = places[:: math.ceil(len(places) / _TEXTS_SEARCHED)]  # from all over, since the good texts come first
     names: Counter[str] = Counter()
     for row in np.searchsorted(examples.starts, places, side="right") - 1:
-        text = _prepared(texts[row])
+        text = texts[row].lower()
         buckets, spans = _hash_words(*characters(text))
         for word, is_pair in np.argwhere(buckets == bucket):
             first_word = word - is_pair
             name = text[spans[max(first_word, 0), 0] : spans[word, 1]]
             if first_word < 0:
                 name = "^" + name
-            lines = (name + ".").splitlines()  # the dot keeps a line break at the end
-            names[" ".join("↵".join(lines)[:-1].split())] += 1
+            names[" ".join(name.split())] += 1
     return names.most_common(1)[0][0]
