@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 # %% auto #0
-__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'table', 'facts', 'notice', 'card']
+__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'printable', 'table', 'facts', 'notice', 'card']
 
 # %% ../../nbs/core/07_markup.ipynb #72cce7c8
 # Control characters but tab and line feed, direction overrides, and lone surrogates.
@@ -30,8 +30,8 @@ def escape(value: object) -> Html:
     """`value` as inert text. Control characters and direction overrides are spelled out."""
     if isinstance(value, Html):
         return value
-    printable = _UNPRINTABLE.sub(lambda found: ascii(found[0]).strip("'"), str(value))
-    return Html(html.escape(printable))
+    spelled = _UNPRINTABLE.sub(lambda found: ascii(found[0]).strip("'"), str(value))
+    return Html(html.escape(spelled))
 
 
 def join(children: Iterable[object]) -> Html:
@@ -59,6 +59,11 @@ RULE = "1px solid rgba(128,128,128,.3)"
 def shorten(text: str, limit: int = 200) -> str:
     """`text`, cut to `limit` characters with an ellipsis."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """`text` with an escape sequence for each character that cannot be printed, but for line ends and tabs."""
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char).strip("'") for char in text)
 
 
 def _cell(name: str, value: object, alignment: str) -> Html:

@@ -113,6 +113,11 @@ class Task(HasSpec):
             prompts.append(Option(context, (solved + self._joined(option))[len(context) :]))
         return prompts
 
+    def solved(self) -> Iterator[tuple[str, str, str]]:
+        """For each item: its id, its context, and that followed by the right answer, for `store.overlap`."""
+        for item in self.items:
+            yield item.id, item.right.context, self._joined(item.right)
+
     def _joined(self, option: Option) -> str:
         context, answer = option
         if self.delimiter is not None:

@@ -32,11 +32,11 @@ from mypkg.text.filters.characters import (
 )
 
 # %% auto #0
-__all__ = ['ngram_hashes', 'minhash_signatures']
+__all__ = ['fold_table', 'ngram_hashes', 'minhash_signatures']
 
 # %% ../../../nbs/text/dedup/00_minhash.ipynb #83101dd2
 @cache
-def _fold_table() -> tuple[NDArray[np.uint32], Chars]:
+def fold_table() -> tuple[NDArray[np.uint32], Chars]:
     """(offsets, folded): code point `c` folds to folded[offsets[c] : offsets[c + 1]]."""
     ignorable = np.flatnonzero(kind_table() & IGNORABLE).tolist()
     deletions = dict.fromkeys(ignorable)  # as `str.translate` takes them
@@ -131,7 +131,7 @@ def _join_words(words: NDArray[np.uint64], n: int) -> NDArray[np.uint64]:
 
 def _shingles(text: str, n: int, keep_numbers: bool) -> NDArray[np.uint64]:
     chars, _ = characters(text)
-    offsets, folded = _fold_table()
+    offsets, folded = fold_table()
     return _join_words(_word_hashes(chars, offsets, folded, kind_table(), keep_numbers), n)
 
 

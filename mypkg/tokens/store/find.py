@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError, warn
-from ...core.executors import Executor
+from ...core.executors import Executor, Serial
 from ...core.kernels import kernel
 from ...core.markup import shorten
 from .spelling import Spelling, Stretch, TextChunk, as_stored, search_stretches, spelling_of
@@ -133,8 +133,10 @@ def byte_automaton(text: str, ignore_case: bool) -> NDArray[np.uint32]:
     return table
 
 # %% ../../../nbs/tokens/store/14_find.ipynb #f127e682
-_TABLED_STATES = 32
-_NOT_TABLED = 255
+_TABLED_STATES = 12
+_ENTRY_BITS = 5
+_ENDS_MATCH = 0b10000  # the bits below it are the next state
+_NOT_TABLED = 0b11111
 
 
 @kernel
@@ -154,26 +156,12 @@ def _match_start(
 
 
 @kernel
-def _skip_tabled(ids: Ids, start: int, stop: int, state: int, table: NDArray[np.uint8]) -> tuple[int, int]:
-    """Follow `table` from `start` on. Returns the first token for which it has no answer, and the state before it."""
-    at = np.uint64(start)  # an unsigned index spares numba a test for a negative one
-    row = np.uint64(state)
-    while at < np.uint64(stop) and row < _TABLED_STATES:
-        following = table[np.uint64(ids[at]), row]
-        if following == _NOT_TABLED:
-            break
-        row = np.uint64(following)
-        at += np.uint64(1)
-    return np.int64(at), np.int64(row)  # type: ignore[return-value]
-
-
-@kernel
 def _scan(
     chunk: TextChunk,
     spelling: Spelling,
     automaton: NDArray[np.uint32],
     n_characters: int,
-    table: NDArray[np.uint8],
+    table: NDArray[np.int64],
     rows: Ints,
 ) -> int:
     """Count the matches that end in `chunk`, and fill `rows` with the first of them."""
@@ -181,7 +169,8 @@ def _scan(
     data, offsets, adds_prefix_space = spelling
     count = 0
     for text in range(len(chunk.texts)):
-        start, stop = chunk.texts[text]
+        start = chunk.texts[text, 0]
+        stop = chunk.texts[text, 1]
         state = 0
         token = start
         while token < stop:
@@ -189,11 +178,11 @@ def _scan(
             end = offsets[ids[token] + 1]
             skipped = int(token == start and adds_prefix_space and first < end and data[first] == ord(" "))
             state_before = state
-            has_match = False
+            n_ending = 0  # matches in this token
             for at in range(first + skipped, end):
                 state = np.int64(automaton[state, data[at]])  # type: ignore[assignment]
                 if state == len(automaton) - 1:
-                    has_match = True
+                    n_ending += 1
                     if token >= chunk.n_lead:
                         if count < len(rows):
                             first_token, n_before = _match_start(ids, token, at + 1, n_characters, data, offsets)
@@ -202,9 +191,22 @@ def _scan(
                             rows[count, 2] = n_before
                             rows[count, 3] = at + 1 - first
                         count += 1
-            if state_before < _TABLED_STATES and state < _NOT_TABLED and not has_match and not skipped:
-                table[ids[token], state_before] = state
-            token, state = _skip_tabled(ids, token + 1, stop, state, table)
+            if max(state_before, state) < _TABLED_STATES and n_ending <= 1 and not skipped:
+                entry = state + n_ending * _ENDS_MATCH
+                table[ids[token]] &= ~((_NOT_TABLED ^ entry) << (state_before * _ENTRY_BITS))
+            token += 1
+
+            # Nearly all tokens go by in this loop. An unsigned index spares numba a test for a negative one.
+            if state < _TABLED_STATES:
+                only_counts = count >= len(rows) and token >= chunk.n_lead
+                least_to_read = _NOT_TABLED if only_counts else _ENDS_MATCH
+                while token < stop:
+                    entry = (table[ids[np.uint64(token)]] >> (state * _ENTRY_BITS)) & _NOT_TABLED
+                    if entry >= least_to_read:
+                        break
+                    state = entry & (_ENDS_MATCH - 1)
+                    count += entry >= _ENDS_MATCH
+                    token += 1
     return count
 
 # %% ../../../nbs/tokens/store/14_find.ipynb #9a97cb9f
@@ -218,7 +220,7 @@ class _Scanner:
         self._spelling = spelling
         self._n_characters = len(query.sought)
         self._automaton = byte_automaton(query.sought, query.ignore_case)
-        self._table = np.full((len(spelling.offsets) - 1, _TABLED_STATES), _NOT_TABLED, np.uint8)
+        self._table = np.full(len(spelling.offsets) - 1, -1, np.int64)  # all bits set: nothing is tabled
 
     def scan(self, chunk: TextChunk, limit: int) -> tuple[int, Ints]:
         """The number of matches in `chunk`, and the rows of the first `limit`."""
@@ -231,6 +233,16 @@ class _Scanner:
 
 
 _NO_MATCHES: Ints = np.empty((0, 4), np.int64)
+_Found = TypeVar("_Found")
+_FEW_TOKENS = 1 << 27  # one core has scanned so many before a worker has started
+
+
+def _scan_stretches(
+    search: Callable[[Stretch], _Found], store: TokenStore, query: Query, executor: Executor | None, progress: bool
+) -> Iterator[_Found]:
+    if executor is None and store.n_tokens <= _FEW_TOKENS:
+        executor = Serial()
+    return search_stretches(search, store, query.lead, executor, progress)
 
 
 def _count_in(query: Query, spelling: Spelling, limit: int, stretch: Stretch) -> tuple[int, Ints]:
@@ -251,7 +263,7 @@ def count_matches(
     search = partial(_count_in, query, spelling_of(store.require_tokenizer("a search for text")), limit)
     total = 0
     kept = [_NO_MATCHES]
-    for count, rows in search_stretches(search, store, query.lead, executor, progress):
+    for count, rows in _scan_stretches(search, store, query, executor, progress):
         if total < limit:
             kept.append(rows[: limit - total])
         total += count
@@ -287,7 +299,7 @@ def match_chunks(
     search = partial(_some_matches, query, spelling_of(store.require_tokenizer("a search for text")))
 
     def chunks() -> Iterator[Ints]:
-        for rows, rest in search_stretches(search, store, query.lead, executor, progress):
+        for rows, rest in _scan_stretches(search, store, query, executor, progress):
             yield rows
             while rest is not None:
                 rows, rest = search(rest)

@@ -17,7 +17,7 @@ from ...core.kernels import kernel
 from ..tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['WINDOW', 'NOT_FOUND', 'PHRASE_LETTERS', 'MAX_PHRASES', 'window_hashes', 'ProbeSearch', 'letter_table',
+__all__ = ['WINDOW', 'NOT_FOUND', 'PHRASE_LETTERS', 'MAX_PHRASES', 'window_hashes', 'bit_table', 'ProbeSearch', 'letter_table',
            'phrase_hashes', 'PhraseSearch']
 
 # %% ../../../nbs/tokens/store/09_passages.ipynb #2c00736d
@@ -39,9 +39,9 @@ _BITS_PER_PROBE = 256  # so at most one window in 256 is searched for in vain
 _MAX_TABLE_BITS = 1 << 30
 
 
-def _bit_table(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.uint8], np.uint64]:
+def bit_table(hashes: NDArray[np.uint64], bits_each: int = _BITS_PER_PROBE) -> tuple[NDArray[np.uint8], np.uint64]:
     """A table with the bit `hash >> shift` set for each of `hashes`, and that shift."""
-    n_bits = min(_BITS_PER_PROBE * max(len(hashes), 1), _MAX_TABLE_BITS)
+    n_bits = min(bits_each * max(len(hashes), 1), _MAX_TABLE_BITS)
     n_upper_bits = (n_bits - 1).bit_length()
     shift = np.uint64(64 - n_upper_bits)
     table = np.zeros((1 << n_upper_bits) // 8, np.uint8)
@@ -79,7 +79,7 @@ class ProbeSearch:
     def __init__(self, probes: NDArray[np.uint64]) -> None:
         self.probes = probes
         self.positions: Ints = np.full(len(probes), NOT_FOUND, np.int64)
-        self._table, self._shift = _bit_table(probes)
+        self._table, self._shift = bit_table(probes)
         self._tail = np.empty(0, np.uint32)  # the start of the windows that reach into the next chunk
 
     def add(self, position: int, chunk: Ids) -> None:
@@ -181,7 +181,7 @@ class PhraseSearch:
         self.positions: Ints = np.full(len(phrases), NOT_FOUND, np.int64)
         self.counts: Ints = np.zeros(len(phrases), np.int64)
         self._letters = letters
-        self._table, self._shift = _bit_table(phrases)
+        self._table, self._shift = bit_table(phrases)
         self._state = np.zeros(1, np.uint64)
 
     def add(self, position: int, chunk: Ids) -> None:

@@ -47,7 +47,7 @@ def spelling_of(tokenizer: Tokenizer) -> Spelling:
     """What `tokenizer.decode` makes of each id, so that a special token is spelled by its name."""
     pieces = tokenizer.decoded_pieces
     offsets = np.cumsum([0, *map(len, pieces)], dtype=np.int64)
-    return Spelling(np.frombuffer(b"".join(pieces), np.uint8), offsets, tokenizer.adds_prefix_space)
+    return Spelling(np.frombuffer(bytearray().join(pieces), np.uint8), offsets, tokenizer.adds_prefix_space)
 
 # %% ../../../nbs/tokens/store/13_spelling.ipynb #3a972716
 def as_stored(text: str, tokenizer: Tokenizer) -> str:
@@ -75,9 +75,10 @@ class TextChunk(NamedTuple):
     """`ids` from `position` of a store on. The first `n_lead` of them belong to the chunk before."""
 
     position: int
-    ids: Ids
+    ids: NDArray[np.uint32]
     n_lead: int
     texts: Ints  # [documents, 2]: where in `ids` each one's text starts and stops, without its separator
+    is_open: bool  # the last of them may go on in the next chunk
 
 
 @dataclass(frozen=True)
@@ -93,21 +94,23 @@ class Stretch:
     separator: int | None
     separator_first: bool
     vocab_size: int
+    store_end: int
 
     def chunks(self) -> Iterator[TextChunk]:
         """Each chunk, after up to `lead` earlier tokens of the document in which it begins."""
         stream = TokenStream(self.shards)
         index = IndexBoundaries(stream, self.separator, self.separator_first) if self.has_index else None
-        carried: Ids = np.empty(0, stream.dtype)
+        carried = np.empty(0, np.uint32)  # one type for all stores, so that each kernel is compiled once
         first = max(self.start - self.lead - self.offset, 0)
         for position, fresh in stream.chunks(first, self.stop - self.offset, CHUNK_TOKENS):
             self._check_ids(fresh, stream.shards[stream.shard_at(position)])
-            ids = np.concatenate([carried, fresh])
+            ids = np.concatenate([carried, fresh], dtype=np.uint32, casting="unsafe")
             edges = self._edges(index, position, fresh) + len(carried)
             ids_start = self.offset + position - len(carried)
             n_lead = max(len(carried), self.start - ids_start)
-            yield TextChunk(ids_start, ids, n_lead, self._texts(ids, edges))
             carried = ids[max(len(ids) - self.lead, edges.max(initial=0)) :]
+            is_open = len(carried) > 0 and ids_start + len(ids) < self.store_end
+            yield TextChunk(ids_start, ids, n_lead, self._texts(ids, edges), is_open)
 
     def _check_ids(self, ids: Ids, shard: Shard) -> None:
         if ids.max() >= self.vocab_size or (ids.dtype.kind == "i" and ids.min() < 0):
@@ -158,6 +161,7 @@ def stretches(store: TokenStore, lead: int) -> Iterator[Stretch]:
             separator=store.separator,
             separator_first=store.separator_first,
             vocab_size=vocab_size,
+            store_end=store.n_tokens,
         )
 
 # %% ../../../nbs/tokens/store/13_spelling.ipynb #488f5100

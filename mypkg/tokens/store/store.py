@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,12 @@ from mypkg.tokens.store.manifest import (
 from .shards import ArrayShard, Shard, TokenStream
 from ..tokenizer.load import load_tokenizer
 from ..tokenizer.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mypkg.tokens.store.item_overlap import Items
+    from mypkg.tokens.store.matches import Matches
 
 # %% auto #0
 __all__ = ['Origin', 'TokenStore', 'is_native', 'open_native']
@@ -314,6 +320,41 @@ class TokenStore(HasSpec):
 
     def _stored_document(self, location: DocumentLocation) -> StoredDocument:
         return StoredDocument.at(location, self.boundaries, self._tokenizer, self.n_tokens)
+
+    # Searching
+
+    def find(
+        self,
+        text: str,
+        *,
+        limit: int | None = 100,
+        ignore_case: bool = False,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> Matches:
+        """The origins of the first `limit` matches of `text`, or of all with None. Its `.count` is that of all.
+
+        The text is found however it was tokenized, also inside a word, and never across documents. Matches may overlap:
+        "aa" occurs three times in "aaaa". If the tokenizer loses text, as an uncased one does, what is left of `text`
+        is sought in what is left of the documents, and `.notes` says so. This reads every token, and needs no index.
+        """
+        from mypkg.tokens.store.matches import find_matches  # it loads numba, which opening a store does without
+
+        return find_matches(self, text, limit, ignore_case, executor, progress)
+
+    def overlap(
+        self, items: Items, *, ngram: int = 13, executor: Executor | None = None, progress: bool = True
+    ) -> pd.DataFrame:
+        """A row for each item of a task, document of a corpus or text of a list: how much of it this store holds.
+
+        "share" is the part of the item's runs of `ngram` words that occur anywhere in the store, whatever their case,
+        accents and punctuation. A shorter item is sought whole, also inside a page, and one without words has NaN.
+        "document_id" and "position" say where its longest passage begins. An item of a task is its context followed by
+        its right answer, and "question_share" is the share of the context alone. This reads every token once.
+        """
+        from mypkg.tokens.store.item_overlap import overlap_frame
+
+        return overlap_frame(self, items, ngram, executor, progress)
 
     # Checking
 
