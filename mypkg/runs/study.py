@@ -25,6 +25,7 @@ from .effects import SIZE_COLUMNS, Grid, effect
 from .logs import SCORES, read_lines
 from .run import ABOUT, Run, open_run
 from .statistics import check_confidence
+from .tasks.leaks import TaskFindings, read_task_findings, task_leak, trained_stores
 from .tasks.records import read_task_result, task_index
 from .tasks.results import ACCURACIES, TASK_METRICS, TaskResult
 from .tasks.verdicts import TaskScores, task_record
@@ -158,11 +159,22 @@ def _task_metric(name: str, tasks: Sequence[str]) -> str | None:
     return f"{check_choice('The metric of a task', metric, TASK_METRICS)}/{check_choice('The task', task, tasks)}"
 
 
-def _task_scores(name: str, runs: Mapping[str, Mapping[int, Run]], n_tasks: int) -> TaskScores:
+def _sources(runs: Iterable[Run]) -> dict[str, str]:
+    """By fingerprint, the name of each store that `runs` or their trunks trained on."""
+    sources: dict[str, str] = {}
+    for run in runs:
+        *earlier, own = run.phases
+        sources |= {store["fingerprint"]: f"{name!r} of the trunk" for name, store in trained_stores(earlier)}
+        sources |= {store["fingerprint"]: repr(name) for name, store in trained_stores([own])}
+    return sources
+
+
+def _task_scores(name: str, runs: Mapping[str, Mapping[int, Run]], n_tasks: int, findings: TaskFindings) -> TaskScores:
     metric, _, task = name.partition("/")
     results: dict[str, dict[int, TaskResult]] = {variant: {} for variant in runs}
     values: dict[str, dict[int, float]] = {variant: {} for variant in runs}
     records = {}
+    leaked = {}
     for variant, by_seed in runs.items():
         for seed, run in by_seed.items():
             result = read_task_result(run.path, task, run.steps)
@@ -177,14 +189,19 @@ def _task_scores(name: str, runs: Mapping[str, Mapping[int, Run]], n_tasks: int)
                     "which trains nothing anew."
                 )
         recipe = next(iter(by_seed.values())).recipe
-        records[variant] = task_record(recipe, list(results[variant].values()), metric)
+        scored = list(results[variant].values())
+        record = task_record(recipe, scored, metric)
+        if scored:
+            leaked[variant], cautions, notes = task_leak(scored[0].task, _sources(by_seed.values()), findings)
+            record = replace(record, cautions=[*cautions, *record.cautions], notes=[*record.notes, *notes])
+        records[variant] = record
     specs = {fingerprint(result.task.spec()) for by_seed in results.values() for result in by_seed.values()}
     if len(specs) > 1:
         raise WorkbenchError(
             f"The runs were scored on different tasks called {task!r}. Call ablate again with the one that you mean, "
             "which trains nothing anew."
         )
-    return TaskScores(name, values, comparisons_per_pair=n_tasks, records=records, results=results)
+    return TaskScores(name, values, comparisons_per_pair=n_tasks, records=records, results=results, leaked=leaked)
 
 
 def _share_first_weights(runs: Iterable[Run]) -> bool:
@@ -203,7 +220,8 @@ class Study:
     `positions` is the budget of each run, after any trunk: steps times the batch size times the row length.
     `notes` is what `ablate` warned of, and `unsaved_findings` what it found out about variants whose folders it
     cannot write to. If variants have steps of their own, `budgets` has the row positions of each, and `positions` is
-    one of them. `grid` has the levels of those that came from `wb.grid`.
+    one of them. `grid` has the levels of those that came from `wb.grid`. `unsaved_task_findings` has the leaks of
+    tasks, if the study's folder is read-only.
     """
 
     path: Path
@@ -214,6 +232,7 @@ class Study:
     unsaved_findings: Mapping[str, Findings] = field(default_factory=dict, compare=False)
     budgets: Mapping[str, int] = field(default_factory=dict, compare=False)
     grid: Grid | None = field(default=None, compare=False)
+    unsaved_task_findings: TaskFindings = field(default_factory=dict, compare=False)
 
     @property
     def name(self) -> str:
@@ -254,7 +273,8 @@ class Study:
         tasks = _task_names(runs)
         task_metric = _task_metric(metric, tasks)
         if task_metric:
-            scores: Scores = _task_scores(task_metric, compared, len(tasks))
+            findings = read_task_findings(self.path) | self.unsaved_task_findings
+            scores: Scores = _task_scores(task_metric, compared, len(tasks), findings)
         else:
             scores = self._held_out_scores(metric, compared, bases)
         values = {name: scores.values.get(name, {}) for name in self.variants}

@@ -83,10 +83,12 @@ def task_record(recipe: Mapping[str, Any], results: Sequence[TaskResult], metric
 class TaskScores(Scores):
     """`Scores` in a metric such as "accuracy/blimp", with each run's whole result in `results[variant][seed]`.
 
-    `comparisons_per_pair` is the number of the study's tasks.
+    `comparisons_per_pair` is the number of the study's tasks. `leaked` has, for each variant, the indices of the items
+    that its training data holds.
     """
 
     results: Mapping[str, Mapping[int, TaskResult]] = field(default_factory=dict)
+    leaked: Mapping[str, frozenset[int]] = field(default_factory=dict)
     unit: ClassVar[str] = "items"
 
     def _also_paired_by(self) -> str:
@@ -106,13 +108,15 @@ class TaskScores(Scores):
         return all(np.array_equal(result.nats, results[0].nats) for results in paired for result in results)
 
     def difference(self, a: Sequence[str], b: Sequence[str], comparisons: int) -> Difference:
+        return self._difference_without([], a, b, comparisons)
+
+    def _difference_without(self, items: list[int], a: Sequence[str], b: Sequence[str], comparisons: int) -> Difference:
         metric, _, _ = self.metric.partition("/")
         seeds = self.shared_seeds([*a, *b])
 
         def sums(variants: Sequence[str]) -> NDArray[np.float64]:
-            return np.array(
-                [np.mean([self.results[name][seed].sums(metric) for name in variants], 0) for seed in seeds]
-            )
+            by_seed = [np.mean([self.results[name][seed].sums(metric) for name in variants], 0) for seed in seeds]
+            return np.delete(by_seed, items, axis=1)
 
         between = accuracy_difference if metric in ACCURACIES else item_difference
         return between(sums(a), sums(b), self.confidence, comparisons)
@@ -121,8 +125,23 @@ class TaskScores(Scores):
         metric, _, _ = self.metric.partition("/")
         paired = self.paired_results(a, b)
         found = self.difference([a], [b], self.comparisons)
-        notes = [*_item_notes(paired, metric, found), *confounds(self.records[a].recipe, self.records[b].recipe)]
+        notes = [
+            *self._leak_notes(a, b, n_items=len(paired[0][0].task)),
+            *_item_notes(paired, metric, found),
+            *confounds(self.records[a].recipe, self.records[b].recipe),
+        ]
         return Verdict(a, b, self.metric, found, self.method, tuple(notes), unit=self.unit)
+
+    def _leak_notes(self, a: str, b: str, n_items: int) -> Iterator[str]:
+        """What is left of the difference on the items that neither variant could have read."""
+        leaked = sorted({*self.leaked.get(a, ()), *self.leaked.get(b, ())})
+        if leaked and n_items - len(leaked) > 1:
+            found = self._difference_without(leaked, [a], [b], self.comparisons)
+            low, high = found.interval
+            yield (
+                f"On the {n_items - len(leaked):,} items that were not found in the training data, the difference is "
+                f"{found.mean:+.4f}, interval {low:+.4f} to {high:+.4f}."
+            )
 
 
 def _item_notes(paired: Sequence[Sequence[TaskResult]], metric: str, found: Difference) -> Iterator[str]:

@@ -28,6 +28,7 @@ from ...runs.metrics.rows import default_piece_bytes
 from ...runs.metrics.sets import FINAL_BYTES, VAL_BYTES, HeldOutSets, Val, named_sources
 from ...runs.starts import Start
 from ...runs.study import PLAN, STUDY_KIND, STUDY_VERSION, Study, open_study, run_folder
+from ...runs.tasks.leaks import TASK_LEAKS
 from ...runs.tasks.task import Tasks, named_tasks
 from ...tokens.store.store import TokenStore
 from ..branches import DEFAULT_MODEL, check_parent_survives, find_leaks, inherited, own_batches
@@ -36,6 +37,7 @@ from .grid import GridVariant, steps_of
 from .placement import place
 from .quick_curves import sample_budget, with_sample
 from .study_runs import StudyRun, plan_run
+from .task_leaks import find_task_leaks
 from .trunks import Trunks, shared_first_step, trunks_by_seed
 from ..loop import train
 from ..models import PRETRAINED_NAME
@@ -201,7 +203,7 @@ def _variants_so_far(study: Path) -> list[str]:
 def study_layout(names: Iterable[str], study: Path) -> Layout:
     """All that we write in `study`, for the variants `names` and those of earlier calls. A copy of one is not ours."""
     in_each = nested_layout("seed-[0-9]+", RUN_LAYOUT)
-    layout = [re.escape(PLAN)]
+    layout = [re.escape(PLAN), re.escape(TASK_LEAKS)]
     for name in {*names, *_variants_so_far(study)}:
         layout += below(re.escape(_variant_folder(study, name).name), in_each)
     return layout
@@ -296,7 +298,8 @@ def ablate(
 
     With `start=trunk.at(n)`, every run is a branch of that checkpoint, as in `train`: `steps` counts from the trunk's
     beginning, and the verdict holds for that trunk. A list of starts, or a dict by seed, gives each seed its own.
-    Every run is scored on `tasks` as it ends: ask for `study.verdict(a, b, metric="accuracy/<name>")`.
+    Every run is scored on `tasks` as it ends: ask for `study.verdict(a, b, metric="accuracy/<name>")`. Their
+    items are first sought in the stores of every variant and trunk, and the verdict warns of any that leaked.
 
     By default, runs share the cores or the GPUs in worker processes if that is faster and changes nothing but their
     last digits. With a callback or other code of your own they go one at a time, in this process. `executor` overrides
@@ -347,6 +350,8 @@ def ablate(
                 runs.append(plan_run(folder, name, seed, arguments | {"start": trunks[name][seed]}, overwrite))
         runs.sort(key=lambda run: not run.has_started())
         _warn_of_fixed_weights(by_variant)
+        starts = [trunk for by_seed in trunks.values() for trunk in by_seed.values() if trunk]
+        task_findings = find_task_leaks(folder, list(shared["tasks"].values()), all_batches, starts, executor, progress)
 
         listing: dict[str, Any] = {"variants": list(by_variant), "seeds": seeds, "piece_bytes": piece_bytes}
         if len(set(budgets.values())) > 1:
@@ -369,4 +374,4 @@ def ablate(
             with _listing_runs(folder / PLAN, listing, runs):
                 placement.train(progress)
     unsaved = {run.variant: run.arguments["val"].findings() for run in runs if is_read_only(run.folder)}
-    return replace(open_study(target), unsaved_findings=unsaved)
+    return replace(open_study(target), unsaved_findings=unsaved, unsaved_task_findings=task_findings if unsaved else {})

@@ -223,7 +223,10 @@ def test_a_study_finds_the_variant_that_read_the_answers_and_names_the_items(bat
     study = wb.ablate(variants, "study", tasks={"facts": task}, callback=pytest.fail, **options)
     verdict = study.verdict("prose", "facts", metric="accuracy/facts")
     assert verdict.winner == "facts" and "by item" in verdict.method
-    assert [caution[:40] for caution in verdict.cautions] == ["For prose: The accuracy on 'facts' is no"]
+    assert [caution[:40] for caution in verdict.cautions] == [
+        "For prose: The accuracy on 'facts' is no",
+        "For facts: 40 of the 40 items of 'facts'",
+    ]
     assert study.verdict("prose", "facts", metric="bits_per_byte/facts").difference < 0
     assert study.verdict("prose", "facts").winner == "prose"
 
