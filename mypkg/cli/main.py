@@ -15,7 +15,7 @@ from .arguments import for_the_shell
 from .cache import cache
 from .demo import demo
 from .jobs import save_pretrained, tokenize, train
-from .tokens import check, export, fim, peek
+from .tokens import check, export, fim, find, peek
 from ..core.errors import WorkbenchError
 
 # %% auto #0
@@ -29,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo, tokenize, train, save_pretrained, check, peek, export, fim, cache):
+for _command in (demo, tokenize, train, save_pretrained, check, peek, find, export, fim, cache):
     app.command()(for_the_shell(_command))
 
 

@@ -61,3 +61,14 @@ def test_export_converts_and_fim_rewrites(run, tmp_path):
     assert run("check fim/epoch_2").exit_code == 0 and "<fim_prefix>" in run("peek fim/epoch_2").output
     shutil.rmtree("fim/tokenizer")
     assert "has not finished" in run("peek fim/epoch_2").output
+
+
+def test_find_counts_all_matches_and_shows_a_few_safely(run):
+    write("train.bin", range(30), [*b"\x1b[2J LAZY", 256])
+    lines = run("find train.bin azy -n 2 --tokenizer bytes").output.splitlines()
+    assert lines[0].startswith("30 matches") and "train.bin@0" in lines[1] and "l«azy» dog" in lines[2]
+    output = run("find train.bin azy -i -n 40 --tokenizer bytes").output
+    assert "31 matches" in output and "L«AZY»" in output and "\x1b" not in output
+    assert run("find train.bin cat --tokenizer bytes").output.startswith("0 matches")
+    with pytest.raises(wb.WorkbenchError, match="Pass --tokenizer"):
+        run("find train.bin cat")

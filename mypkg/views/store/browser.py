@@ -22,7 +22,7 @@ from ..widgets.tokens import chips, scroll_style
 from ..widgets.view import Pane, View, controls, error_html, set_visible
 
 # %% auto #0
-__all__ = ['neighbour', 'page_text', 'page_html', 'DocumentBrowser']
+__all__ = ['neighbour', 'page_text', 'page_html', 'list_row', 'list_html', 'DocumentBrowser']
 
 # %% ../../../nbs/views/store/00_browser.ipynb #b93e209b
 _N_LISTED = 6
@@ -64,11 +64,12 @@ def _unknown_ids(ids: Ids, tokenizer: Tokenizer) -> Ids:
 
 
 def page_text(
-    store: TokenStore, document: StoredDocument, page: range, marked: int | None = None
+    store: TokenStore, document: StoredDocument, page: range, marked: int | None = None, n_marked: int = 1
 ) -> tuple[str, str, str]:
-    """The text of the tokens `page` of a document, in three parts: before the token `marked`, its own, and after it.
+    """The text of the tokens `page` of a document, in three parts: before the marked tokens, their own, and after.
 
-    Tokens are counted from the document's start. The texts of its pages join up, with nothing lost or repeated.
+    Those are `n_marked` from `marked` on, counted from the document's start. The texts of its pages join up, with
+    nothing lost or repeated.
     """
     tokenizer = store.require_tokenizer("showing text")
     # `spans` gives the characters in `text` of each token from number `first` on.
@@ -90,21 +91,27 @@ def page_text(
     edges = np.append(spans[:, 0], spans[:, 1].max(initial=0))
     start = edges[page.start - first] if page.start else 0
     stop = edges[page.stop - first]
-    if marked is None or marked not in page:
+    if marked is None or marked >= page.stop or marked + n_marked <= page.start:
         return text[start:stop], "", ""
-    mark_start, mark_stop = spans[marked - first].clip(start, stop)
+    mark_start = spans[max(marked, page.start) - first, 0].clip(start, stop)
+    mark_stop = spans[min(marked + n_marked, page.stop) - 1 - first, 1].clip(start, stop)
     return text[start:mark_start], text[mark_start:mark_stop], text[mark_stop:stop]
 
 # %% ../../../nbs/views/store/00_browser.ipynb #e8b26596
 _MAX_CHARACTERS = 20_000  # in each part of a page's text
 
 
-def page_html(store: TokenStore, document: StoredDocument, page: range, marked: int | None, *, as_text: bool) -> Html:
-    """The tokens `page` of a document, as text or as chips, with the token `marked` highlighted."""
+def page_html(
+    store: TokenStore, document: StoredDocument, page: range, marked: int | None, *, as_text: bool, n_marked: int = 1
+) -> Html:
+    """The tokens `page` of a document, as text or as chips, with the token `marked` highlighted.
+
+    In text, the highlight covers `n_marked` tokens.
+    """
     problem = Html("")
     if as_text and store.tokenizer is not None:
         try:
-            parts = page_text(store, document, page, marked)
+            parts = page_text(store, document, page, marked, n_marked)
         except WorkbenchError as error:
             problem = error_html(error)
         else:
@@ -146,26 +153,33 @@ def _preview(store: TokenStore, document: StoredDocument) -> str:
     return shorten(" ".join(text.split()), 160)
 
 
-def _list_html(store: TokenStore, documents: Sequence[StoredDocument], chosen: StoredDocument) -> Html:
-    """A line for each of `documents`. A click on one sends the action "choose"."""
-    rows = []
-    for index, document in enumerate(documents):
-        row_style = f"display:grid;grid-column:1/-1;grid-template-columns:subgrid;padding:3px 8px;border-bottom:{RULE}"
-        id_style = ONE_LINE
-        if document == chosen:
-            row_style += f";{CHOSEN}"
-            id_style += ";font-weight:600"
-        short_id = document.id
-        if len(short_id) > _MAX_ID_LENGTH:  # ids of neighbours differ at their ends
-            short_id = "…" + short_id[-_MAX_ID_LENGTH:]
-        cells = [
-            tag("div", short_id, style=id_style),
-            tag("div", f"{_length(document):,} tokens", style=f"{MUTED};text-align:right"),
-            tag("div", _preview(store, document), style=ONE_LINE),
-        ]
-        rows.append(tag("div", *cells, style=row_style, **clickable("choose", row=index)))
+def list_row(index: int, document_id: str, figure: str, text: Html, *, is_chosen: bool) -> Html:
+    """A line of `list_html`. A click on it sends the action "choose", with `index` as its row."""
+    row_style = f"display:grid;grid-column:1/-1;grid-template-columns:subgrid;padding:3px 8px;border-bottom:{RULE}"
+    id_style = ONE_LINE
+    if is_chosen:
+        row_style += f";{CHOSEN}"
+        id_style += ";font-weight:600"
+    if len(document_id) > _MAX_ID_LENGTH:  # ids of neighbours differ at their ends
+        document_id = "…" + document_id[-_MAX_ID_LENGTH:]
+    cells = [tag("div", document_id, style=id_style), tag("div", figure, style=f"{MUTED};text-align:right"), text]
+    return tag("div", *cells, style=row_style, **clickable("choose", row=index))
+
+
+def list_html(rows: Iterable[Html]) -> Html:
+    """Lines from `list_row`, with their columns aligned."""
     style = f"display:grid;grid-template-columns:auto auto minmax(0,1fr);gap:0 16px;border-top:{RULE};margin:4px 0"
     return tag("div", *rows, style=style)
+
+
+def _documents_html(store: TokenStore, documents: Sequence[StoredDocument], chosen: StoredDocument) -> Html:
+    rows = []
+    for index, document in enumerate(documents):
+        preview = tag("div", _preview(store, document), style=ONE_LINE)
+        rows.append(
+            list_row(index, document.id, f"{_length(document):,} tokens", preview, is_chosen=document == chosen)
+        )
+    return list_html(rows)
 
 # %% ../../../nbs/views/store/00_browser.ipynb #1850bdf2
 _TOKENS_PER_PAGE = 600
@@ -201,12 +215,14 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
         view.watch([self.form, self.pager], self._draw_page)
         self.show(store.document(0))
 
-    def go_to(self, position: int) -> None:
-        """Open the document that holds this position of the store, and mark its token."""
+    def go_to(self, position: int, n_marked: int = 1) -> None:
+        """Open the document that holds this position of the store, and mark `n_marked` tokens from there."""
         document = self.store.document_around(position)
-        self.show(document, position - document.start)
+        self.show(document, position - document.start, n_marked)
 
-    def show(self, document: StoredDocument, marked: int | None = None, *, direction: int = 1) -> None:
+    def show(
+        self, document: StoredDocument, marked: int | None = None, n_marked: int = 1, *, direction: int = 1
+    ) -> None:
         """Show `document`, at the page that holds its token `marked`.
 
         If it is not in the list, the list moves to it and those after it (`direction` is 1) or before it (-1).
@@ -220,6 +236,7 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
             self.listed = _with_neighbours(store, document, direction)
         self.document = document
         self.marked = marked
+        self.n_marked = n_marked
 
         offset = marked or 0
         with self._view.quietly():
@@ -229,7 +246,7 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
         set_visible(self.number, is_counted)  # until then, going to a number would scan the store
         self.previous.disabled = neighbour(store, document, -1) is None
         self.next.disabled = neighbour(store, document, 1) is None
-        self.listing.show(_list_html(store, self.listed, document))
+        self.listing.show(_documents_html(store, self.listed, document))
         self._draw_page()
 
     def _move(self, direction: int) -> None:
@@ -243,7 +260,8 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
 
     def _draw_page(self) -> None:
         page = self.pager.page(_length(self.document))
-        content = page_html(self.store, self.document, page, self.marked, as_text=self.form.value == "text")
+        as_text = self.form.value == "text"
+        content = page_html(self.store, self.document, page, self.marked, as_text=as_text, n_marked=self.n_marked)
         self.page.show(_origin_html(self.store, self.document), content)
 
     def parts(self) -> Iterable[Html]:

@@ -160,3 +160,30 @@ def test_a_place_outside_the_store_is_an_error_in_the_view():
     assert "There is no document 2" in view.messages.html
     view.browser.position.value = 3
     assert view.error is None and view.browser.number.value == 1
+
+
+def test_a_search_lists_matches_and_a_click_marks_one_in_its_document(errors_expected):
+    view = StoreView(store_of("x" * 700 + f" A long cat {NASTY}", *(f"a long cat {i}" for i in range(20))))
+    search = view.search
+    search.text.value = "long cat"
+    assert "21 matches" in text_of(search.summary.html) and search.listing.html.count("<mark") == 8
+    assert "<img" not in search.listing.html and NASTY in text_of(view._repr_html_())
+    search.listing.click("choose", row="0")
+    assert re.search("<mark[^>]*>long cat</mark>", view.browser.page.html)
+    search.pager.value = 2
+    assert "cat 19" in text_of(search.listing.html)
+
+    search.text.value = "A long"
+    assert search.matches.count == 1
+    search.ignore_case.value = True
+    assert search.matches.count == 21 and search.pager.value == 0
+    search.text.value = "a" * 20_000
+    assert "limit" in str(view.error) and not search.listing.html and not search.summary.html
+    search.text.value = ""
+    assert view.error is None
+
+
+def test_a_search_without_a_tokenizer_says_what_it_needs(errors_expected):
+    view = StoreView(TokenStore.from_ids([[1, 2, 3]]))
+    view.search.text.value = "cat"
+    assert "needs a tokenizer" in str(view.error)
