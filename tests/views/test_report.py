@@ -90,3 +90,29 @@ def test_no_other_file_is_lost_and_a_failed_report_writes_nothing(run, tmp_path)
         with pytest.raises(wb.WorkbenchError, match=message):
             wb.html_report(run, tmp_path / path, **options)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def curated_store(path, **options):
+    texts = [f"<b>Menu</b>\nWrite to me{n}@example.org about page {n}.{' More.' * n}" for n in range(40)]
+    corpus = wb.Corpus.from_texts([*texts, "Short."], name="<i>crawl").filter(wb.Length(10))
+    corpus = corpus.dedup(wb.RepeatedLines()).map(wb.MaskPII())
+    corpus = corpus.score(size=lambda texts: [len(text) for text in texts]).top("size", 0.25)
+    return wb.tokenize(corpus, "bytes", path, executor=wb.Serial(), **options)
+
+
+def test_a_data_card_needs_only_the_stores_folder(tmp_path):
+    store = curated_store(tmp_path / "store")
+    page = wb.html_report(tmp_path / "store", tmp_path / "card.html").read_text()
+    assert page == wb.html_report(store, tmp_path / "card.html").read_text()
+    for words in ("&lt;i&gt;crawl", "−30 (73.2%)", "e-mail addresses 40", "&lt;b&gt;Menu", "kept: 10", "dropped: 30"):
+        assert words in page
+    assert page.index("Length: too short") < page.index("top(size): size too low") and "<b>Menu" not in page
+
+
+def test_a_data_card_says_what_is_not_on_record(tmp_path):
+    store = curated_store(tmp_path / "store")
+    (store.path / "workbench-summary.json").unlink()
+    assert "no record of its edits" in wb.html_report(store, tmp_path / "card.html").read_text()
+    wb.export(store, tmp_path / "export", format="megatron")
+    page = wb.html_report(wb.open_tokens(tmp_path / "export"), tmp_path / "card.html").read_text()
+    assert "not made by wb.tokenize" in page and "Frequent tokens" in page

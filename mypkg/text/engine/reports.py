@@ -20,8 +20,7 @@ from .state import PartState, list_cuts
 from .summary import EditTotals
 
 # %% auto #0
-__all__ = ['StageCount', 'funnel', 'cautions', 'counts_text', 'edit_details_html', 'Report', 'make_report', 'list_drops',
-           'list_edits']
+__all__ = ['StageCount', 'funnel', 'cautions', 'edit_details_html', 'Report', 'make_report', 'list_drops', 'list_edits']
 
 # %% ../../../nbs/text/engine/12_reports.ipynb #73f74336
 class StageCount(NamedTuple):
@@ -87,14 +86,15 @@ def _table(heading: str, counted: str, lines: list[_Line]) -> Html | str:
     return table([heading, counted, "Share of read", "Examples"], rows) if rows else ""
 
 
-def counts_text(counts: Mapping[str, int]) -> str:
-    """What one stage counted, in words."""
-    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+def _counts_in_words(counts: Mapping[str, Mapping[str, int]]) -> dict[str, str]:
+    """What each stage counted, unless it found nothing."""
+    found = {label: counted for label, counted in counts.items() if any(counted.values())}
+    return {label: ", ".join(f"{name} {n:,}" for name, n in counted.items()) for label, counted in found.items()}
 
 
 def edit_details_html(counts: Mapping[str, Mapping[str, int]], repeats: Mapping[str, Sequence[Repeat]]) -> Html:
     """What each stage counted, and a table of the commonest texts that each cut."""
-    parts = [tag("div", tag("b", f"{label}: "), counts_text(counted)) for label, counted in counts.items()]
+    parts = [tag("div", tag("b", f"{label}: "), words) for label, words in _counts_in_words(counts).items()]
     for label, commonest in repeats.items():
         rows = [(repeat.documents, repeat.text) for repeat in commonest]
         parts.append(table(["Documents", f"Commonest texts that {label} cut"], rows))
@@ -135,8 +135,7 @@ class Report:
             text.append(f"{line.documents:>9,} {line.share:>6.1%}  {line.what}, such as {line.examples[0]}")
         for line in self._lines(self.edited, self.edit_examples):
             text.append(f"{line.what} edited {line.documents:,}, such as {line.examples[0]}")
-        for label, counts in self.counts.items():
-            text.append(f"{label}: {counts_text(counts)}")
+        text += [f"{label}: {words}" for label, words in _counts_in_words(self.counts).items()]
         for label, repeats in self.repeats.items():
             text.append(f"The commonest texts that {label} cut, and how many documents hold them:")
             text += [f"{repeat.documents:>9,}  {shorten(repeat.text, 100)!r}" for repeat in repeats]

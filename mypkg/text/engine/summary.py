@@ -75,7 +75,7 @@ class ScoreHistogram(NamedTuple):
         values = np.array(sorted(scored))
         counts = np.array([scored[value] for value in values.tolist()])
         median = values[np.cumsum(counts).searchsorted(counts.sum() / 2)]
-        is_log = bool(values[0] > 0 and median >= 1 and values[-1] > _LONG_TAIL * median)
+        is_log = bool(values[0] > 0 and values[-1] > _LONG_TAIL * median)
         edges = np.geomspace(values[0], values[-1], _BARS + 1) if is_log else np.histogram_bin_edges(values, _BARS)
         kept_counts = np.array([kept[value] for value in values.tolist()])
         bars = [np.histogram(values, edges, weights=weights)[0].tolist() for weights in (counts, kept_counts)]

@@ -93,7 +93,7 @@ class Top(CorpusStage):
             return f"meta.{self.score} is not a number"
         percent = 100 * self.share
         place = f"{show_number(100 * values['rank'], percent)}% from the {'lowest' if self.lowest else 'highest'}"
-        return f"{self.score} {show_number(values['score'])} is {place}, and {percent:g}% are kept"
+        return f"{self.score} {show_number(values['score'])} is {place}, and {percent:.4g}% are kept"
 
     def notice(self, values: NDArray[np.float64]) -> str | None:
         _, scores, ranks = values.T

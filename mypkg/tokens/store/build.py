@@ -25,11 +25,12 @@ from ...core.fingerprint import differences, fingerprint, spec_changes, unknowns
 from ...core.ownership import Layout, below
 from ...core.ranks import building_once
 from ...core.results import MARKER, claim, read_recipe
-from ...text.corpus import Corpus, saving_answers
+from ...text.corpus import Corpus, saving_answers, saving_summaries
 from ...text.documents import Block, showing_checks
 from ...text.engine.drops import Tally
 from ...text.engine.recheck import Recheck
 from ...text.io.source import recipe_for
+from ...text.io.warc import is_html_page
 from mypkg.tokens.store.manifest import (
     KIND,
     MANIFEST_FILE,
@@ -46,6 +47,7 @@ from mypkg.tokens.store.manifest import (
 )
 from .reuse import ANSWERS_FILE, recheck_store
 from .store import TokenStore, is_native, open_native
+from .summary import PART_SUMMARIES_FILE, SUMMARY_FILE, needs_summary, write_summary
 from ..tokenizer.engines import well_formed
 from ..tokenizer.load import load_tokenizer
 from ..tokenizer.tokenizer import TOKENIZER_LAYOUT, AllowSpecial, Tokenizer
@@ -203,8 +205,11 @@ def _write_shards(
 # %% ../../../nbs/tokens/store/08_build.ipynb #2e00206c
 _FAILED_FILE = "failed"
 _SHARD_FILE = r"[0-9]{6,}\.(tokens|index)"
-_BESIDE_SHARDS = (re.escape(MANIFEST_FILE), re.escape(ANSWERS_FILE), *below(TOKENIZER_FOLDER, TOKENIZER_LAYOUT))
-STORE_LAYOUT = (_SHARD_FILE, re.escape(_JOURNAL_FILE), _FAILED_FILE, *_BESIDE_SHARDS)
+_BESIDE_SHARDS = (
+    *map(re.escape, (MANIFEST_FILE, ANSWERS_FILE, SUMMARY_FILE)),
+    *below(TOKENIZER_FOLDER, TOKENIZER_LAYOUT),
+)
+STORE_LAYOUT = (_SHARD_FILE, re.escape(_JOURNAL_FILE), re.escape(PART_SUMMARIES_FILE), _FAILED_FILE, *_BESIDE_SHARDS)
 _LISTED_DROP_REASONS = 5
 
 
@@ -239,7 +244,7 @@ def _remove_shards(folder: Path, keep: Collection[str] = ()) -> None:
 
 
 def _remove_work(folder: Path) -> None:
-    for name in (MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE, ANSWERS_FILE):
+    for name in (MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE, ANSWERS_FILE, SUMMARY_FILE, PART_SUMMARIES_FILE):
         (folder / name).unlink(missing_ok=True)
     _remove_shards(folder)
 
@@ -262,6 +267,8 @@ def _finish(journal: BuildJournal, tok: Tokenizer, recipe: dict[str, Any]) -> No
     folder = journal.folder
     _remove_shards(folder, keep={entry.name for entry in journal.entries})  # workers run ahead of a budget
     tok.save(folder / TOKENIZER_FOLDER, overwrite=True)
+    if needs_summary(recipe):
+        write_summary(folder, journal.n_parts)
     # The names are left out of the identity: they only number the parts of the input.
     contents = [fields for _name, *fields in journal.entries]
     manifest = Manifest(
@@ -291,6 +298,8 @@ def _build(
             recheck_store(check, folder, journal.entries, journal.tally, task.tok, has_budget=budget < math.inf)
         _remove_shards(folder, keep={entry.name for entry in journal.entries})  # no answers were saved for the others
         corpus = saving_answers(corpus, folder / ANSWERS_FILE)
+    if needs_summary(recipe):
+        corpus = saving_summaries(corpus, folder / PART_SUMMARIES_FILE)
     (folder / _FAILED_FILE).unlink(missing_ok=True)
     try:
         _write_shards(corpus, task, journal, budget, executor, progress)
@@ -353,6 +362,22 @@ def _build_or_reuse(
         recheck_store(check, path, manifest.shards, tally, task.tok, has_budget=recipe["max_tokens"] is not None)
 
 
+_SAMPLED_POSITIONS = 16
+_SAMPLED_TOKENS = 512  # of a document's start
+_MAX_HTML_SHARE = 1 / 4  # a corpus of source code rightly holds some
+_SPACED_TAG = re.compile(r"< [! -]*")  # WordPiece decodes "<!doctype" as "< ! doctype"
+
+
+def _html_share(store: TokenStore, tok: Tokenizer) -> float:
+    """About what share of the tokens lies in whole pages of HTML, by a sample."""
+    n_pages = 0
+    for i in range(_SAMPLED_POSITIONS):
+        document = store.document_around((2 * i + 1) * store.n_tokens // (2 * _SAMPLED_POSITIONS))
+        start = tok.decode(store.tokens(document.start, min(document.start + _SAMPLED_TOKENS, document.stop)))
+        n_pages += is_html_page(_SPACED_TAG.sub(lambda tag: tag[0].replace(" ", ""), start))
+    return n_pages / _SAMPLED_POSITIONS
+
+
 def tokenize(
     corpus: Corpus,
     tok: Tokenizer | StrPath,
@@ -401,6 +426,11 @@ def tokenize(
     if store.tally:
         for caution in corpus.cautions(store.tally):
             warn(caution)
+    if _html_share(store, tok) > _MAX_HTML_SHARE:
+        warn(
+            f"Much of {store.name!r} is raw HTML, with its tags, scripts and menus. Unless a model should learn that, "
+            "take the text of the pages first: corpus.map(wb.ExtractText())."
+        )
     if budget is not None and store.n_tokens < budget:
         warn(f"The corpus gives only {store.n_tokens:,} tokens, fewer than max_tokens={budget:,}.")
     return store

@@ -63,6 +63,13 @@ class Threshold:
         return stage, replace(self.result, stage=stage)
 
 
+def _tidy_between(low: float, high: float) -> float:
+    """A number of few digits that is above `low` and at most `high`, or else `high`."""
+    middle = (low + high) / 2 if math.isfinite(low) else high
+    candidates = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
+    return next((number for number in candidates if low < number <= high), high)
+
+
 @dataclass(frozen=True)
 class ShareThreshold(Threshold):
     """The share of a `Top`, shown as the limit on the score that it comes to. Ranks would make a flat histogram."""
@@ -70,11 +77,11 @@ class ShareThreshold(Threshold):
     @classmethod
     def of(cls, index: int, stage: Top, result: StageResult) -> ShareThreshold:
         scores = result.values[:, stage.measures.index("score")]
-        kept = scores[(result.failures < 0) & np.isfinite(scores)]
-        if stage.lowest:
-            rule = Rule("", "score", float(kept.max()) if len(kept) else None, "max")
-        else:
-            rule = Rule("", "score", float(kept.min()) if len(kept) else None, "min")
+        sign = -1 if stage.lowest else 1  # so that the higher is the better
+        kept = sign * scores[(result.failures < 0) & np.isfinite(scores)]
+        dropped = sign * scores[(result.failures >= 0) & np.isfinite(scores)]
+        limit = sign * _tidy_between(dropped.max(initial=-np.inf), float(kept.min())) if len(kept) else None
+        rule = Rule("", "score", limit, "max" if stage.lowest else "min")
         return cls(index, stage, f"the {'highest' if stage.lowest else 'lowest'} score kept", rule, result)
 
     def moved(self, limit: float | None) -> tuple[Stage, StageResult]:
@@ -132,7 +139,7 @@ def axis_of(threshold: Threshold) -> Axis:
     are_whole = bool((values == values.round()).all())
     if are_whole and high - low < _BINS:  # a bar for each number
         return Axis(low - 0.5, high + 0.5, whole=True)
-    has_long_tail = bool(low >= 0 and median >= 1 and high > _LONG_TAIL * median)
+    has_long_tail = bool((low > 0 or (low == 0 and median >= 1)) and high > _LONG_TAIL * median)
     return Axis.over(values, log=has_long_tail, whole=are_whole)
 
 
