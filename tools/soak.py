@@ -79,6 +79,12 @@ def build(call: Call) -> None:
     wb.tokenize(call.corpus(), "bytes", call.out / "store", overwrite=call.overwrite, executor=executor)
 
 
+def curate(call: Call) -> None:
+    cut = call.corpus().dedup(wb.Substrings(100)).dedup(wb.RepeatedLines(1))
+    best = cut.score(length=lambda texts: [len(text) for text in texts]).top("length", 0.5)
+    wb.tokenize(best, "bytes", call.out / "store", overwrite=call.overwrite, executor=wb.Processes(call.workers))
+
+
 def export(call: Call, format: str = "megatron") -> None:
     store = wb.open_tokens(call.inputs / "store")
     store = store.take(store.n_tokens // 3) if call.older else store
@@ -145,6 +151,7 @@ JOBS = {
     "download": Job(download, lambda call: ()),  # the server's log shows what is fetched again
     "dedup": Job(dedup, _signatures),
     "build": Job(build, _built_shards),
+    "curate": Job(curate, _built_shards),
     "export": Job(export, _exported_shards),
     "train": Job(train, _checkpoints, replaces=False),
 }

@@ -41,7 +41,7 @@ _ARGUMENT = re.compile(
       \b(?P<on>overwrite|compile)=True
     | \b(?P<off>quoted|recursive)=False
     | \b(?P<valued>text|format|include|encoding|on_error|separator|delimiter
-                  |[a-z]+_tokens|vocab_size|tokenizer|dtype|split|micro_batch_size|precision)=
+                  |[a-z]+_tokens|vocab_size|tokenizer|dtype|split|micro_batch_size|precision|label)=
       (?=(?P<value>[^ .,)])?)    # the start of the value, if the message gives one
     | \b(?P<bare>micro_batch_size)\b
     """,

@@ -20,6 +20,14 @@ from ..core.files import as_path
 # %% ../../nbs/cli/01_jobs.ipynb #e3f54455
 _DEFAULT_VOCAB_SIZE = 8192
 _DEFAULT_VAL_FRACTION = 0.01
+# Names of classes, in the order in which they are applied.
+_QUALITY_FILTERS = {
+    "gopher": ("GopherRepetition", "GopherQuality"),
+    "c4": ("C4Quality",),
+    "fineweb": ("FineWebQuality",),
+    "code": ("CodeQuality",),
+}
+_DEDUPS = {"exact": "Exact", "minhash": "MinHash", "lines": "RepeatedLines", "substrings": "Substrings"}
 
 
 def _unescaped(text: str | None) -> str | None:
@@ -46,7 +54,7 @@ def tokenize(
     min_length: Annotated[int | None, typer.Option(help="Drop documents with fewer characters.")] = None,
     min_unique_words: Annotated[int | None, typer.Option(help="Drop documents with fewer distinct words.")] = None,
     format: Annotated[
-        str | None, typer.Option(help="jsonl, json, csv, tsv, parquet, arrow or text, if unclear.")
+        str | None, typer.Option(help="jsonl, json, csv, tsv, parquet, arrow, warc or text, if unclear.")
     ] = None,
     text: Annotated[str, typer.Option(help="The field that holds the text.")] = "text",
     include: Annotated[list[str] | None, typer.Option(help="A pattern for a folder's files, such as '*.py'.")] = None,
@@ -60,8 +68,34 @@ def tokenize(
     processes: Workers = None,
     ray: RayAddress = None,
     overwrite: Overwrite = False,
+    block_urls: Annotated[Path | None, typer.Option(help="A file of domains whose pages are dropped.")] = None,
+    extract_text: Annotated[bool, typer.Option("--extract-text", help="Take the main text out of HTML.")] = False,
+    extractor: Annotated[
+        str | None, typer.Option(help="trafilatura (the default), or resiliparse for speed. Implies --extract-text.")
+    ] = None,
+    language: Annotated[list[str] | None, typer.Option(help="Keep this language, such as en. Repeatable.")] = None,
+    quality: Annotated[
+        list[str] | None, typer.Option(help=f"Rules to pass: {', '.join(_QUALITY_FILTERS)}. Repeatable.")
+    ] = None,
+    dedup: Annotated[list[str] | None, typer.Option(help=f"One of {', '.join(_DEDUPS)}. Repeatable.")] = None,
+    mask_pii: Annotated[
+        bool, typer.Option("--mask-pii", help="Mask e-mail and IP addresses, phone numbers and keys.")
+    ] = False,
+    classifier: Annotated[str | None, typer.Option(help="A classifier's path or hub id, to rank by for --top.")] = None,
+    label: Annotated[str | None, typer.Option(help="The classifier's good label, if unclear.")] = None,
+    top: Annotated[float | None, typer.Option(help="Keep this share of the documents, such as 0.1.")] = None,
+    card: Annotated[Path | None, typer.Option(help="An HTML file for the store's data card.")] = None,
 ) -> None:
-    """Read, filter and tokenize text into a store."""
+    """Read, clean and tokenize text into a store.
+
+    Cleaning goes in this order: URLs, extraction, length, language, quality rules, dedup, masking, the top share.
+    """
+    if (classifier is None) != (top is None):
+        raise WorkbenchError("--classifier and --top go together: one ranks the documents, and one says how many stay.")
+    if label is not None and classifier is None:
+        raise WorkbenchError("--label names a label of --classifier, which is missing.")
+    quality = [check_choice("--quality", name.lower(), _QUALITY_FILTERS) for name in quality or []]
+    dedup = [check_choice("--dedup", name.lower(), _DEDUPS) for name in dedup or []]
     if tokenizer is not None and vocab_size is not None:
         raise WorkbenchError("--vocab-size is for training a tokenizer, so it cannot go with --tokenizer.")
     if val_out is None and val_fraction is not None:
@@ -87,10 +121,26 @@ def tokenize(
         delimiter=_unescaped(delimiter),
         quoted=quoted,
     )
+    if block_urls is not None:
+        corpus = corpus.filter(wb.BlockURLs(as_path("--block-urls", block_urls)))
+    if extract_text or extractor is not None:
+        corpus = corpus.map(wb.ExtractText() if extractor is None else wb.ExtractText(engine=extractor))
     if min_length is not None:
         corpus = corpus.filter(wb.Length(min_length))
     if min_unique_words is not None:
         corpus = corpus.filter(wb.UniqueWords(min_unique_words))
+    if language:
+        corpus = corpus.filter(wb.Language(*language))
+    for name, classes in _QUALITY_FILTERS.items():
+        if name in quality:
+            corpus = corpus.filter(*(getattr(wb, class_name)() for class_name in classes))
+    for name, class_name in _DEDUPS.items():
+        if name in dedup:
+            corpus = corpus.dedup(getattr(wb, class_name)())
+    if mask_pii:
+        corpus = corpus.map(wb.MaskPII())
+    if classifier is not None and top is not None:
+        corpus = corpus.score(quality=wb.load_classifier(classifier, label=label)).top("quality", top)
     held_out = None
     if val_out is not None:
         corpus, held_out = corpus.split(_DEFAULT_VAL_FRACTION if val_fraction is None else val_fraction)
@@ -111,6 +161,8 @@ def tokenize(
     if store.tally:
         for reason, count in store.tally.dropped.items():
             typer.echo(f"  left out {count:,}: {reason}")
+    if card is not None:
+        typer.echo(f"Data card: {wb.html_report(store, card, overwrite=overwrite)}")
 
 # %% ../../nbs/cli/01_jobs.ipynb #4cc4dff6
 # Names of classes, not the classes, so that `workbench --help` does not have to import them.

@@ -161,3 +161,23 @@ def test_a_remedy_for_memory_or_precision_is_spelled_as_a_flag():
     advice = "Pass micro_batch_size=4, a smaller micro_batch_size, precision='float32' or compile=True."
     expected = "Pass --micro-batch-size 4, a smaller --micro-batch-size, --precision 'float32' or --compile."
     assert as_flags(advice, train) == expected
+
+
+def test_the_cleaning_flags_give_the_store_of_the_same_calls(shared_data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    crawl = shared_data / "web/dolma-sample.warc.gz"
+    Path("blocked.txt").write_text("example.org\n")
+    good = [f"The river ran past town {n}, and the people came to see it." for n in range(50)]
+    judge = wb.train_classifier(good, [f"Buy now, cheap deal {n}" for n in range(50)], path="judge", executor=wb.Serial())
+    flags = "--block-urls blocked.txt --extractor resiliparse --dedup lines --dedup exact --quality fineweb --mask-pii"
+    flags += " --classifier judge --top 0.5 --tokenizer bytes --processes 1 --card card.html"
+    status, output = workbench(capsys, "tokenize", crawl, "-o", "store", *flags.split())
+    assert status == 0 and "top(quality)" in output and "Documents by quality" in Path("card.html").read_text(), output
+
+    corpus = wb.read(crawl).filter(wb.BlockURLs("blocked.txt")).map(wb.ExtractText("resiliparse"))
+    corpus = corpus.filter(wb.FineWebQuality()).dedup(wb.Exact()).dedup(wb.RepeatedLines()).map(wb.MaskPII())
+    wb.tokenize(corpus.score(quality=judge).top("quality", 0.5), "bytes", "store")  # another recipe would be refused
+
+    for flags, message in {"--top 0.1": "go together", "--dedup fuzzy": "--dedup must be one of"}.items():
+        status, output = workbench(capsys, "tokenize", crawl, "-o", "other", *flags.split())
+        assert status == 1 and message in output
