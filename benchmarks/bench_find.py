@@ -32,7 +32,7 @@ def _repeated(ids: np.ndarray, path: Path, tok: wb.Tokenizer) -> wb.TokenStore:
 def _items(texts: list[str]) -> list[str]:
     """Runs of 4 to 60 words. One in twenty is as the texts have it, and the others are shuffled."""
     rng = random.Random(0)
-    words = [word for text in texts[::10] for word in text.split()]
+    words = [word for text in texts[::10] for word in text.split() if any(map(str.isalnum, word))]
     items = []
     for number in range(N_ITEMS):
         start = rng.randrange(len(words) - 60)

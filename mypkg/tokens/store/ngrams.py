@@ -195,10 +195,10 @@ class NgramIndex(NamedTuple):
 
 
 class TextNgrams(NamedTuple):
-    """The n-grams of some texts. Text `i` has `hashes[offsets[i]:offsets[i + 1]]`, in order and with repeats."""
+    """The n-grams of some texts. Text `i` has those at `slots[offsets[i]:offsets[i + 1]]` of `lookup`, in order."""
 
     n_words: Ints
-    hashes: Hashes
+    slots: Ints
     offsets: Ints
     lookup: NgramIndex
 
@@ -222,9 +222,9 @@ def text_ngrams(texts: Sequence[str], n: int) -> TextNgrams:
     is_short = (n_words > 1) & (n_words < n)
     places = (running[stops[is_short]] - running[stops[is_short] - 2] * _POWERS[2]) >> _ENDING_SHIFT
     np.bitwise_or.at(short_lengths, places, np.uint64(1) << n_words[is_short].astype(np.uint64))
-    distinct = np.unique(hashes)
+    distinct, slots = np.unique(hashes, return_inverse=True)
     index = NgramIndex(n, distinct, *bit_table(distinct, _BITS_PER_NGRAM), short_lengths)
-    return TextNgrams(n_words, hashes, offsets, index)
+    return TextNgrams(n_words, slots, offsets, index)
 
 # %% ../../../nbs/tokens/store/16_ngrams.ipynb #cbf771ae
 _LEAD_TOKENS = 1 << 13  # far more than the longest n-gram has
@@ -267,10 +267,10 @@ def _ngrams_in(reader: WordReader, index: NgramIndex, stretch: Stretch) -> tuple
 
 
 def first_positions(store: TokenStore, ngrams: TextNgrams, executor: Executor | None, progress: bool) -> Ints:
-    """For each of `ngrams.hashes`, the position in `store` at which it first begins, or `NOT_FOUND`."""
+    """For each of `ngrams.slots`, the position in `store` at which it first begins, or `NOT_FOUND`."""
     search = partial(_ngrams_in, _reader_of(store.require_tokenizer("a search for text")), ngrams.lookup)
     positions = np.full(len(ngrams.lookup.hashes), NOT_FOUND, np.int64)
     for found, where in search_stretches(search, store, _LEAD_TOKENS, executor, progress):
         is_new = positions[found] == NOT_FOUND
         positions[found[is_new]] = where[is_new]
-    return positions[ngrams.lookup.hashes.searchsorted(ngrams.hashes)]
+    return positions[ngrams.slots]
