@@ -23,9 +23,10 @@ from ...core.markup import MONO, MUTED, Html, card, join, shorten, table, tag
 from ...core.progress import progress_bar
 from ..objectives.base import Causal
 from ..objectives.mlm import MLM
+from ..rows import SourceSampler
 from .feedings import Feedings, counted, feedings_of
 from .readings import Reader, by_store, total_steps
-from ...tokens.store.longest import Copy, SpelledText, intersection, longest_copies, union
+from ...tokens.store.longest import Copy, SpelledText, difference, longest_copies, union
 from ...tokens.store.shards import ArrayShard
 from ...tokens.store.spelling import Spelling, Stretch, spelling_of, stretches
 from ...tokens.store.store import Origin, TokenStore
@@ -38,22 +39,32 @@ _WINDOWS_PER_REGION = 2**21
 _NO_RANGES: Ints = np.empty((0, 2), np.int64)
 
 
+def _unread(sampler: SourceSampler, n_counts: int, ranges: Ints) -> Ints:
+    """The positions of `ranges` that lie in none of the first `n_counts` windows of `sampler`."""
+    waiting = [_NO_RANGES]
+    for counts in sampler.counts_reading(ranges[:, 0], ranges[:, 1], n_counts):
+        if len(ranges) == 0:
+            break
+        windows = sampler.ranges(counts)
+        read = np.column_stack([windows.starts, windows.starts + windows.lengths])
+        is_news = np.searchsorted(ranges[:, 1], read[:, 0], side="right") < np.searchsorted(ranges[:, 0], read[:, 1])
+        waiting.append(read[is_news])
+        if sum(map(len, waiting)) > len(ranges):  # taking them away sorts all of `ranges`, so it waits for as many
+            ranges = difference(ranges, union(*waiting))
+            waiting = [_NO_RANGES]
+    return difference(ranges, union(*waiting))
+
+
 def _read_ranges(readers: Sequence[Reader], start: int, stop: int) -> Ints:
     """The positions from `start` to before `stop` that lie in a window of one of `readers`."""
     region = np.array([[start, stop]])
-    read = _NO_RANGES
-    waiting: list[Ints] = []
+    unread = region
     for reader in readers:
-        for counts in reader.sampler.counts_reading(region[:, 0], region[:, 1], reader.n_counts):
-            ranges = reader.sampler.ranges(counts)
-            stops = ranges.starts + ranges.lengths
-            waiting.append(np.column_stack([ranges.starts, stops])[(ranges.starts < stop) & (stops > start)])
-            if sum(map(len, waiting)) > len(read):  # merging sorts all of `read` again, so it waits for as many more
-                read = intersection(union(read, *waiting), region)
-                waiting = []
-                if np.array_equal(read, region):
-                    return read
-    return intersection(union(read, *waiting), region)
+        first_epoch = min(reader.sampler.per_epoch, reader.n_counts)
+        unread = _unread(reader.sampler, first_epoch, unread)
+        if reader.n_counts > first_epoch:  # only the little that is left is sought in all the other epochs
+            unread = _unread(reader.sampler, reader.n_counts, unread)
+    return difference(region, unread)
 
 
 def _tasks(readers: Sequence[Reader], lead: int) -> Iterator[tuple[Stretch, Ints]]:
@@ -132,8 +143,7 @@ def _fed_copies(
                 trimmed = union(_NO_RANGES, *(_trimmed(readers, *each.positions(*each.copy[:2])) for each in new))
                 if len(trimmed) == 0:
                     break
-                untrimmed = np.concatenate([[0], trimmed.ravel(), [store.n_tokens]]).reshape(-1, 2)
-                ranges = intersection(ranges, untrimmed)
+                ranges = difference(ranges, trimmed)
                 copies = search((stretch, ranges))
             for each in new:
                 covered = reach[each.copy.start : each.copy.stop]
@@ -218,7 +228,7 @@ def _span(spelled: SpelledText, start: int, stop: int, found: _Found, steps: int
 class Attribution:
     """The longest `spans` of `text`, of `min_bytes` or more, that the first `steps` steps were fed. None overlap.
 
-    A span names one document that holds it. `run.find(span.text)` lists them all.
+    A span names one document that holds it, and the steps of that one. `run.find(span.text)` lists them all.
     """
 
     text: str
@@ -264,7 +274,9 @@ class Attribution:
     def __repr__(self) -> str:
         lines = [self.summary, *self.notes]
         for span in self.spans[:_SHOWN_SPANS]:
-            lines.append(f"  {shorten(span.text, 60)!r}: {span.origin.document_id}, first at step {span.steps[0]:,}")
+            lines.append(
+                f"  {shorten(span.text, 60)!r}: {span.origin.document_id}, first fed at step {span.steps[0]:,}"
+            )
         if len(self.spans) > _SHOWN_SPANS:
             lines.append(f"  and {len(self.spans) - _SHOWN_SPANS:,} more: see .table")
         return "\n".join(lines)
@@ -278,11 +290,12 @@ class Attribution:
         style = f"{MONO};white-space:pre-wrap;overflow-wrap:anywhere;margin:8px 0"
         parts.append(tag("div", self.marked(draw), style=style))
         lines = [
-            (number, shorten(line.text, 60), line.source, line.document_id, line.step, line.row, line.rows)
+            (number, shorten(str(line.text), 60), line.source, line.document_id, line.step, line.row, line.rows)
             for number, line in enumerate(self.table.head(_SHOWN_SPANS).itertuples(), 1)
         ]
         if lines:
             parts.append(table(["", "span", "source", "document", "first step", "row", "rows in all"], lines))
+            parts.append(tag("div", "The steps are those of the document named. Others may hold it too.", style=MUTED))
         if len(self.spans) > _SHOWN_SPANS:
             parts.append(tag("div", f"The first {_SHOWN_SPANS} spans. See .table for all.", style=MUTED))
         return card("Copied spans", *parts)

@@ -209,14 +209,14 @@ class Feedings(pd.DataFrame):
         if not self.n_matches:
             return f"{text} is in none of the stores."
         stored = f"{text} has {counted(self.n_matches, 'match', 'matches')} in the stores"
-        steps = counted(self.steps, "step")
+        steps = f"the first {counted(self.steps, 'step')}"
         if not self.n_feedings:
             return f"{stored}, but was not fed in {steps}."
         sentences = [f"{stored}, and reached a row {counted(self.n_feedings, 'time')} in {steps}."]
         if self.n_unfed:
             sentences.append(f"{counted(self.n_unfed, 'match', 'matches')} reached none.")
         if not self.is_complete:
-            sentences.append(f"Only the earliest {len(self):,} are listed: raise limit= for more.")
+            sentences.append(f"Only the earliest {len(self):,} are listed: see limit= of find.")
         elif "tokens_fed" in self and not self["tokens_fed"].any():
             sentences.append("Each time the objective left it out, so the model never saw it.")
         return " ".join(sentences)

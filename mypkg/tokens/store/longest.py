@@ -19,7 +19,8 @@ from ..tokenizer.engines import well_formed
 from ..tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
-__all__ = ['MAX_TEXT_BYTES', 'union', 'intersection', 'SpelledText', 'Automaton', 'suffix_automaton', 'Copy', 'longest_copies']
+__all__ = ['MAX_TEXT_BYTES', 'union', 'intersection', 'difference', 'SpelledText', 'Automaton', 'suffix_automaton', 'Copy',
+           'longest_copies']
 
 # %% ../../../nbs/tokens/store/20_longest.ipynb #763bea06
 def union(*ranges: Ints) -> Ints:
@@ -33,7 +34,14 @@ def union(*ranges: Ints) -> Ints:
 def intersection(ranges: Ints, others: Ints) -> Ints:
     """The positions in both. Neither may have two ranges that overlap. Ranges that touch stay apart."""
     starts, stops = np.sort(np.concatenate([ranges, others]), axis=0).T
-    return np.column_stack([starts[1:], stops[:-1]])[starts[1:] < stops[:-1]]
+    in_both: Ints = np.column_stack([starts[1:], stops[:-1]])[starts[1:] < stops[:-1]]
+    return in_both
+
+
+def difference(ranges: Ints, others: Ints) -> Ints:
+    """The positions in `ranges` that are not in `others`. Neither may have two ranges that overlap."""
+    gaps = np.concatenate([[0], union(others).ravel(), [np.iinfo(np.int64).max]]).reshape(-1, 2)
+    return intersection(ranges, gaps)
 
 # %% ../../../nbs/tokens/store/20_longest.ipynb #c690b410
 MAX_TEXT_BYTES = 50_000  # the automaton takes about 1,300 times as many
@@ -63,7 +71,7 @@ class SpelledText:
             )
         if as_stored(text, tokenizer) == text:
             pieces = [character.encode() for character in text]
-            spans = np.arange(len(text))[:, None] + [0, 1]
+            spans: Ints = np.arange(len(text))[:, None] + np.arange(2)
         else:
             spelling = spelling_of(tokenizer)
             pieces = [_NO_TEXT if tokenizer.is_special[id_] else spelling.of(id_) for id_ in tokenizer.encode(text)]

@@ -150,7 +150,8 @@ def _search_marks(canvas: Canvas, history: History, options: ChartOptions) -> tu
             hint += f", and {n_rows - 1:,} more nearby"
         loss = history["loss"][line["step"]]
         height = loss if np.isfinite(canvas.y.place(loss)) else canvas.y.high
-        dots.append(canvas.dot(line["step"], height, _ORANGE, hint, **clickable("step", **row_data(line))))
+        opens_row: dict[str, Any] = clickable("step", **row_data(line))
+        dots.append(canvas.dot(line["step"], height, _ORANGE, hint, **opens_row))
     label = f" fed {shorten(found.text, 40)!r}"
     if not found.is_complete:
         label += f", the earliest {len(found):,} of {found.n_feedings:,} times"

@@ -45,8 +45,8 @@ _CONTEXT = 320  # characters on each side
 _SHOWN_FEEDINGS = 6
 
 
-def span_source_html(span: CopiedSpan) -> Html:
-    """`span`, marked in its document, and the first rows that held it."""
+def span_source_html(span: CopiedSpan, number: int) -> Html:
+    """`span`, marked in its document, and the first rows that held it. A link sends "find" with its `number`."""
     origin = span.origin
     assert origin.position is not None and origin.start is not None and origin.end is not None
     text = span.store.document_around(origin.position).text or ""
@@ -61,8 +61,8 @@ def span_source_html(span: CopiedSpan) -> Html:
         "characters, as rewritten" if origin.rewritten else "characters": f"{origin.start:,} to {origin.end:,}",
         "rows that read it": span.feedings.n_feedings,
     }
-    note = tag("small", "Other documents may hold it too. The Find tab lists them all.", style=MUTED)
-    return join([facts(where), excerpt, feedings_html(span.fed.head(_SHOWN_FEEDINGS)), live(note)])
+    others = link("Find it in all documents", "find", number=number)
+    return join([facts(where), excerpt, feedings_html(span.fed.head(_SHOWN_FEEDINGS)), live(others)])
 
 # %% ../../../nbs/views/run/04_finding.ipynb #6c0b8110
 _LINES_PER_PAGE = 10

@@ -428,7 +428,7 @@ class PromptPanel(View):
 
     def _show_source(self, number: int) -> None:
         if self.attribution is not None:
-            self.source.show(span_source_html(self.attribution.spans[number]))
+            self.source.show(span_source_html(self.attribution.spans[number], number))
 
     def parts(self) -> Iterable[object]:
         return [self.result.markup, self.source.markup]

@@ -149,6 +149,7 @@ class RunView(View):
         """The panel of the Prompt tab."""
         panel = PromptPanel(self.run, self._model)
         panel.source.on("step", self.guarded(self._on_link))
+        panel.source.on("find", self.guarded(self._on_span))
         return panel
 
     @cached_property
@@ -256,6 +257,11 @@ class RunView(View):
         pos = int(data["pos"]) if "pos" in data else None
         page = GRADIENTS if data["column"] == "grad_norm" else BATCH
         self.select(int(data["step"]), row, pos=pos, page=page)
+
+    def _on_span(self, data: Mapping[str, Any]) -> None:
+        if self.prompt.attribution is not None:
+            self.tabs.selected_index = _PAGES.index(FIND)
+            self.find.text.value = self.prompt.attribution.spans[int(data["number"])].text
 
     def close(self) -> None:
         """Stop following the run, and close the widget."""

@@ -286,6 +286,18 @@ def test_no_span_crosses_documents_that_only_an_index_divides():
     ]
 
 
+@pytest.mark.parametrize("packing", ["concat", "documents"])
+def test_another_tools_file_with_leading_separators_and_no_index(packing, tmp_path):
+    ids = np.concatenate([[BYTES.eos_id, *BYTES.encode(text)] for text in DOCUMENTS["a"]])
+    ids.astype(np.uint16).tofile(tmp_path / "train.bin")
+    store = wb.open_tokens(tmp_path / "train.bin", tokenizer=BYTES)
+    assert store.separator_first
+    batches = batches_of(store, seq_len=32, batch_size=2, packing=packing)
+    for text in ("Doc", "ok"):
+        assert batches.find(text, steps=25).to_dict("records") == replayed_lines(batches, 25, text) != []
+    assert [span.origin.record for span in batches.attribute("".join(DOCUMENTS["a"][5:7]), steps=99).spans] == [6, 7]
+
+
 def test_workers_give_the_same_results(tmp_path, monkeypatch):
     store = wb.tokenize(wb.Corpus.from_texts(planted(30, 5)), BYTES, tmp_path / "store", executor=wb.Serial())
     batches = batches_of(store, wb.FIM(), seq_len=64, batch_size=2, packing="documents")

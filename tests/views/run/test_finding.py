@@ -34,7 +34,7 @@ def click_first(pane, tag):
 
 def test_a_run_is_searched_only_as_far_as_it_has_trained(run):
     assert run.find(TEXTS[20])["step"].tolist() == run.batches.find(TEXTS[20], steps=10)["step"].tolist() != []
-    assert "was not fed in 10 steps" in repr(run.find(TEXTS[35])) and run.find(TEXTS[20], checkpoint=4).empty
+    assert "was not fed in the first 10 steps" in repr(run.find(TEXTS[35])) and run.find(TEXTS[20], checkpoint=4).empty
     assert [span.text for span in run.attribute(TEXTS[20]).spans] == [TEXTS[20]]
     assert max(len(span.text) for span in run.attribute(TEXTS[20], checkpoint=4).spans) < len(TEXTS[20])
     assert not run.attribute(TEXTS[20], checkpoint=0).spans
@@ -78,6 +78,8 @@ def test_a_copied_span_opens_its_source_and_then_its_row(run, writes):
     assert f">{html.escape(TEXTS[20])}</mark>" in view.prompt.source.html and "<img" not in view.prompt.result.html
     click_first(view.prompt.source, "span")
     assert view.page == "Batch" and view.batch.rows.origin.record == 21
+    view.prompt.source.click("find", number="0")
+    assert view.page == "Find" and set(view.find.found["document_id"]) == {"texts:21"}
 
     view.prompt.checkpoint.value = 0
     view.prompt.write.click()
