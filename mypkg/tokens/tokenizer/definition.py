@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import orjson
@@ -22,9 +23,10 @@ from ...core.files import checksum
 
 # %% auto #0
 __all__ = ['Config', 'BYTE_TOKENS', 'TOKENS_PER_CHUNK', 'is_rust_error', 'special_entry', 'parse_config', 'steps', 'with_steps',
-           'model_tokens', 'special_names', 'ordinary_added_tokens', 'plain_config', 'adds_space',
-           'continuation_config', 'to_symbols', 'from_symbols', 'byte_level_config', 'TokenizerDefinition',
-           'Vocabulary', 'vocabulary_of', 'character_spans']
+           'model_tokens', 'unflagged_markers', 'special_names', 'ordinary_added_tokens', 'plain_config', 'Template',
+           'template_of', 'with_template', 'adds_space', 'continuation_config', 'to_symbols', 'from_symbols',
+           'byte_level_config', 'Losses', 'missing_bytes', 'TokenizerDefinition', 'Vocabulary', 'vocabulary_of',
+           'character_spans']
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #a5a0f018
 Config: TypeAlias = dict[str, Any]  # a parsed tokenizer.json
@@ -94,11 +96,18 @@ def parse_config(data: bytes, where: str) -> Config:
     return config
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #5850b188
-_SEQUENCE_KEYS = {"normalizer": "normalizers", "pre_tokenizer": "pretokenizers", "decoder": "decoders"}
+_SEQUENCE_KEYS = {
+    "normalizer": "normalizers",
+    "pre_tokenizer": "pretokenizers",
+    "post_processor": "processors",
+    "decoder": "decoders",
+}
+# Such as <|fim_prefix|>, DeepSeek's wide bars, and </tool_call>. A plain <table> is vocabulary, as it is for Gemma.
+_MARKER = re.compile(r"<[|｜].+[|｜]>|</?[A-Za-z0-9]+(_[A-Za-z0-9]+)+>")
 
 
 def steps(config: Config, component: str) -> Iterator[Config]:
-    """The steps of the "normalizer", "pre_tokenizer" or "decoder", with nested sequences flattened."""
+    """The steps of the "normalizer", "pre_tokenizer", "post_processor" or "decoder", flattened."""
     step = config[component]
     if step is None:
         return
@@ -126,14 +135,21 @@ def model_tokens(config: Config) -> dict[str, int]:
     return {token: token_id for token_id, (token, _score) in enumerate(vocab)}
 
 
+def unflagged_markers(config: Config) -> dict[str, int]:
+    """The id of each added token that is written as a marker, although the file does not call it special."""
+    unflagged = [token for token in config["added_tokens"] if not token["special"]]
+    return {token["content"]: token["id"] for token in unflagged if _MARKER.fullmatch(token["content"])}
+
+
 def special_names(config: Config) -> set[str]:
-    """The names of the special tokens."""
-    return {token["content"] for token in config["added_tokens"] if token["special"]}
+    """The names of the special tokens, markers included."""
+    return {token["content"] for token in config["added_tokens"] if token["special"]} | set(unflagged_markers(config))
 
 
 def ordinary_added_tokens(config: Config) -> list[Config]:
     """The entries of `added_tokens` that are not special. Text can encode to these."""
-    return [token for token in config["added_tokens"] if not token["special"]]
+    specials = special_names(config)
+    return [token for token in config["added_tokens"] if token["content"] not in specials]
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #5bb48641
 def plain_config(config: Config) -> Config:
@@ -161,10 +177,55 @@ def plain_config(config: Config) -> Config:
         ]
 
     added = [
-        special_entry(hidden_names[token["content"]], token["id"]) if token["special"] else token
+        special_entry(hidden_names[token["content"]], token["id"]) if token["content"] in hidden_names else token
         for token in config["added_tokens"]
     ]
     return config | {"model": model, "added_tokens": added, "post_processor": None}
+
+# %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #2c147384
+class Template(NamedTuple):
+    """The names of the special tokens that go before and after a text."""
+
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+_ADDING_PROCESSORS = ("TemplateProcessing", "BertProcessing", "RobertaProcessing")
+
+
+def template_of(config: Config) -> Template:
+    """What the post-processor puts around a single text."""
+    for step in steps(config, "post_processor"):
+        if step["type"] == "TemplateProcessing":
+            names = [piece["SpecialToken"]["id"] if "SpecialToken" in piece else None for piece in step["single"]]
+            text_at = names.index(None) if None in names else len(names)
+            return Template(tuple(names[:text_at]), tuple(filter(None, names[text_at:])))
+        if step["type"] in _ADDING_PROCESSORS:
+            return Template((step["cls"][0],), (step["sep"][0],))
+    return Template()
+
+
+def with_template(config: Config, template: Template, ids: Mapping[str, int]) -> Config:
+    """`config`, or a copy of it, that puts `template` around a text. `ids` has the id of each of its tokens."""
+    if template_of(config) == template:
+        return config
+
+    def pieces(sequence: str, type_id: int) -> list[Config]:
+        before = [{"SpecialToken": {"id": name, "type_id": type_id}} for name in template.before]
+        after = [{"SpecialToken": {"id": name, "type_id": type_id}} for name in template.after]
+        return [*before, {"Sequence": {"id": sequence, "type_id": type_id}}, *after]
+
+    new_steps = [step for step in steps(config, "post_processor") if step["type"] not in _ADDING_PROCESSORS]
+    names = sorted({*template.before, *template.after})
+    if names:
+        step = {
+            "type": "TemplateProcessing",
+            "single": pieces("A", 0),
+            "pair": pieces("A", 0) + pieces("B", 1),
+            "special_tokens": {name: {"id": name, "ids": [ids[name]], "tokens": [name]} for name in names},
+        }
+        new_steps.append(step)
+    return with_steps(config, "post_processor", new_steps)
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #6efe28ad
 def adds_space(config: Config) -> bool:
@@ -232,38 +293,68 @@ def byte_level_config(vocab: Mapping[bytes, int], merges: list[tuple[bytes, byte
     return {"added_tokens": [], "normalizer": None, "pre_tokenizer": step, "decoder": step, "model": model}
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #e1670031
-def _is_lossless(config: Config) -> bool:
-    """Whether `config` proves that decoding gives every text back. False means that it is not proven."""
+class Losses(NamedTuple):
+    """The only ways in which a tokenizer changes a text: it may compose it to NFC, and drop bytes that it lacks."""
+
+    composes: bool = False
+    missing_bytes: bytes = b""
+
+    def spare(self, text: str) -> bool:
+        """Whether `text` is sure to come back as it is."""
+        if self.missing_bytes:
+            try:
+                data = text.encode()
+            except UnicodeEncodeError:  # a surrogate
+                return False
+            if any(byte in data for byte in self.missing_bytes):
+                return False
+        return not self.composes or text.isascii() or unicodedata.is_normalized("NFC", text)
+
+
+def missing_bytes(config: Config) -> bytes:
+    """The bytes for which a byte-level vocabulary has no ordinary token."""
+    vocab = model_tokens(config)
+    specials = special_names(config)
+    symbols = enumerate(to_symbols(bytes(range(256))))
+    return bytes(byte for byte, symbol in symbols if symbol not in vocab or symbol in specials)
+
+
+def _known_losses(config: Config) -> Losses | None:
+    """All that decoding may fail to give back, or None if `config` does not prove that there is no more."""
     model = config["model"]
     if model["type"] != "BPE" or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
-        return False
+        return None
 
+    normalizers = list(steps(config, "normalizer"))
+    composes = normalizers[:1] == [{"type": "NFC"}]
+    if composes:
+        del normalizers[0]
     # The one change that decoding undoes is a space put before the text.
-    if list(steps(config, "normalizer")) not in ([], [{"type": "Prepend", "prepend": " "}]):
-        return False
+    if normalizers not in ([], [{"type": "Prepend", "prepend": " "}]):
+        return None
 
     # The pre-tokenizer maps bytes to symbols once, and otherwise only splits.
     pre_tokenizers = list(steps(config, "pre_tokenizer"))
     if [step["add_prefix_space"] for step in pre_tokenizers if step["type"] == "ByteLevel"] != [False]:
-        return False
+        return None
     for step in pre_tokenizers:
         if step["type"] not in ("ByteLevel", "Digits", "Split", "Punctuation") or step.get("behavior") == "Removed":
-            return False
+            return None
 
     vocab = model_tokens(config)
-    specials = special_names(config)
-    if any(symbol not in vocab or symbol in specials for symbol in to_symbols(bytes(range(256)))):
-        return False
-
     for token in ordinary_added_tokens(config):
         # The text after an added token would get a prefix space of its own, and stripping loses the spaces around it.
         if adds_space(config) or token["lstrip"] or token["rstrip"]:
-            return False
+            return None
         # It matches its own characters, but if the model has it too, it decodes as symbols.
         name = token["content"]
         if name in vocab and from_symbols(name) != name.encode():
-            return False
-    return True
+            return None
+
+    missing = missing_bytes(config)
+    if adds_space(config) and b" " in missing:
+        return None
+    return Losses(composes, missing)
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #a5073981
 def _active_settings(step: Config) -> Config:
@@ -281,7 +372,7 @@ def _encoding_digest(config: Config) -> str:
         list(steps(config, "normalizer")),
         list(steps(config, "pre_tokenizer")),
         [config["model"]],
-        ordinary_added_tokens(config),
+        [token for token in config["added_tokens"] if not token["special"]],  # by the file's flag, as first released
     ]
     settings = [[_active_settings(step) for step in group] for group in groups]
     return checksum(orjson.dumps(settings, option=orjson.OPT_SORT_KEYS))
@@ -295,7 +386,8 @@ class TokenizerDefinition:
     digest: str  # of what decides the ids of ordinary text
     size: int  # the last id, plus one
     adds_space: bool
-    lossless: bool
+    losses: Losses | None  # None if they are not known
+    markers: frozenset[str]  # special tokens that the file does not flag as such
     compressed: bytes = field(repr=False, compare=False)
 
     @classmethod
@@ -308,9 +400,15 @@ class TokenizerDefinition:
             digest=_encoding_digest(config),
             size=1 + max([*model_tokens(config).values(), *added_ids]),
             adds_space=adds_space(config),
-            lossless=_is_lossless(config),
+            losses=_known_losses(config),
+            markers=frozenset(unflagged_markers(config)),
             compressed=zstandard.compress(data, level=1),
         )
+
+    @property
+    def lossless(self) -> bool:
+        """Whether decoding is proven to give every text back."""
+        return self.losses == Losses()
 
     def config(self) -> Config:
         """A fresh copy of the parsed file."""
@@ -392,7 +490,7 @@ def vocabulary_of(definition: TokenizerDefinition) -> Vocabulary:
         name, token_id = token["content"], token["id"]
         added_ids[name] = token_id
         names[token_id] = name
-        if token["special"]:
+        if token["special"] or name in definition.markers:
             pieces[token_id] = b""
         elif name not in model_ids:
             has_space = spaced or (prepends and token["normalized"])

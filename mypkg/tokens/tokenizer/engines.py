@@ -8,6 +8,7 @@ from __future__ import annotations
 import mmap
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -23,10 +24,13 @@ from mypkg.tokens.tokenizer.definition import (
     TokenizerDefinition,
     continuation_config,
     is_rust_error,
+    missing_bytes,
     ordinary_added_tokens,
     plain_config,
+    special_entry,
     special_names,
     steps,
+    to_symbols,
     with_steps,
 )
 
@@ -170,6 +174,74 @@ def _utf8_ids(text: str) -> Encoded:
     """The fast engine for a tokenizer whose ids are simply the bytes."""
     return np.frombuffer(str.encode(text), np.uint8).astype(np.uint32)  # str.encode raises TypeError for a non-str
 
+# %% ../../../nbs/tokens/tokenizer/01_engines.ipynb #9bf719ff
+_SINGLE_DIGITS = {"type": "Digits", "individual_digits": True}
+_END_OF_NUMERALS = 0x20000  # the code points from here on are ideographs, tags and private use
+
+
+def _cuts_at_digits(config: Config) -> bool:
+    """Whether added tokens can do the work of the config's first step. They are matched before any normalizer runs."""
+    pre_tokenizers = list(steps(config, "pre_tokenizer"))
+    if pre_tokenizers[:1] != [_SINGLE_DIGITS] or any(step.get("add_prefix_space") for step in pre_tokenizers):
+        return False
+    return config["normalizer"] is None and not ordinary_added_tokens(config)
+
+
+@cache
+def _digits() -> list[str]:
+    """The characters that the reference takes for digits, which depends on its version of Unicode."""
+    import tokenizers
+
+    characters = map(chr, range(_END_OF_NUMERALS))
+    candidates = [each for each in characters if unicodedata.category(each) in ("Nd", "Nl", "No", "Cn")]
+    doubled = "".join(each * 2 for each in candidates)  # so that only a digit is left standing alone
+    pieces = tokenizers.pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str(doubled)
+    return sorted({piece for piece, _ in pieces if len(piece) == 1})
+
+
+def _needs_stand_ins(config: Config) -> bool:
+    is_byte_level = any(step["type"] == "ByteLevel" for step in steps(config, "pre_tokenizer"))
+    return is_byte_level and (_cuts_at_digits(config) or bool(missing_bytes(config)))
+
+
+class _GigatokenWithStandIns:
+    """Encodes one text with a byte-level BPE that cuts at digits or lacks bytes. `reference` is its `Tokenizer`."""
+
+    def __init__(self, config: Config, reference: Any) -> None:
+        self.reference = reference
+        self.first_stand_in = reference.get_vocab_size()
+        self.replacements: list[Encoded | None] = []  # for each stand-in; None for a missing byte
+
+        vocab = dict(config["model"]["vocab"])
+        for symbol in to_symbols(missing_bytes(config)):
+            vocab[symbol] = self._stand_in(None)
+        added = list(config["added_tokens"])
+        if _cuts_at_digits(config):
+            digits = _digits()
+            for digit, ids in zip(digits, _reference_ids(reference, digits), strict=True):
+                token_id = int(ids[0]) if digit.isascii() and len(ids) == 1 else self._stand_in(ids)
+                added.append(special_entry(digit, token_id) | {"special": False})
+            config = with_steps(config, "pre_tokenizer", list(steps(config, "pre_tokenizer"))[1:])
+        self.encode = _Gigatoken(config | {"model": config["model"] | {"vocab": vocab}, "added_tokens": added})
+
+    def _stand_in(self, replacement: Encoded | None) -> int:
+        self.replacements.append(replacement)
+        return int(self.first_stand_in + len(self.replacements) - 1)
+
+    def __call__(self, text: str) -> Encoded:
+        ids = self.encode(text)
+        if ids.max(initial=0) < self.first_stand_in:
+            return ids
+        pieces = []
+        start = 0
+        for at in np.flatnonzero(ids >= self.first_stand_in).tolist():
+            replacement = self.replacements[ids[at] - self.first_stand_in]
+            if replacement is None:
+                return _reference_ids(self.reference, [text])[0]
+            pieces += [ids[start:at], replacement]
+            start = at + 1
+        return np.concatenate([*pieces, ids[start:]])
+
 # %% ../../../nbs/tokens/tokenizer/01_engines.ipynb #fc1e3719
 _DISPUTED_CODE_POINTS = (  # in hexadecimal; a range includes both its ends
     "295 7FD 88F 897-89F 8CA-8D3 9FE C3C C5C CDC D3B-D3C EBA 1715 1ABF-1AFF 1DF6-1DFA A7CE-A7CF A7D2 A7D4 A7F1 A82C "
@@ -260,7 +332,8 @@ class TokenizerEngine:
         if self.fast is not None:
             return
         try:
-            self._use_if_it_agrees("gigatoken", _Gigatoken(config), probe_texts)
+            fast = _GigatokenWithStandIns(config, self.reference) if _needs_stand_ins(config) else _Gigatoken(config)
+            self._use_if_it_agrees("gigatoken", fast, probe_texts)
         except BaseException as error:
             if not is_rust_error(error):
                 raise

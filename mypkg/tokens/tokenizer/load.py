@@ -9,7 +9,7 @@ import codecs
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -30,10 +30,13 @@ from mypkg.tokens.tokenizer.definition import (
     parse_config,
     plain_config,
     special_entry,
+    template_of,
+    unflagged_markers,
     with_steps,
 )
 from .engines import PROBE_TEXTS
 from mypkg.tokens.tokenizer.tokenizer import (
+    BOS_SETTING,
     END_OF_TEXT,
     SAVED_KIND,
     SAVED_VERSION,
@@ -52,6 +55,10 @@ __all__ = ['tokenizer_from_config', 'tiktoken_config', 'load_tokenizer', 'cached
 
 # %% ../../../nbs/tokens/tokenizer/03_load.ipynb #f750584f
 _VERIFIED_DIGEST = "verified digest"  # a key that we add to the settings of a saved tokenizer that is unchanged
+_CARRIED_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "chat_template")
+_NO_MAX_LENGTH = 1 << 62  # transformers writes "no limit" as 1e30
+# These classes of transformers start a text with the end token, unless their settings say otherwise.
+_GPT2_CLASSES = ("GPT2Tokenizer", "GPTNeoXTokenizer", "CodeGenTokenizer")
 
 
 def _stated_roles(config: Config, settings: Mapping[str, Any]) -> dict[str, str]:
@@ -73,6 +80,25 @@ def _listed_tokens(settings: Mapping[str, Any]) -> list[str]:
         return [str(listed[token_id]["content"]) for token_id in sorted(listed, key=int)]
     except (KeyError, TypeError, ValueError) as error:
         raise WorkbenchError(f"added_tokens_decoder in {SETTINGS_FILE} is damaged. Restore the file.") from error
+
+
+def _carried_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that mean nothing to us, but that transformers should find again in a saved copy."""
+    carried = {key: settings[key] for key in _CARRIED_SETTINGS if settings.get(key) is not None}
+    max_length = carried.get("model_max_length")
+    if isinstance(max_length, int | float) and max_length >= _NO_MAX_LENGTH:
+        del carried["model_max_length"]
+    return carried
+
+
+def _implied_bos(config: Config, settings: Mapping[str, Any], specials: Collection[str]) -> str | None:
+    """The start token, for settings that name none: what the template puts first, or the default of GPT-2's class."""
+    before = template_of(config).before
+    if before:
+        return before[0] if before[0] in specials else None
+    is_bare = settings.keys() == {"model_max_length"}  # as GPT-2's own are
+    is_gpt2 = is_bare or str(settings.get("tokenizer_class")).startswith(_GPT2_CLASSES)
+    return END_OF_TEXT if is_gpt2 and END_OF_TEXT in specials and "bos_token" not in settings else None
 
 
 def tokenizer_from_config(name: str, config: Config, settings: Mapping[str, Any]) -> Tokenizer:
@@ -110,7 +136,22 @@ def tokenizer_from_config(name: str, config: Config, settings: Mapping[str, Any]
     named = dict.fromkeys([*_listed_tokens(settings), *roles.values()])
     missing = [token for token in named if token not in added and token not in vocab]
     appended = {token: token_id for token_id, token in enumerate(missing, definition.size)}
-    return Tokenizer(name, definition, specials | appended, roles)
+
+    implied_bos = _implied_bos(config, settings, specials)
+    if implied_bos not in (None, roles.get("cls")) and "bos" not in stated_roles:
+        roles["bos"] = str(implied_bos)
+    # The end token stands before each document anyway, and MLM puts [CLS] before each row.
+    has_own_bos = roles.get("bos") not in (None, roles["eos"], roles.get("cls"))
+    puts_bos_first = roles.get("bos") in template_of(config).before or settings.get("add_bos_token") is True
+    return Tokenizer(
+        name,
+        definition,
+        special_tokens=specials | unflagged_markers(config | {"added_tokens": entries}) | appended,
+        roles=roles,
+        adds_bos=bool(settings[BOS_SETTING]) if BOS_SETTING in settings and "bos" in roles else None,
+        source_adds_bos=has_own_bos and puts_bos_first,
+        carried_settings=_carried_settings(settings),
+    )
 
 # %% ../../../nbs/tokens/tokenizer/03_load.ipynb #b4ec5d9c
 def _parts_before_last_merge(token: bytes, ranks: Mapping[bytes, int]) -> list[bytes]:
@@ -204,6 +245,8 @@ def tiktoken_config(encoding: tiktoken.Encoding) -> Config:
 
 # %% ../../../nbs/tokens/tokenizer/03_load.ipynb #306c4c64
 _OTHER_FORMATS_HINT = "For a tokenizer in another format, pass transformers.AutoTokenizer.from_pretrained(...)."
+_RANK_LINES = re.compile(rb"(?:[A-Za-z0-9+/]+={0,2}[ \t]+[0-9]+\s+){3}")  # a token in base64, and its rank
+_CHAT_TEMPLATE_FILE = "chat_template.jinja"
 
 
 class _TokenizerFiles(NamedTuple):
@@ -223,7 +266,15 @@ def _read_config(file: Path) -> Config:
         ) from error
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as some Windows editors save it
         data = data.decode("utf-16", errors="replace").encode()
-    if not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+    data = data.removeprefix(codecs.BOM_UTF8).lstrip()
+    if _RANK_LINES.match(data):
+        raise WorkbenchError(
+            f"{file} holds tiktoken's ranks, but not the pattern that splits words, nor the special tokens. Take those "
+            "from the model's code, and pass tiktoken.Encoding('name', pat_str=..., special_tokens={...}, "
+            f"mergeable_ranks=tiktoken.load.load_tiktoken_bpe({str(file)!r})). For one of OpenAI's, its name will do, "
+            "such as 'cl100k_base'."
+        )
+    if not data.startswith(b"{"):
         raise WorkbenchError(f"{file} is not a {TOKENIZER_FILE}: it holds no JSON object. {_OTHER_FORMATS_HINT}")
     return parse_config(data, str(file))
 
@@ -233,6 +284,8 @@ def _from_path(path: Path) -> _TokenizerFiles:
     if path.is_dir():
         file = path / TOKENIZER_FILE
         if not file.exists():
+            file = next(path.glob("*.tiktoken"), file)  # which is refused below, with the way to load it
+        if not file.exists():
             raise WorkbenchError(f"The folder {path} holds no {TOKENIZER_FILE}. {_OTHER_FORMATS_HINT}")
     if file.name != TOKENIZER_FILE:  # settings in the same folder may belong to another tokenizer
         return _TokenizerFiles(file.stem, _read_config(file), {})
@@ -241,13 +294,17 @@ def _from_path(path: Path) -> _TokenizerFiles:
     for name in ("special_tokens_map.json", SETTINGS_FILE):
         settings_file = file.with_name(name)
         if settings_file.is_file():
-            settings |= {key: value for key, value in read_json(settings_file).items() if value is not None}
+            stated = read_json(settings_file)
+            settings = stated | settings | {key: value for key, value in stated.items() if value is not None}
+    template_file = file.with_name(_CHAT_TEMPLATE_FILE)
+    if template_file.is_file():
+        settings["chat_template"] = template_file.read_text("utf-8-sig", errors="replace")
     refuse_newer(file.parent, SAVED_KIND, settings.get("workbench_version"), SAVED_VERSION)
 
     config = _read_config(file)
     if settings.get("workbench_checksum") == checksum(file):  # or else another program has rewritten the file
         settings[_VERIFIED_DIGEST] = settings.get("workbench_encoding")
-    name = str(settings.get("workbench_name", file.parent.resolve().name))
+    name = str(settings.get("workbench_name") or file.parent.resolve().name)
     return _TokenizerFiles(name, config, settings)
 
 # %% ../../../nbs/tokens/tokenizer/03_load.ipynb #35572942
@@ -280,7 +337,8 @@ def _from_object(source: Any) -> _TokenizerFiles:
         data = backend.to_str().encode()
     except Exception as error:  # the library raises nothing more specific
         raise WorkbenchError(f"{name} cannot be saved ({error}). Use only the steps that tokenizers has.") from error
-    return _TokenizerFiles(name, parse_config(data, name), dict(getattr(source, "special_tokens_map", {})))
+    settings = {key: getattr(source, key, None) for key in _CARRIED_SETTINGS}
+    return _TokenizerFiles(name, parse_config(data, name), settings | dict(getattr(source, "special_tokens_map", {})))
 
 # %% ../../../nbs/tokens/tokenizer/03_load.ipynb #e75507d5
 _HUB_ALIASES = {"gpt2": "openai-community/gpt2", "r50k_base": "openai-community/gpt2"}
@@ -340,13 +398,48 @@ def _from_name(name: str, revision: str | None) -> _TokenizerFiles:
     return _from_object(encoding)
 
 # %% ../../../nbs/tokens/tokenizer/03_load.ipynb #5265b1ec
-def load_tokenizer(source: object, *, eos: str | None = None, revision: str | None = None) -> Tokenizer:
+_NEW_BOS = "<|begin_of_text|>"
+
+
+def _with_bos(tok: Tokenizer, bos: bool | str | None) -> Tokenizer:
+    """`tok` under the argument `bos` of `load_tokenizer`."""
+    if bos is None:
+        return tok
+    if not isinstance(bos, bool | str):
+        raise WorkbenchError(f"bos must be True, False or the name of a special token, not {bos!r:.60}.")
+    if bos is False:
+        return replace(tok, adds_bos=False)
+    if bos is True and "bos" not in tok.roles:
+        return _with_bos(tok.with_special_tokens([_NEW_BOS]), _NEW_BOS)
+
+    name = tok.roles["bos"] if bos is True else bos
+    if name not in tok.special_tokens:
+        raise WorkbenchError(f"bos={name!r} is not a special token of {tok.name}. Add it with with_special_tokens.")
+    return replace(tok, roles=tok.roles | {"bos": name}, adds_bos=True)
+
+
+def load_tokenizer(
+    source: object, *, eos: str | None = None, bos: bool | str | None = None, revision: str | None = None
+) -> Tokenizer:
     """A tokenizer from a name, a path, or a tiktoken, tokenizers or transformers object.
 
     A name is "bytes", a tiktoken encoding such as "cl100k_base", or a hub model, of which `revision` picks a branch or
     commit. A path is a tokenizer.json or its folder, and wins over a hub or tiktoken name. `eos` names the token that
     ends a document, in place of the tokenizer's own choice.
+
+    With `bos=True`, or the name of a special token, every document and prompt starts with the start token: in stores,
+    in evaluation and sampling, and in the saved tokenizer. One is appended if there is none. `encode` never adds it.
     """
+    tok = _with_bos(_load(source, eos, revision), bos)
+    if tok.bos_id == tok.eos_id:
+        raise WorkbenchError(
+            f"{tok.name} would start and end documents with {tok.roles['eos']}, which already stands between them. "
+            "Pass bos=False, or add another token with with_special_tokens and pass its name as bos=."
+        )
+    return tok
+
+
+def _load(source: object, eos: str | None, revision: str | None) -> Tokenizer:
     if isinstance(source, str) and source == "bytes":
         source = _bytes_tokenizer()
     is_name = isinstance(source, str) and _HUB_ID.fullmatch(source) and not os.path.exists(source)
@@ -360,7 +453,7 @@ def load_tokenizer(source: object, *, eos: str | None = None, revision: str | No
             raise WorkbenchError(
                 f"eos={eos!r} is not a special token of {source.name}. Add it with with_special_tokens."
             )
-        return replace(source, roles=source.roles | {"eos": eos})
+        return replace(source, roles=source.roles | {"eos": eos}, eos_is_chosen=True)
 
     if is_name:
         name, config, settings = _from_name(str(source), revision)
@@ -375,7 +468,7 @@ def load_tokenizer(source: object, *, eos: str | None = None, revision: str | No
             raise WorkbenchError(f"eos={eos!r} is not a token of {name}. Check its spelling.")
         settings["eos_token"] = eos
         settings[_VERIFIED_DIGEST] = None  # an ordinary token may become special, which changes the digest
-    return tokenizer_from_config(name, config, settings)
+    return replace(tokenizer_from_config(name, config, settings), eos_is_chosen=eos is not None)
 
 
 def cached_tokenizer(name: str) -> Tokenizer | None:

@@ -5,10 +5,11 @@
 # %% ../../../nbs/tokens/tokenizer/02_tokenizer.ipynb #f2179fd8
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -26,12 +27,20 @@ from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, shorten
 from ...core.ownership import result_file, save_aside
 from ...core.ranks import taking_turns
-from .definition import TokenizerDefinition, character_spans, special_entry, vocabulary_of
+from mypkg.tokens.tokenizer.definition import (
+    Template,
+    TokenizerDefinition,
+    character_spans,
+    special_entry,
+    template_of,
+    vocabulary_of,
+    with_template,
+)
 from .engines import Encoded, engine_of, utf8, well_formed
 
 # %% auto #0
 __all__ = ['END_OF_TEXT', 'USUAL_NAMES', 'RESERVED', 'AllowSpecial', 'SAVED_KIND', 'SAVED_VERSION', 'TOKENIZER_FILE',
-           'SETTINGS_FILE', 'TOKENIZER_LAYOUT', 'usual_roles', 'check_token_names', 'Tokenizer']
+           'SETTINGS_FILE', 'TOKENIZER_LAYOUT', 'BOS_SETTING', 'usual_roles', 'check_token_names', 'Tokenizer']
 
 # %% ../../../nbs/tokens/tokenizer/02_tokenizer.ipynb #dd543832
 END_OF_TEXT = "<|endoftext|>"
@@ -78,12 +87,26 @@ TOKENIZER_FILE = "tokenizer.json"
 SETTINGS_FILE = "tokenizer_config.json"
 TOKENIZER_LAYOUT = (re.escape(TOKENIZER_FILE), re.escape(SETTINGS_FILE))
 _ROLES_IN_SPEC = ("eos", "pad", "mask", "cls", "sep")
+BOS_SETTING = "workbench_bos"
 
 
 def _saved_settings(file: Path) -> dict[str, Any]:
     with suppress(WorkbenchError):  # not there, or no JSON object
         return read_json(file)
     return {}
+
+
+def _contradict(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
+    """Whether `saved` are another tokenizer's settings. Those that only lack what a later release writes are not."""
+    if bool(saved.get(BOS_SETTING)) != bool(settings.get(BOS_SETTING)):
+        return True
+    shared = (saved.keys() & settings.keys()) - {"workbench_name", "workbench_checksum"}
+    required = {"workbench_version", *(f"{role}_token" for role in _ROLES_IN_SPEC)}
+    return any(saved.get(key) != settings.get(key) for key in shared | required)
+
+
+def _but_for_template(data: bytes) -> Any:
+    return orjson.loads(data) | {"post_processor": None}
 
 
 def _save_foreign_aside(file: Path, settings_file: Path) -> None:
@@ -133,6 +156,11 @@ class Tokenizer(HasSpec):
     definition: TokenizerDefinition
     special_tokens: dict[str, int]  # includes those appended after the definition's last id
     roles: dict[str, str]  # from "eos", "pad" and so on to the name of a special token
+    adds_bos: bool | None = None  # whether documents and prompts start with the "bos" token; None if nobody has said
+    source_adds_bos: bool = False  # the files that it was loaded from put that token before a prompt
+    eos_is_chosen: bool = False  # by the user, and not by those files
+    carried_settings: dict[str, Any] = field(default_factory=dict)  # what only transformers reads, kept for saving
+    prompt_template: Template | None = None  # see `for_prompts`
 
     # What the ids mean
 
@@ -145,6 +173,16 @@ class Tokenizer(HasSpec):
     def eos_id(self) -> int:
         """The id that ends a document."""
         return self.special_tokens[self.roles["eos"]]
+
+    @property
+    def bos_id(self) -> int | None:
+        """The id that starts each document and prompt, or None unless that was asked for with `bos=True`."""
+        return self._id_of_role("bos") if self.adds_bos else None
+
+    @property
+    def start_ids(self) -> NDArray[np.int64]:
+        """What goes before the ids of a document or a prompt: `bos_id`, or nothing."""
+        return np.array([] if self.bos_id is None else [self.bos_id], np.int64)
 
     @property
     def pad_id(self) -> int | None:
@@ -296,9 +334,11 @@ class Tokenizer(HasSpec):
         """For each of `texts`, whether decoding gives it back. `ids` and `offsets` are from `encode_batch(texts)`."""
         if self.lossless:
             return np.ones(len(texts), bool)
+        losses = self.definition.losses
         same = []
         for text, (start, stop) in zip(texts, pairwise(offsets), strict=True):
-            same.append(self._decode_bytes(ids[start:stop].tolist()) == utf8(text))
+            is_spared = losses is not None and losses.spare(text)  # far cheaper than decoding
+            same.append(is_spared or self._decode_bytes(ids[start:stop].tolist()) == utf8(text))
         return np.array(same, bool)
 
     def _check_ids(self, ids: ArrayLike) -> list[int]:
@@ -398,14 +438,19 @@ class Tokenizer(HasSpec):
 
     def _with_more_specials(self, more: dict[str, int], definition: TokenizerDefinition) -> Tokenizer:
         specials = self.special_tokens | more
-        roles = usual_roles(specials) | self.roles  # a role that is taken stays with its token
+        roles = usual_roles(specials.keys() - definition.markers) | self.roles  # a role that is taken stays as it is
         return replace(self, definition=definition, special_tokens=specials, roles=roles)
 
     # Saving
 
+    def for_prompts(self, template: Template) -> Tokenizer:
+        """An equal tokenizer whose saved form puts exactly `template` around a prompt."""
+        return replace(self, prompt_template=template)
+
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write a folder that `load_tokenizer` and transformers read. A path in ".json" gets tokenizer.json alone.
 
+        In transformers, a prompt then starts with `bos_id` if there is one, and with no token that training lacks.
         With `overwrite`, a file that is in the way and is not our own output stays as `.<name>.saved-1`.
         """
         path = as_path("path", path)
@@ -428,9 +473,15 @@ class Tokenizer(HasSpec):
             "workbench_checksum": checksum(data),
             "workbench_encoding": self.definition.digest,
         }
+        if self.roles.get("bos") not in (None, self.roles["eos"]):
+            settings[BOS_SETTING] = bool(self.adds_bos)
         with writing(file):
-            if not overwrite and self._would_replace_another(file, data, settings_file, settings):
-                raise WorkbenchError(f"{path} holds something else. Choose another path, or pass overwrite=True.")
+            if not overwrite:
+                if self._would_replace_another(file, data, settings_file, settings):
+                    raise WorkbenchError(f"{path} holds something else. Choose another path, or pass overwrite=True.")
+                if file.exists() and settings_file.exists() and not os.access(path, os.W_OK):
+                    return  # this tokenizer, as an earlier release saved it
+                settings = _saved_settings(settings_file) | settings
             is_saved = file.is_file() and file.read_bytes() == data
         if is_saved and (json_only or _saved_settings(settings_file) == settings):
             return  # so the folder may be read-only
@@ -449,10 +500,14 @@ class Tokenizer(HasSpec):
                 file.unlink(missing_ok=True)  # or a crash could leave the old vocabulary beside the new settings
 
     def _would_replace_another(self, file: Path, data: bytes, settings_file: Path, settings: dict[str, Any]) -> bool:
-        """Whether either file exists with other contents. Only the tokenizer's name may differ."""
-        if file.exists() and file.read_bytes() != data:
+        """Whether either file exists and is not our own save of this tokenizer, under any name and template."""
+        saved = read_json(settings_file) if settings_file.exists() else None
+        if saved is not None and _contradict(saved, settings):
             return True
-        return settings_file.exists() and read_json(settings_file) | {"workbench_name": self.name} != settings
+        if not file.exists() or file.read_bytes() == data:
+            return False
+        is_ours = saved is not None and saved.get("workbench_checksum") == checksum(file)
+        return not is_ours or bool(_but_for_template(file.read_bytes()) != _but_for_template(data))
 
     def to_transformers(self) -> Any:
         """This tokenizer as transformers' `PreTrainedTokenizerFast`, which follows that library's conventions."""
@@ -463,26 +518,40 @@ class Tokenizer(HasSpec):
         return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **self._transformers_settings())
 
     def _tokenizer_json(self) -> bytes:
-        """The definition's file, with the special tokens that were appended since."""
+        """The definition's file, with the special tokens that were appended since, and the template of training."""
         config = self.definition.config()
         for name, token_id in self.special_tokens.items():
             if token_id >= self.definition.size:
                 config["added_tokens"].append(special_entry(name, token_id))
-        return orjson.dumps(config)
+        template = self.prompt_template or self._trained_template(template_of(config))
+        return orjson.dumps(with_template(config, template, self.special_tokens))
+
+    def _trained_template(self, original: Template) -> Template:
+        """The `original` template, cut down to what training puts around a text, and with `bos_id`."""
+        start = (self.roles["bos"],) if self.adds_bos else ()
+        end = (self.roles["eos"],)
+        if original == Template((self.roles.get("cls", ""),), (self.roles.get("sep", ""),)):  # as MLM wraps its rows
+            return Template(original.before + start, original.after)
+        if original.before == end and not start:  # as for OPT: in a store, an end token stands before each document
+            start = end
+        return Template(start, end if original.after == end else ())
 
     def _transformers_settings(self) -> dict[str, Any]:
         roles = {f"{role}_token": name for role, name in sorted(self.roles.items())}
-        return {**roles, "clean_up_tokenization_spaces": False}
+        return {**self.carried_settings, **roles, "clean_up_tokenization_spaces": False}
 
     # Identity and display
 
     def spec(self) -> dict[str, Any]:
         """What decides the ids. The name and the engine do not."""
+        in_digest = self.definition.markers - set(self.roles.values())
+        specials = {name: token_id for name, token_id in self.special_tokens.items() if name not in in_digest}
+        roles = (*_ROLES_IN_SPEC, "bos") if self.adds_bos else _ROLES_IN_SPEC
         return {
             "encoding": self.definition.digest,
             "vocab_size": self.vocab_size,
-            "special_tokens": fingerprint(self.special_tokens),
-            "roles": {role: self.roles[role] for role in _ROLES_IN_SPEC if role in self.roles},
+            "special_tokens": fingerprint(specials),
+            "roles": {role: self.roles[role] for role in roles if role in self.roles},
         }
 
     @cached_property
@@ -496,10 +565,11 @@ class Tokenizer(HasSpec):
         return hash(self._fingerprint)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name, self.definition, self.special_tokens, self.roles)  # without the cached tables
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))  # without the cached tables
 
     def __repr__(self) -> str:
-        return f"Tokenizer({self.name!r}, vocab_size={self.vocab_size}, eos_id={self.eos_id}, engine={self.engine!r})"
+        ids = f"bos_id={self.bos_id}, eos_id={self.eos_id}" if self.adds_bos else f"eos_id={self.eos_id}"
+        return f"Tokenizer({self.name!r}, vocab_size={self.vocab_size}, {ids}, engine={self.engine!r})"
 
     def _repr_html_(self) -> str:
         engine = engine_of(self.definition, False)
@@ -511,4 +581,6 @@ class Tokenizer(HasSpec):
         }
         for role, name in self.roles.items():
             values[role] = f"{shorten(name, 30)} = {self.special_tokens[name]}"
+        if "bos" in values:
+            values["documents start with bos"] = "yes" if self.adds_bos else "no"
         return card(f"Tokenizer {self.name}", facts(values))
