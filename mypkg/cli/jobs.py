@@ -14,7 +14,7 @@ import typer
 
 import mypkg as wb
 from .arguments import Dtype, Overwrite, RayAddress, TokenizerName, Workers, chosen_executor
-from ..core.errors import WorkbenchError, check_choice
+from ..core.errors import WorkbenchError, check_choice, check_number
 from ..core.files import as_path
 
 # %% ../../nbs/cli/01_jobs.ipynb #e3f54455
@@ -94,6 +94,12 @@ def tokenize(
         raise WorkbenchError("--classifier and --top go together: one ranks the documents, and one says how many stay.")
     if label is not None and classifier is None:
         raise WorkbenchError("--label names a label of --classifier, which is missing.")
+    if top is not None:
+        check_number("--top", top, 0, 1)
+    if extractor is not None:
+        check_choice("--extractor", extractor, ("trafilatura", "resiliparse"))
+    if block_urls is not None and not as_path("--block-urls", block_urls).exists():
+        raise WorkbenchError(f"--block-urls takes a file of domains, and {block_urls} does not exist.")
     quality = [check_choice("--quality", name.lower(), _QUALITY_FILTERS) for name in quality or []]
     dedup = [check_choice("--dedup", name.lower(), _DEDUPS) for name in dedup or []]
     if tokenizer is not None and vocab_size is not None:

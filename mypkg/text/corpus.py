@@ -126,20 +126,26 @@ class Corpus(HasSpec):
         The count is exact, rounded to a whole document, and the order stays. Ties at the limit are drawn evenly from
         the whole corpus. A document without a number is dropped.
         """
+        scorers = [stage.function for stage in self.stages if isinstance(stage, Score) and stage.into == name]
+        if not lowest and any(getattr(scorer, "lower_is_better", False) for scorer in scorers):
+            warn(f"top keeps the highest {name}: what the model finds hardest. For the easiest, pass lowest=True.")
         return self._then(Top(name, share, lowest))
 
-    def decontaminate(self, other: Corpus, *, ngram: int = 13, max_similarity: float = 0.1) -> Corpus:
+    def decontaminate(
+        self, other: Corpus, *, ngram: int = 13, max_similarity: float = 0.1, min_words: int | None = None
+    ) -> Corpus:
         """Drop documents that overlap one of `other`, in more than `max_similarity` of the shorter one's word n-grams.
 
         With `max_similarity=0`, one shared n-gram is enough. A text of fewer than `ngram` words is found only as a
-        whole document, so lower `ngram` to find short questions inside pages. `other` is only read.
+        whole document, and jobs warn of those. To find short questions inside pages, give `min_words`: each one of at
+        least so many words is looked for as a phrase. `other` is only read.
         """
         # It loads numba, which plain reading does without.
         from mypkg.text.dedup.contamination import Decontamination
 
         if not isinstance(other, Corpus):
             raise WorkbenchError(f"decontaminate takes a corpus, from wb.read or Corpus.from_texts, not {other!r:.80}.")
-        return self._then(Decontamination(other.recipe, ngram, max_similarity))
+        return self._then(Decontamination(other.recipe, ngram, max_similarity, min_words))
 
     def report(self, *, executor: Executor | None = None, progress: bool = True) -> Report:
         """How many documents are read, kept, dropped for each reason, and edited. Warns of counts that look wrong."""

@@ -93,6 +93,8 @@ class Stage(HasSpec):
     looks_ahead: ClassVar[bool] = False
     # The measures that are counts, such as of masked addresses. Reports add them up.
     counted: ClassVar[tuple[str, ...]] = ()
+    # What to tell a user whose Thai or Chinese the stage drops. Set it if the stage's limits may not suit a script.
+    script_advice: ClassVar[str | None] = None
 
     @property
     def measures(self) -> tuple[str, ...]:
@@ -119,6 +121,11 @@ class Stage(HasSpec):
     def caution(self, read: int, dropped: int) -> str | None:
         """A warning for the report, given how many documents reached this stage and how many it dropped."""
         return None
+
+    @property
+    def chooses_languages(self) -> bool:
+        """Whether the stage is meant to drop whole languages. Of any other, reports warn when it does."""
+        return False
 
     def notice(self, values: NDArray[np.float64]) -> str | None:
         """A warning for any job, given the measurements of one part. A job gives each wording once."""
@@ -354,6 +361,8 @@ class MeasuringCleaner(Cleaner):
 
     # Whether the cache keeps the new texts. Without that, every pass over the corpus cleans them again.
     keeps_texts: ClassVar[bool] = False
+    # Fields that describe the text, with their new values. Each is changed in the edited documents that have it.
+    meta_of_edited: ClassVar[Mapping[str, Any]] = {}
 
     rewrites_first = False
 

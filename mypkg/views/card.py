@@ -142,7 +142,9 @@ def card_sections(store: TokenStore) -> list[tuple[str, object]]:
         sections.append(("Edits", edits_html(summary.edits)))
         if summary.scores:
             charts = side_by_side(*(score_html(name, bars) for name, bars in summary.scores.items()))
-            sections.append(("Scores", static(charts)))
+            is_cut = recipe["max_tokens"] is not None
+            note = tag("div", "Kept means by the stages. max_tokens may have left some out.", style=MUTED)
+            sections.append(("Scores", [static(charts), note] if is_cut else static(charts)))
     elif needs_summary(recipe):
         missing = "This store has no record of its edits. To get one, tokenize it again with overwrite=True."
         sections.append(("Edits", notice(missing)))

@@ -93,7 +93,7 @@ def test_no_other_file_is_lost_and_a_failed_report_writes_nothing(run, tmp_path)
 
 
 def curated_store(path, **options):
-    texts = [f"<b>Menu</b>\nWrite to me{n}@example.org about page {n}.{' More.' * n}" for n in range(40)]
+    texts = [f"<b>Menu</b> ann@example.org\nWrite to me{n}@example.org about page {n}.{' More.' * n}" for n in range(40)]
     corpus = wb.Corpus.from_texts([*texts, "Short."], name="<i>crawl").filter(wb.Length(10))
     corpus = corpus.dedup(wb.RepeatedLines()).map(wb.MaskPII())
     corpus = corpus.score(size=lambda texts: [len(text) for text in texts]).top("size", 0.25)
@@ -107,6 +107,7 @@ def test_a_data_card_needs_only_the_stores_folder(tmp_path):
     for words in ("&lt;i&gt;crawl", "−30 (73.2%)", "e-mail addresses 40", "&lt;b&gt;Menu", "kept: 10", "dropped: 30"):
         assert words in page
     assert page.index("Length: too short") < page.index("top(size): size too low") and "<b>Menu" not in page
+    assert "ann@" not in page + (store.path / "workbench-summary.json").read_text()
 
 
 def test_a_data_card_says_what_is_not_on_record(tmp_path):

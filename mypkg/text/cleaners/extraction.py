@@ -63,6 +63,7 @@ class ExtractText(MeasuringCleaner):
     measures = ("characters", "too slow", "failed", "not HTML")
     counted = ("not HTML",)
     keeps_texts = True
+    meta_of_edited = {"content_type": "text/plain"}  # or a text about HTML could be taken for a page again
 
     engine: Literal["trafilatura", "resiliparse"] = "trafilatura"
     _: KW_ONLY

@@ -23,10 +23,15 @@ __all__ = ['cut_measures', 'Cutting']
 _REMNANT_SHARE = 0.1  # what is left counts as a remnant if it is at most this share of the document
 
 
-def cut_measures(spans: NDArray[np.int64], cut: NDArray[np.int64], total: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The measures of documents that lose so many `spans`, with `cut` of their `total` characters, blanks aside."""
+def cut_measures(
+    spans: NDArray[np.int64], cut: NDArray[np.int64], total: NDArray[np.int64], may_hold_first: NDArray[np.bool_]
+) -> NDArray[np.float64]:
+    """The measures of documents that lose so many `spans`, with `cut` of their `total` characters, blanks aside.
+
+    One that may hold the first copy of what was cut elsewhere is no remnant, or that text would be lost altogether.
+    """
     left = total - cut
-    is_remnant = (spans > 0) & (left <= _REMNANT_SHARE * total)
+    is_remnant = (spans > 0) & (left <= _REMNANT_SHARE * total) & ~may_hold_first
     return np.column_stack([spans, cut / np.maximum(total, 1), np.where(is_remnant, left, np.nan)])
 
 

@@ -89,7 +89,8 @@ class RepeatedLines(Cutting):
     """Cuts each line that stands in more than `max_documents` documents. With `keep_first`, its first copy stays.
 
     Lines end at a line feed, and are compared without the white space at their ends. One with no letter or digit
-    always stays. A document that loses nine tenths of its characters is dropped if fewer than `min_left` remain.
+    always stays. A document that loses nine tenths of its characters is dropped if fewer than `min_left` remain,
+    unless they hold such a first copy.
     """
 
     version = 1
@@ -117,16 +118,16 @@ class RepeatedLines(Cutting):
         first_in_document = rows - lines[:, BACK]
         first_records = groups.first[first_in_document]
         copies = groups.size[first_in_document]
-        is_cut = copies > self.max_documents
-        if self.keep_first:
-            is_cut &= first_records != records.start + rows
+        is_common = copies > self.max_documents
+        is_kept_copy = is_common & (first_records == records.start + rows) & self.keep_first
+        is_cut = is_common & ~is_kept_copy
 
         starts = np.flatnonzero(np.diff(owners, prepend=-1))  # of each document's records
         visible = lines[:, VISIBLE]
         spans, cut, total = (np.add.reduceat(x, starts, dtype=np.int64) for x in (is_cut, visible * is_cut, visible))
         return Marks(
             owners[starts],
-            cut_measures(spans, cut, total),
+            cut_measures(spans, cut, total, np.logical_or.reduceat(is_kept_copy, starts)),
             cuts=np.column_stack([owners[is_cut], lines[is_cut, START], lines[is_cut, STOP]]),
             first_records=first_records[is_cut],
             copies=copies[is_cut],

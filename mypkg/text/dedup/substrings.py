@@ -220,7 +220,7 @@ class Substrings(Cutting):
     """Cuts each passage of at least `min_bytes` bytes of UTF-8 that has appeared before, in any document or its own.
 
     The first copy stays, and no character is cut in two. A document that loses nine tenths of its characters is dropped
-    if fewer than `min_left` remain.
+    if fewer than `min_left` remain, unless they are enough for a passage of their own.
     """
 
     version = 1
@@ -267,5 +267,9 @@ class Substrings(Cutting):
         cuts = np.column_stack([owners[first_rows][document_of], *spans])
         n_spans = np.bincount(document_of, minlength=len(first_rows))
         cut = np.bincount(document_of, visible[at_edges[1]] - visible[at_edges[0]], len(first_rows))
-        values = cut_measures(n_spans, cut.astype(np.int64), np.diff(visible[at_bounds]))
+        total = np.diff(visible[at_bounds])
+        n_gaps = (rows[np.append(first_rows[1:], len(rows)) - 1] == GAP).sum(axis=1)
+        bytes_left = np.diff(bounds) - n_gaps - np.bincount(document_of, edges[1] - edges[0], len(first_rows))
+        has_whole_window = (bytes_left >= self.min_bytes) & (cut < total)
+        values = cut_measures(n_spans, cut.astype(np.int64), total, may_hold_first=has_whole_window)
         return Marks(owners[first_rows], values, cuts=cuts, first_records=ranges[has_character, 2] // ROW_BYTES)

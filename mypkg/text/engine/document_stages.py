@@ -121,9 +121,12 @@ class _CleanedPart:
         if missing:
             self.clean(block.select(missing), positions[missing])
         texts = list(block.texts)
+        metas = list(block.metas)
+        changes = self.keyed.stage.meta_of_edited
         for row, position in edited.items():
             texts[row] = self._texts[position]
-        return block.with_texts(texts)
+            metas[row] = metas[row] | {name: value for name, value in changes.items() if name in metas[row]}
+        return replace(block, texts=texts, metas=metas)
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,10 @@ class Score(Scorer):
 
 # %% ../../../nbs/text/engine/21_scores.ipynb #de210ed7
 def _scorer_key(stage: Score) -> Any:
-    """What the scores depend on, besides the texts. Their name is no part of that."""
+    """What the scores depend on, besides the texts."""
+    if stage.user_version is not None:
+        # A version may vouch for a model that cannot be fingerprinted. Only their names tell two such scorers apart.
+        return measure_key(stage)
     nameless = copy.copy(stage)
     vars(nameless)["into"] = ""
     return measure_key(nameless)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from ...core.files import writing
 from .cuts import COMMONEST
 from .drops import Repeat
+from .scripts import ScriptCounts, add_script_counts
 from .state import PartState
 
 # %% auto #0
@@ -76,7 +77,8 @@ class ScoreHistogram(NamedTuple):
         counts = np.array([scored[value] for value in values.tolist()])
         median = values[np.cumsum(counts).searchsorted(counts.sum() / 2)]
         is_log = bool(values[0] > 0 and values[-1] > _LONG_TAIL * median)
-        edges = np.geomspace(values[0], values[-1], _BARS + 1) if is_log else np.histogram_bin_edges(values, _BARS)
+        highest = values[-1] if len(values) > 1 else values[0] + (abs(values[0]) or 1) / 1000  # bars need a width
+        edges = (np.geomspace if is_log else np.linspace)(values[0], highest, _BARS + 1)
         kept_counts = np.array([kept[value] for value in values.tolist()])
         bars = [np.histogram(values, edges, weights=weights)[0].tolist() for weights in (counts, kept_counts)]
         return cls(edges.tolist(), bars[0], bars[1], is_log)
@@ -91,7 +93,7 @@ def part_summary(state: PartState) -> dict[str, Any]:
                 values = result.values[:, result.stage.measures.index(measure)]
                 kept = values[np.isin(result.positions, state.alive)]
                 scores[name] = [list(_rounded_counts(each).items()) for each in (values, kept)]
-    return {"edits": vars(EditTotals.of(state)), "scores": scores}
+    return {"edits": vars(EditTotals.of(state)), "scores": scores, "scripts": state.tally().scripts}
 
 # %% ../../../nbs/text/engine/23_summary.ipynb #4b379eb1
 def save_part_summary(file: Path, part: int, summary: dict[str, Any]) -> None:
@@ -110,16 +112,18 @@ def _edit_totals(fields: dict[str, Any]) -> EditTotals:
 
 @dataclass(frozen=True)
 class Summary:
-    """The edits of a whole job, and a histogram of each of its scores."""
+    """The edits of a whole job, a histogram of each of its scores, and each stage's counts by script."""
 
     edits: EditTotals
     scores: dict[str, ScoreHistogram]
+    scripts: ScriptCounts = field(default_factory=dict)
 
     @classmethod
     def of_parts(cls, file: Path, n_parts: int) -> Summary | None:
         """The sum of the first `n_parts` parts in `file`, or None if one is missing."""
         edits = EditTotals()
         scores: dict[str, tuple[Counter[float], Counter[float]]] = {}
+        scripts: ScriptCounts = {}
         n_added = 0
         with suppress(FileNotFoundError), file.open("rb") as lines:
             for line in lines:
@@ -130,18 +134,21 @@ class Summary:
                 if part != n_added or part == n_parts:  # a resumed job may do a part again
                     continue
                 n_added += 1
+                scripts = add_script_counts(scripts, summary.get("scripts", {}))
                 edits.add(_edit_totals(summary["edits"]))
                 for name, pairs in summary["scores"].items():
                     for total, counts in zip(scores.setdefault(name, (Counter(), Counter())), pairs, strict=True):
                         total.update(dict(counts))
         if n_added < n_parts:
             return None
-        return cls(edits, {name: ScoreHistogram.of(*counts) for name, counts in scores.items() if counts[0]})
+        histograms = {name: ScoreHistogram.of(*counts) for name, counts in scores.items() if counts[0]}
+        return cls(edits, histograms, scripts)
 
     def to_json(self) -> dict[str, Any]:
-        return {"edits": vars(self.edits), "scores": {name: bars._asdict() for name, bars in self.scores.items()}}
+        scores = {name: bars._asdict() for name, bars in self.scores.items()}
+        return {"edits": vars(self.edits), "scores": scores, "scripts": self.scripts}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Summary:
         scores = {name: ScoreHistogram(**bars) for name, bars in fields["scores"].items()}
-        return cls(_edit_totals(fields["edits"]), scores)
+        return cls(_edit_totals(fields["edits"]), scores, add_script_counts(fields.get("scripts", {})))

@@ -181,7 +181,9 @@ def _html_response(payload: bytes, identified_type: str, limit: ExpansionLimit) 
         body = _unpacked_body(payload, response, limit)
     except OSError:
         raise _NoPage("broken response") from None
-    if not media_type and not _starts_as_page(body):
+    # Servers also send pictures and archives as HTML. Text has a zero byte only in UTF-16 or UTF-32.
+    is_binary = b"\0" in body[:PAGE_START_CHARS] and evident_encoding(body, None) is None
+    if (is_binary or not media_type) and not _starts_as_page(body):
         raise _NoPage("not HTML")
     return body, response.http_charset, response.http_headers.status_code
 

@@ -28,6 +28,7 @@ class TextScorer(HasSpec):
 
     # Raise it whenever the same model would score differently: cached scores are kept for one version.
     version: ClassVar[int] = 1
+    lower_is_better: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float64]:

@@ -31,7 +31,8 @@ _SMALLEST_TIED_SHARE = 0.02
 
 
 def _signed_scores(collected: Collected, sign: int, records: NDArray[np.int64]) -> NDArray[np.float64]:
-    return sign * collected.read(records).values
+    scores: NDArray[np.float64] = collected.read(records).values
+    return sign * scores
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from typing import Any
 from ...core.errors import WorkbenchError
 from ...core.files import read_json, write_json, writing
 from ...core.results import refuse_newer
+from ...text.cleaners.pii import MaskPII
+from ...text.documents import Block
 from ...text.engine.summary import Summary
 from .manifest import KIND, rewriting_stages
 
@@ -31,10 +33,18 @@ def needs_summary(recipe: Mapping[str, Any]) -> bool:
     return bool(rewriting_stages(recipe)) or any("score" in stage for stage in stages)
 
 
+def _masked(text: str) -> str:
+    [masked] = MaskPII().rewrite(Block([text], [{}], ["excerpt"], [1])).texts
+    return masked
+
+
 def write_summary(folder: Path, n_parts: int) -> None:
     """Add up the summaries of a build's parts. A build that began without them gets no summary."""
     summary = Summary.of_parts(folder / PART_SUMMARIES_FILE, n_parts)
     if summary is not None:
+        # Contact lines are among those that repeat most, and they are cut before a later stage could mask them.
+        for repeats in summary.edits.repeats.values():
+            repeats[:] = [repeat._replace(text=_masked(repeat.text)) for repeat in repeats]
         write_json(folder / SUMMARY_FILE, {"version": _VERSION, **summary.to_json()})
     with writing(folder):
         (folder / PART_SUMMARIES_FILE).unlink(missing_ok=True)

@@ -229,6 +229,7 @@ class Perplexity(TextScorer):
     """
 
     version = 1
+    lower_is_better = True
 
     def __init__(
         self,

@@ -1,3 +1,4 @@
+import html
 import os
 import signal
 import subprocess
@@ -157,3 +158,13 @@ def test_tokenizing_raw_pages_warns_and_a_few_among_other_texts_do_not():
         warnings.simplefilter("error", wb.WorkbenchWarning)
         wb.tokenize(pages.map(wb.ExtractText("resiliparse")), "bytes", "extracted", executor=SERIAL)
         wb.tokenize(wb.Corpus.from_texts([page(0), *map(sentence, range(20))]), "bytes", "mixed", executor=SERIAL)
+
+
+def test_pictures_are_no_pages_and_extracted_text_is_not_extracted_again(tmp_path):
+    text = "To make text bold, write <b>bold</b>. A <script> element holds code, and the rest of the page goes on."
+    page = f"<html><body><article><p>{html.escape(text)}</p></article></body></html>"
+    (tmp_path / "a.warc.gz").write_bytes(gzipped([response(page.encode()), response(b"\x89PNG\r\n\x1a\n" + bytes(30))]))
+    once = wb.read(tmp_path / "a.warc.gz").map(wb.ExtractText("resiliparse"))
+    assert once.write(tmp_path / "a.jsonl").dropped == {"read: not HTML": 1}
+    with pytest.warns(wb.WorkbenchWarning, match="not HTML"):
+        assert [doc.text for doc in wb.read(tmp_path / "a.jsonl").map(wb.ExtractText("resiliparse"))] == [text]

@@ -129,6 +129,14 @@ def test_only_a_small_remnant_is_dropped():
     assert corpus.explain("texts:1", **SERIAL).reason == "RepeatedLines: too little left"
 
 
+@pytest.mark.parametrize("stage", [wb.Substrings(60), wb.RepeatedLines(1, keep_first=True)], ids=["passages", "lines"])
+def test_a_remnant_that_holds_a_first_copy_stays(stage):
+    menu = "".join(f"Section {number} of the menu\n" for number in range(100))
+    sentence = "This one sentence is short, but it is long enough to be a passage by itself."
+    corpus = wb.Corpus.from_texts([menu, menu + sentence, f"Another page.\n{sentence}"]).dedup(stage)
+    assert sum(sentence in doc.text for doc in corpus) == 1
+
+
 def test_cut_text_stays_text_in_html():
     corpus = wb.Corpus.from_texts([f"<script>alert(1)</script>\nPage {n} is here." for n in range(8)])
     corpus = corpus.dedup(wb.RepeatedLines())

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +53,8 @@ def test_no_text_is_scored_twice():
     assert scored.top("size", 0.5).report(**SERIAL).kept == 10
     assert scored.filter(wb.Meta("size", min=18)).report(**SERIAL).kept == 3
     wb.tokenize(scored.top("size", 0.2), "bytes", "store", **SERIAL)
-    renamed = wb.read("pages").filter(wb.Length(5)).score(other=logged_length, version=1)
-    assert renamed.measurements(**SERIAL)["other"].dropna().tolist() == list(range(5, 21))
+    filtered = wb.read("pages").filter(wb.Length(5)).score(size=logged_length, version=1)
+    assert filtered.measurements(**SERIAL)["size"].dropna().tolist() == list(range(5, 21))
     assert newly_scored() == []
 
     write("a.jsonl", ["b" * 30, old[3]])
@@ -71,6 +72,24 @@ def test_other_text_or_another_version_is_scored_again():
     assert [doc.meta["size"] for doc in edited] == [6, 3] and newly_scored() == ["eleven"]
     corpus.score(size=logged_length, version=2).report(**SERIAL)
     assert newly_scored() == ["one", "two"]
+
+
+def test_one_version_does_not_mix_up_two_models_that_cannot_be_fingerprinted():
+    def scorer(number):
+        model = sqlite3.connect(":memory:")
+        model.execute(f"create table weights as select {number}")
+        return lambda texts: [model.execute("select * from weights").fetchone()[0] for _ in texts]
+
+    for texts in (["one"], ["one", "two"]):
+        corpus = wb.Corpus.from_texts(texts).score(a=scorer(1), b=scorer(2), version=1)
+        assert corpus.measurements(**SERIAL).loc["texts:1", ["a", "b"]].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("score", [0, 1e20, -3, math.inf])
+def test_a_store_is_built_whatever_its_scores(score):
+    corpus = wb.Corpus.from_texts(["one", "two"]).score(n=lambda texts: [score] * len(texts))
+    page = wb.html_report(wb.tokenize(corpus, "bytes", "store", **SERIAL), "card.html").read_text()
+    assert ("kept: 2" in page) == math.isfinite(score)
 
 
 def test_a_scorer_that_cannot_be_proven_is_never_served_stale():

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import mypkg as wb
 from mypkg.core.executors import Executor, pack
-from mypkg.tokens.store import leaks, overlap, passages
+from mypkg.tokens.store import leaks, manifest, overlap, passages
 from mypkg.tokens.store.leaks import Leak, find_leak
 from mypkg.tokens.store.shards import ArrayShard, Extent, FileShard, TokenStream
 
@@ -351,6 +351,7 @@ def test_what_cannot_be_compared_is_said(build, monkeypatch):
     assert "names no tokenizer" in find_leak(corpus, wb.TokenStore.from_ids([1, 2, 3])).unchecked
     train = build(prose(3))
     (train.path / "000000.index").unlink()
+    manifest._load_index.cache_clear()  # as in a new process: this one still holds the index
     assert "000000.index is missing" in find_leak(corpus, train).unchecked
 
     monkeypatch.setattr(leaks, "_MAX_CORPUS_TOKENS", 1)
