@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +30,19 @@ from benchmarks.harness import GPT2, Bench, Result
 
 OPEN_FILES = 256  # macOS's default limit, and a quarter of Linux's
 
+
+@cache
+def judge() -> Callable[[list[str]], object]:
+    good = [f"The kernel maps page {n} of the file." for n in range(100)]
+    return wb.train_classifier(good, [f"She walked home on day {n}." for n in range(100)], executor=wb.Serial())
+
+
 JOBS: dict[str, Callable[[wb.Corpus, Path], int]] = {
     "Filter": lambda corpus, out: corpus.filter(wb.GopherRepetition(), wb.GopherQuality()).report().kept,
     "MinHash dedup": lambda corpus, out: corpus.dedup(wb.MinHash()).report().kept,
+    "RepeatedLines": lambda corpus, out: corpus.dedup(wb.RepeatedLines(1, keep_first=True)).report().read,
+    "Substrings": lambda corpus, out: corpus.dedup(wb.Substrings()).report().read,
+    "Score and top": lambda corpus, out: corpus.score(quality=judge()).top("quality", 0.1).report().kept,
     "Tokenize": lambda corpus, out: wb.tokenize(corpus, GPT2, out).n_tokens,
 }
 

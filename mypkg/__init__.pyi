@@ -22,6 +22,14 @@ from mypkg.text.filters.fineweb import FineWebQuality as FineWebQuality
 from mypkg.text.filters.code import CodeQuality as CodeQuality
 from mypkg.text.dedup.documents import Exact as Exact
 from mypkg.text.dedup.documents import MinHash as MinHash
+from mypkg.text.dedup.lines import RepeatedLines as RepeatedLines
+from mypkg.text.dedup.substrings import Substrings as Substrings
+from mypkg.text.filters.urls import BlockURLs as BlockURLs
+from mypkg.text.cleaners.extraction import ExtractText as ExtractText
+from mypkg.text.cleaners.pii import MaskPII as MaskPII
+from mypkg.text.classifier_training import train_classifier as train_classifier
+from mypkg.training.scorers.load import load_classifier as load_classifier
+from mypkg.training.scorers.perplexity import Perplexity as Perplexity
 from mypkg.tokens.tokenizer.tokenizer import Tokenizer as Tokenizer
 from mypkg.tokens.tokenizer.load import load_tokenizer as load_tokenizer
 from mypkg.tokens.tokenizer.bpe import train_tokenizer as train_tokenizer
@@ -84,5 +92,5 @@ from mypkg.views.report import html_report as html_report
 from mypkg.views.plots.study import plot_study as plot_study
 from mypkg.views.inspect import inspect as inspect
 
-__all__ = ['WorkbenchError', 'WorkbenchWarning', 'Processes', 'Ray', 'Serial', 'Batch', 'Document', 'Corpus', 'read', 'read_hf', 'sample_corpus', 'download', 'Length', 'Meta', 'UniqueWords', 'Language', 'GopherQuality', 'GopherRepetition', 'C4Quality', 'FineWebQuality', 'CodeQuality', 'Exact', 'MinHash', 'Tokenizer', 'load_tokenizer', 'train_tokenizer', 'TokensPerChar', 'compare_tokenizers', 'Origin', 'TokenStore', 'tokenize', 'open_tokens', 'Layout', 'Objective', 'Role', 'Rows', 'Windows', 'Causal', 'MLM', 'FIM', 'PrefixLM', 'SpanCorruption', 'UL2', 'Mix', 'Batches', 'export', 'fim_hdf5', 'Denoiser', 'Run', 'open_run', 'Study', 'open_study', 'fit_mix', 'open_search', 'read_task', 'sample_task', 'ModelConfig', 'Transformer', 'to_transformers', 'Constant', 'Cosine', 'Linear', 'WSD', 'adamw', 'muon', 'get_device', 'TorchDataset', 'loader', 'train', 'load_model', 'evaluate', 'generate', 'fill_masks', 'save_pretrained', 'ablate', 'grid', 'search_mix', 'explain_step', 'plot_curves', 'plot_schedule', 'plot_grad_flow', 'html_report', 'plot_study', 'inspect']
+__all__ = ['WorkbenchError', 'WorkbenchWarning', 'Processes', 'Ray', 'Serial', 'Batch', 'Document', 'Corpus', 'read', 'read_hf', 'sample_corpus', 'download', 'Length', 'Meta', 'UniqueWords', 'Language', 'GopherQuality', 'GopherRepetition', 'C4Quality', 'FineWebQuality', 'CodeQuality', 'Exact', 'MinHash', 'RepeatedLines', 'Substrings', 'BlockURLs', 'ExtractText', 'MaskPII', 'train_classifier', 'load_classifier', 'Perplexity', 'Tokenizer', 'load_tokenizer', 'train_tokenizer', 'TokensPerChar', 'compare_tokenizers', 'Origin', 'TokenStore', 'tokenize', 'open_tokens', 'Layout', 'Objective', 'Role', 'Rows', 'Windows', 'Causal', 'MLM', 'FIM', 'PrefixLM', 'SpanCorruption', 'UL2', 'Mix', 'Batches', 'export', 'fim_hdf5', 'Denoiser', 'Run', 'open_run', 'Study', 'open_study', 'fit_mix', 'open_search', 'read_task', 'sample_task', 'ModelConfig', 'Transformer', 'to_transformers', 'Constant', 'Cosine', 'Linear', 'WSD', 'adamw', 'muon', 'get_device', 'TorchDataset', 'loader', 'train', 'load_model', 'evaluate', 'generate', 'fill_masks', 'save_pretrained', 'ablate', 'grid', 'search_mix', 'explain_step', 'plot_curves', 'plot_schedule', 'plot_grad_flow', 'html_report', 'plot_study', 'inspect']
 __version__: str

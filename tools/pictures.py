@@ -75,6 +75,15 @@ def run(lab: Lab) -> Locator:
     return lab.run("wb.inspect(wb.train(causal, 'causal', steps=300, **training), step=240)")
 
 
+def find(lab: Lab) -> Locator:
+    output = run(lab)
+    lab.tab(output, "Find")
+    output.get_by_placeholder("Any text").fill("the target list")
+    output.get_by_role("button", name="Find", exact=True).click()
+    expect(output.locator("circle[data-row]").first).to_be_visible()
+    return output
+
+
 def study(lab: Lab) -> Locator:
     variants = "{'prose': causal, 'half code': causal.replace(data=wb.Mix(stores, weights={'prose': 1, 'code': 1}))}"
     return lab.run(f"wb.inspect(wb.ablate({variants}, 'prose-or-mix', steps=80, seeds=3, **training))")
@@ -96,7 +105,7 @@ found = wb.search_mix(stores, "search", val=targets, **sizes)""")
     return lab.run("wb.inspect(found)")
 
 
-SCENES = [corpus, tokenizer, store, mix, batches, schedule, run, study, breakdown, search]
+SCENES = [corpus, tokenizer, store, mix, batches, schedule, run, find, study, breakdown, search]
 
 
 def stage(lab: Lab, scene: Callable[[Lab], Locator]) -> Locator:

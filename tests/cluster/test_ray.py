@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from mypkg.tokens.tokenizer.tokenizer import RESERVED
 from tests.cluster.isolation import is_possible, isolated, until
 from tests.cluster.two_nodes import Nodes, OnBoth, build, enter, second_node_doomed, write_pages
 from tests.conftest import missing
+from tests.text.io.crawls import gzipped, response
 
 pytestmark = pytest.mark.xdist_group("ray")
 WORKBENCH = [sys.executable, "-c", "from mypkg.cli.main import main; main()"]
@@ -214,6 +216,50 @@ def test_serial_pooled_and_ray_builds_have_the_same_bytes_even_if_a_node_dies(ru
     assert len(nodes) >= 6 and set(nodes) == {2}  # signing, three rounds of matching, filing, tokenizing
     for name in ("pooled", "ray", "broken"):
         assert contents(tmp_path / name) == contents(tmp_path / "serial")
+
+
+def curated(name, executor):
+    """From a crawl to a store of its best half, with each stage across documents in many tasks. Then some searches."""
+    from mypkg.text.dedup import substrings
+    from mypkg.text.engine import corpus_stages, spill
+    from mypkg.text.io import source as file_source
+    from mypkg.tokens.store import spelling
+
+    with (
+        patch.object(file_source, "PART_BYTES", 4000),
+        patch.object(spill, "_SMALLEST_CHUNK", 1),
+        patch.object(corpus_stages, "_RECORDS_PER_TASK", 20),
+        patch.object(substrings, "_SMALLEST_CHUNK", 1),
+        patch.object(spelling, "STRETCH_TOKENS", 2000),
+    ):
+        web = wb.read("crawl").filter(wb.BlockURLs(["s3.example"])).map(wb.ExtractText("resiliparse"))
+        web = web.dedup(wb.Exact(), against=web.take(2)).dedup(wb.RepeatedLines()).dedup(wb.Substrings(60))
+        judge = wb.load_classifier("judge")
+        store = wb.tokenize(web.map(wb.MaskPII()).score(q=judge).top("q", 0.5), "bytes", name, executor=executor)
+        found = [origin.position for origin in store.find("leaves at", executor=executor)]
+        shares = store.overlap(["leaves at nine", "stays home"], executor=executor)["share"].tolist()
+        batches = wb.Batches(store, seq_len=32, batch_size=2)
+        steps = batches.find("leaves at", steps=50, executor=executor)["step"].tolist()
+        copied = batches.attribute(store.document(3).text, steps=len(batches), executor=executor).share
+        return found, shares, steps, copied
+
+
+def test_a_crawl_is_curated_and_searched_as_it_is_here(run, tmp_path, monkeypatch):
+    def page(n):
+        notice = "This notice stands in the middle of a line on every page of the site. " * (n % 2)
+        story = f"Ferry {n} leaves at nine. {notice}Ask a{n}@example.org about {random.Random(n).randbytes(99).hex()}."
+        html = f"<html><body><article><p>{story}</p><p>We use cookies.</p></article></body></html>"
+        return response(html.encode(), url=f"https://s{n}.example/")
+
+    monkeypatch.chdir(tmp_path)
+    Path("crawl").mkdir()
+    for file in range(4):
+        Path("crawl", f"{file}.warc.gz").write_bytes(gzipped(map(page, range(15 * file, 15 * file + 15))))
+    wb.train_classifier([f"Ferry {n}" for n in range(30)], [f"Ask {n}" for n in range(30)], path="judge")
+    found, shares, steps, copied = curated("serial", wb.Serial())
+    assert len(found) >= 20 and shares == [1, 0] and steps and copied > 0.9
+    assert run(lambda: curated("ray", Nodes.executor())) == (found, shares, steps, copied)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "serial")
 
 
 def test_a_run_whose_node_dies_resumes_and_ends_with_the_same_weights(run, tmp_path):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import json
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -95,6 +95,14 @@ class Task(HasSpec):
         """This task with `n` of its items, drawn at random and kept in order, or with all if it has no more."""
         chosen = itertools.islice(_shuffled(len(self), "items", check_int("seed", seed, None)), check_int("n", n, 1))
         return replace(self, items=tuple(self.items[index] for index in sorted(chosen)))
+
+    def without(self, ids: Iterable[str]) -> Task:
+        """This task without the items that have these ids, such as those that `store.overlap` found."""
+        unwanted = {ids} if isinstance(ids, str) else set(ids)
+        unknown = unwanted - {item.id for item in self.items}
+        if unknown:
+            raise WorkbenchError(f"The task {self.name!r} has no item with the id {unknown.pop()!r:.80}.")
+        return replace(self, items=tuple(item for item in self.items if item.id not in unwanted))
 
     def prompts(self, index: int) -> list[Option]:
         """The options of item `index` as the model reads them: after any examples, and with the delimiter.
