@@ -313,7 +313,7 @@ def preview(
     """One row that `objective` makes from as much of `text`, and its end token, as fits in the window of `slot`."""
     tokenizer = tokenizer.with_special_tokens(objective.special_tokens(tokenizer, seq_len))
     window_length = objective.layout(tokenizer, seq_len).lengths[slot]
-    ids = [*tokenizer.encode(text), tokenizer.eos_id][:window_length]
+    ids = [*tokenizer.start_ids, *tokenizer.encode(text), tokenizer.eos_id][:window_length]
     windows = Windows.of(ids, tokenizer, seq_len, keys=[derive_key(seed)])
     rows = build_checked(objective, replace(windows, slots=np.array([slot])))
     return card(shorten(repr(objective), 100), rows_html(rows, tokenizer, rows.variants or [""]))

@@ -58,6 +58,10 @@ def _common_tokenizer(stores: Mapping[str, TokenStore]) -> Tokenizer | None:
     special_tokens = sorted(largest.special_tokens, key=largest.token_id)
     for name, store in stores.items():
         tokenizer = store.require_tokenizer(f"mixing with {largest_name!r}")
+        if (tokenizer.bos_id is None) != (largest.bos_id is None):
+            raise WorkbenchError(
+                f"Only one of {name!r} and {largest_name!r} has start tokens. Give both the same bos=."
+            )
         if tokenizer != largest and tokenizer.with_special_tokens(special_tokens) != largest:
             raise WorkbenchError(
                 f"{name!r} and {largest_name!r} were made with different tokenizers ({tokenizer.name} and "

@@ -57,6 +57,11 @@ def _check_tokenizer(name: str, batches: Batches) -> None:
             f"{name} was trained with another tokenizer than {batches.tokenizer.name}: {difference}. "
             f"Make the store with its own, special tokens included, as in wb.tokenize(corpus, {name!r}, path)."
         )
+    if theirs.source_adds_bos and not batches.tokenizer.adds_bos:
+        warn(
+            f"{name} expects {theirs.roles['bos']} before each text, and these batches have none. To carry on as it "
+            "was trained, make the store with bos=True."
+        )
 
 # %% ../../nbs/training/19_pretrained.ipynb #9c79b334
 def _load(name: str, is_masked: bool) -> Any:

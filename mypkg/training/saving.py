@@ -16,9 +16,12 @@ from torch import nn
 from ..core.errors import WorkbenchError, warn
 from ..core.files import StrPath, as_path, writing
 from ..core.ownership import result_file
+from ..feed.objectives.mlm import cls_and_sep
 from ..model.exporting import to_transformers
 from ..runs.run import Run
+from ..tokens.tokenizer.definition import Template
 from ..tokens.tokenizer.load import load_tokenizer
+from ..tokens.tokenizer.tokenizer import Tokenizer
 from .blueprints import model_edits
 from .evaluation.evaluate import LoadedModel, load_for_evaluation
 from .models import ModelChoice, is_masked_model, is_transformers_model
@@ -47,6 +50,16 @@ def _as_transformers(loaded: LoadedModel, eos_id: int) -> Any:
     return model
 
 
+def _prompt_template(tokenizer: Tokenizer, is_masked: bool) -> Template:
+    """What a model saw around a text. One that continues text must not be given a token that ends it."""
+    start = (tokenizer.roles["bos"],) if tokenizer.adds_bos else ()
+    if not is_masked:
+        return Template(start)
+    if cls_and_sep(tokenizer) is None:
+        return Template(start, (tokenizer.roles["eos"],))
+    return Template((tokenizer.roles["cls"], *start), (tokenizer.roles["sep"],))
+
+
 def _move_files(source: Path, folder: Path, overwrite: bool) -> None:
     """Move each file in `source` into `folder`. Without `overwrite`, none is moved if any would replace another."""
     files = sorted(source.iterdir())
@@ -71,7 +84,8 @@ def save_pretrained(
     """Write the model and the tokenizer of `run` into the folder `path`, for `from_pretrained` and `lm_eval`.
 
     The modern model becomes transformers' NanoChat, and the classic one GPT-2. `checkpoint` and `model` are as in
-    `load_model`. `tokenizer` is for a run whose store named none.
+    `load_model`. `tokenizer` is for a run whose store named none. The saved tokenizer puts around a prompt what
+    the model saw around a text in training, whatever the files that it came from did.
     """
     if isinstance(run, nn.Module):
         raise WorkbenchError("Pass the run, which knows the tokenizer and the objective, or use wb.to_transformers.")
@@ -81,10 +95,15 @@ def save_pretrained(
         raise WorkbenchError("Pass tokenizer= if the run's store named none, and only then.")
     own_tokenizer = loaded.settings.tokenizer or load_tokenizer(tokenizer)
     converted = _as_transformers(loaded, own_tokenizer.eos_id)
+    if own_tokenizer.adds_bos:  # `generate` starts from this id when it has no prompt
+        converted.config.bos_token_id = own_tokenizer.bos_id
+        if converted.can_generate():
+            converted.generation_config.bos_token_id = own_tokenizer.bos_id
+    template = _prompt_template(own_tokenizer, loaded.settings.is_masked)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as scratch:
-            own_tokenizer.save(scratch)
+            own_tokenizer.for_prompts(template).save(scratch)
             converted.save_pretrained(scratch)
             _move_files(Path(scratch), folder, overwrite)
     return folder

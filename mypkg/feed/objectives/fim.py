@@ -346,5 +346,7 @@ class FIM(Objective):
         prefix_ids = tokenizer.encode(prefix)
         suffix_ids, _ = tokenizer.encode_batch([suffix], continuation=True)
         if self.spm_rate == 1:
-            return np.array([prefix_marker, suffix_marker, *suffix_ids, middle_marker, *prefix_ids], np.int64)
-        return np.array([prefix_marker, *prefix_ids, suffix_marker, *suffix_ids, middle_marker], np.int64)
+            ids = [prefix_marker, suffix_marker, *suffix_ids, middle_marker, *prefix_ids]
+        else:
+            ids = [prefix_marker, *prefix_ids, suffix_marker, *suffix_ids, middle_marker]
+        return np.array([*tokenizer.start_ids, *ids], np.int64)

@@ -201,14 +201,17 @@ def _choose_cuts(
     keys: Ints,
     ends: NDArray[np.bool_],
     end_ids: tuple[int, int],
+    bos_id: int,
     row_size: int,
     rate: float,
     spm_rate: float,
     by_token: bool,
     keep_space: bool,
 ) -> tuple[Ints, Ints, Ints, Ints, Ints]:
-    """The arrays of `DocumentCuts`."""
+    """The arrays of `DocumentCuts`. `bos_id` is -1 if documents have no start token."""
     max_documents = np.count_nonzero(ends) + len(tokens)
+    if bos_id >= 0:
+        max_documents += np.count_nonzero(tokens == bos_id)
     rows = np.empty(max_documents, np.int64)
     starts = np.empty(max_documents, np.int64)
     stops = np.empty(max_documents, np.int64)
@@ -225,7 +228,8 @@ def _choose_cuts(
         start = 0
         while start < lengths[row]:
             stop = start + 1
-            while stop < lengths[row] and not ends[row, stop - 1]:
+            is_bos = window[start] == bos_id  # a document of its own, without text: so it stays before the markers
+            while stop < lengths[row] and not ends[row, stop - 1] and not is_bos:
                 stop += 1
             rows[document] = row
             starts[document] = start
@@ -256,6 +260,7 @@ def choose_cuts(windows: Windows, *, rate: float, spm_rate: float, by_token: boo
         windows.keys,
         windows.ends,
         end_ids(windows),
+        -1 if tokenizer.bos_id is None else tokenizer.bos_id,
         windows.seq_len + 1,
         rate,
         spm_rate,

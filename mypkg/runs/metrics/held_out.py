@@ -152,16 +152,19 @@ class HeldOutText:
             extent="start",
         )
 
-    def passage(self, start: int, stop: int, separator: int | None) -> HeldOutText:
+    def passage(self, start: int, stop: int, tokenizer: Tokenizer | None) -> HeldOutText:
         """Bytes `start` to `stop` of this one document, as a document of its own. It has the tokens that end there."""
         first_token = self.tokens_before(start) if start else 0
         stop_token = self.tokens_before(stop)
         ids = self.ids[first_token:stop_token].copy()  # a view would keep the whole document in memory
         offsets = np.append(0, self.offsets[first_token + 1 : stop_token + 1] - start)
-        if stop < self.n_bytes and separator is not None:
+        if stop < self.n_bytes and tokenizer is not None:
             offsets[-1] = stop - start if len(ids) else 0  # a token may straddle the end
-            ids = np.append(ids, np.uint32(separator))
+            ids = np.append(ids, np.uint32(tokenizer.eos_id))
             offsets = np.append(offsets, stop - start)
+        if start and tokenizer is not None and tokenizer.bos_id is not None:
+            ids = np.append(np.uint32(tokenizer.bos_id), ids)
+            offsets = np.append(0, offsets)
         utf8 = None if self.utf8 is None else self.utf8[start:stop]
         return replace(self, ids=ids, offsets=offsets, utf8=utf8, document_ends=np.array([stop - start]))
 
@@ -212,7 +215,7 @@ def _align(tokenizer: Tokenizer, ids: Ids, text: str | None) -> tuple[bytes, Int
         return source, np.maximum(raw_ends - added, 0), False
 
     text = text or ""
-    text_tokens = np.flatnonzero(ids != tokenizer.eos_id)
+    text_tokens = np.flatnonzero((ids != tokenizer.eos_id) & (ids != tokenizer.opening_id))
     encoded = tokenizer.encode(text)
     if not np.array_equal(encoded[: len(text_tokens)], ids[text_tokens]):
         return raw, raw_ends, not tokenizer.lossless  # ids that no text gives, such as a shard cut inside a word
@@ -239,7 +242,7 @@ _LONGEST_FIELD = 200
 
 def _extends(tokenizer: Tokenizer, base: Tokenizer) -> bool:
     """Whether `tokenizer` is `base`, with or without more special tokens."""
-    same_text_ids = tokenizer.spec()["encoding"] == base.spec()["encoding"]
+    same_text_ids = tokenizer.spec()["encoding"] == base.spec()["encoding"] and tokenizer.bos_id == base.bos_id
     return same_text_ids and base.special_tokens.items() <= tokenizer.special_tokens.items()
 
 
@@ -284,7 +287,7 @@ def _encoded(documents: Iterable[Document], tokenizer: Tokenizer | None) -> Docu
         raise WorkbenchError("A corpus cannot be scored without a tokenizer. Pass a token store, or tokenizer=.")
     for document in documents:
         if document.text:
-            ids = np.append(tokenizer.encode(document.text), tokenizer.eos_id)
+            ids = np.concatenate([tokenizer.start_ids, tokenizer.encode(document.text), [tokenizer.eos_id]])
             metas = {document.id: {name: _short_value(value) for name, value in document.meta.items()}}
             yield replace(_document(document.id, ids, document.text, tokenizer), metas=metas)
 
@@ -331,7 +334,7 @@ def _store_documents(
 
 # %% ../../../nbs/runs/metrics/00_held_out.ipynb #40a096e9
 _USUAL_BYTES_PER_TOKEN = 4  # in English
-_MOST_TOKENS_PER_BYTE = 3  # an added space, the byte itself and a separator
+_MOST_TOKENS_PER_BYTE = 4  # a start token, an added space, the byte itself and a separator
 _SPARE_TOKENS = 8  # read beyond a budget, to complete a character
 
 
@@ -472,7 +475,7 @@ def _draw(copies: Mapping[tuple[int, int], int], size: int, budget: int) -> list
 
 
 def _read_passages(
-    offsets: Mapping[int, set[int]], size: int, separator: int | None, documents: Iterable[_Unread]
+    offsets: Mapping[int, set[int]], size: int, tokenizer: Tokenizer | None, documents: Iterable[_Unread]
 ) -> dict[tuple[int, int], HeldOutText]:
     """Those of the passages at `offsets[digest]` that lie in `documents`."""
     passages = {}
@@ -482,7 +485,7 @@ def _read_passages(
             for offset in offsets[digest]:
                 start = document.cut_point(offset, size // 4)
                 stop = document.cut_point(offset + size, size // 4)
-                passages[digest, offset] = document.passage(start, stop, separator)
+                passages[digest, offset] = document.passage(start, stop, tokenizer)
     return passages
 
 
@@ -505,7 +508,6 @@ def read_held_out(
     size = _PASSAGE_BYTES_PER_ROOT * math.isqrt(budget)
     if tokenizer is None:  # ids count as one byte each
         size //= _USUAL_BYTES_PER_TOKEN
-    separator = None if tokenizer is None else tokenizer.eos_id
     map_parts = partial(_map_parts, source, tokenizer, executor, progress)
 
     copies: Counter[tuple[int, int]] = Counter()
@@ -521,7 +523,7 @@ def read_held_out(
         for digest, offset in drawn:
             offsets[digest].add(offset)
         passages: dict[tuple[int, int], HeldOutText] = {}
-        for found in map_parts(partial(_read_passages, offsets, size, separator)):
+        for found in map_parts(partial(_read_passages, offsets, size, tokenizer)):
             passages = found | passages
         if not passages.keys() >= set(drawn):
             raise WorkbenchError(

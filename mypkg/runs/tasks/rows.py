@@ -27,12 +27,13 @@ def encode_option(option: Option, tokenizer: Tokenizer) -> tuple[Ints, Ints]:
     """The ids of the context and of the answer."""
     context, answer = option
     if not context:
-        return np.array([tokenizer.eos_id]), tokenizer.encode(answer, continuation=answer[:1].isspace())
+        return np.array([tokenizer.opening_id]), tokenizer.encode(answer, continuation=answer[:1].isspace())
     context_ids = tokenizer.encode(context)
     joined = tokenizer.encode(context + answer)
+    started = np.append(tokenizer.start_ids, context_ids)
     if len(joined) > len(context_ids) and np.array_equal(joined[: len(context_ids)], context_ids):
-        return context_ids, joined[len(context_ids) :]
-    return context_ids, tokenizer.encode(answer, continuation=True)
+        return started, joined[len(context_ids) :]
+    return started, tokenizer.encode(answer, continuation=True)
 
 # %% ../../../nbs/runs/tasks/02_rows.ipynb #4c6d3ce7
 def check_can_answer(settings: EvalSettings) -> None:

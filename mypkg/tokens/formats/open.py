@@ -23,6 +23,7 @@ from ...core.fingerprint import fingerprint
 from .base import TokenFiles, content_fingerprint, token_formats
 from .detect import find_files, interpret, read_files, select_split, token_suffixes
 from .receipts import Receipt, receipts_in
+from ..store.cautions import start_token_caution
 from ..store.check import Fault, Findings
 from ..store.shards import Extent, TokenStream
 from ..store.store import TokenStore, is_native, open_native
@@ -235,6 +236,9 @@ def open_tokens(
     store = _open_foreign(path, loaded, options, assume=True, progress=progress)
     if store.notes:
         warn(f"{path}: {' '.join(store.notes[:MAX_NOTES_SHOWN])}")
+    caution = None if loaded is None else start_token_caution(store)
+    if caution:
+        warn(caution)
     return store
 
 # %% ../../../nbs/tokens/formats/08_open.ipynb #d7d104cb

@@ -31,6 +31,7 @@ from ...text.engine.drops import Tally
 from ...text.engine.recheck import Recheck
 from ...text.io.source import recipe_for
 from ...text.io.warc import is_html_page
+from .cautions import boundary_cautions, script_caution
 from mypkg.tokens.store.manifest import (
     KIND,
     MANIFEST_FILE,
@@ -57,7 +58,7 @@ __all__ = ['STORE_LAYOUT', 'encode_block', 'BuildJournal', 'tokenize']
 
 # %% ../../../nbs/tokens/store/08_build.ipynb #68096025
 def encode_block(block: Block, tok: Tokenizer, allow_special: Collection[str] = ()) -> ShardContents:
-    """The documents of `block`, each followed by the end id. The special tokens in `allow_special` are recognised."""
+    """The documents of `block`, with start and end ids. The names in `allow_special` are recognised."""
     ids, offsets = tok.encode_batch(block.texts, verify=True)
     if allow_special:  # few texts name such a token, and only those are encoded again
         documents: list[Any] = np.split(ids, offsets[1:-1])
@@ -70,11 +71,15 @@ def encode_block(block: Block, tok: Tokenizer, allow_special: Collection[str] = 
     lossy = np.flatnonzero(~tok.round_trips(block.texts, ids, offsets))
     kept_texts = {i: well_formed(block.texts[i]) for i in lossy.tolist()}
 
-    # Document i moves up by the i separators before it. This loop makes one pass, where np.insert and astype make four.
-    separated = np.empty(len(ids) + len(block), id_dtype(tok.vocab_size))
+    # Each text moves up by the ids added before it. This makes one pass, where np.insert and astype make four.
+    n_start = len(tok.start_ids)
+    new_offsets = offsets + (n_start + 1) * np.arange(len(offsets))
+    separated = np.empty(new_offsets[-1], id_dtype(tok.vocab_size))
     for i, (start, stop) in enumerate(pairwise(offsets.tolist())):
-        separated[start + i : stop + i] = ids[start:stop]
-    new_offsets = offsets + np.arange(len(offsets))
+        shift = (n_start + 1) * i + n_start
+        separated[start + shift : stop + shift] = ids[start:stop]
+    if tok.bos_id is not None:
+        separated[new_offsets[:-1]] = tok.bos_id
     separated[new_offsets[1:] - 1] = tok.eos_id
     return ShardContents(separated, new_offsets, block.files, block.records, kept_texts)
 
@@ -181,7 +186,7 @@ def _truncate_shard(folder: Path, entry: ShardEntry, n_tokens: int, tok: Tokeniz
     last = n_documents - 1
     start, stop = offsets[last : last + 2]
     if stop > n_tokens and last not in texts:
-        texts[last] = tok.decode(shard.read(start, stop - 1))  # without its end id
+        texts[last] = tok.decode(shard.read(start + len(tok.start_ids), stop - 1))  # without its start and end ids
 
     contents = ShardContents(shard.read(0, n_tokens), np.append(offsets[:n_documents], n_tokens), files, records, texts)
     return write_shard(folder, entry.name, contents, shard.dtype)
@@ -313,8 +318,8 @@ def _build(
         if change:
             _abandon(journal, f"The input changed while it was being tokenized ({change}). Run the call again.")
 
-    only_separators = journal.n_tokens <= journal.tally.kept  # unless a budget ended the store that early
-    if only_separators and journal.n_tokens < budget:
+    only_separators = journal.n_tokens <= (len(task.tok.start_ids) + 1) * journal.tally.kept
+    if only_separators and journal.n_tokens < budget:  # a budget may end the store that early
         reason = _why_empty(journal.tally, list(corpus.cautions(journal.tally)))
         _abandon(journal, f"There is nothing to tokenize: {reason}")
     _finish(journal, task.tok, recipe)
@@ -362,6 +367,39 @@ def _build_or_reuse(
         recheck_store(check, path, manifest.shards, tally, task.tok, has_budget=recipe["max_tokens"] is not None)
 
 
+_MARKERS_SETTING = "added_markers"
+_SHARDS_SEARCHED = 256  # of a finished store, which should open quickly
+
+
+def _keeps_older_recipe(path: Path, tok: Tokenizer, allowed: Collection[str]) -> bool:
+    """Whether `path` holds a store of release 0.1 that may stay. That gave a marker's id to text that spelled one.
+
+    An unfinished one is resumed only if its shards hold no such id. A finished one is reused, with a warning if so.
+    """
+    if not is_native(path):
+        return False
+    saved = read_recipe(path, KIND, VERSION)
+    if _MARKERS_SETTING in saved or saved.get("tokenizer") != tok.spec():
+        return False
+
+    names = sorted(tok.definition.markers - {*allowed, tok.roles["eos"]})
+    ids = [tok.token_id(name) for name in names]
+    files = sorted(path.glob("[0-9]*.tokens"))
+    is_finished = (path / MANIFEST_FILE).exists()
+    is_too_large = is_finished and len(files) > _SHARDS_SEARCHED
+    holds_markers = (np.isin(np.fromfile(file, id_dtype(tok.vocab_size)), ids).any() for file in files)
+    if not names or not (is_too_large or any(holds_markers)):
+        return True
+    fault = (
+        f"The store at {path} is from a release in which text that spells a marker, such as {names[0]}, got its id. "
+        "Now that is plain text. To build it again, pass overwrite=True."
+    )
+    if not is_finished:
+        raise WorkbenchError(f"{fault} It cannot be resumed, since its shards hold such ids.")
+    warn(fault)
+    return True
+
+
 _SAMPLED_POSITIONS = 16
 _SAMPLED_TOKENS = 512  # of a document's start
 _MAX_HTML_SHARE = 1 / 4  # a corpus of source code rightly holds some
@@ -373,7 +411,8 @@ def _html_share(store: TokenStore, tok: Tokenizer) -> float:
     n_pages = 0
     for i in range(_SAMPLED_POSITIONS):
         document = store.document_around((2 * i + 1) * store.n_tokens // (2 * _SAMPLED_POSITIONS))
-        start = tok.decode(store.tokens(document.start, min(document.start + _SAMPLED_TOKENS, document.stop)))
+        first = document.start + len(tok.start_ids)
+        start = tok.decode(store.tokens(first, min(first + _SAMPLED_TOKENS, document.stop)))
         n_pages += is_html_page(_SPACED_TAG.sub(lambda tag: tag[0].replace(" ", ""), start))
     return n_pages / _SAMPLED_POSITIONS
 
@@ -384,6 +423,7 @@ def tokenize(
     path: StrPath,
     *,
     max_tokens: int | None = None,
+    bos: bool | str | None = None,
     allow_special: AllowSpecial = (),
     overwrite: bool = False,
     executor: Executor | None = None,
@@ -400,21 +440,31 @@ def tokenize(
     documents. Another answer is an error, and `overwrite` runs it on all of them.
 
     `max_tokens` is exact, and counts the separators. The name of a special token in a text is encoded as plain text,
-    unless `allow_special` lists it or is "all".
+    unless `allow_special` lists it or is "all". With `bos=True` each document also gets a start token, and the store's
+    tokenizer is `load_tokenizer(tok, bos=True)`, which puts that before prompts too.
     """
     if not isinstance(corpus, Corpus):
         raise WorkbenchError(
             f"corpus must be a Corpus, not {corpus!r:.60}. Make one with wb.read(path) or wb.Corpus.from_texts(texts)."
         )
     path = as_path("path", path)  # first, or a path in the place of the tokenizer would be looked for on the hub
-    tok = load_tokenizer(tok)
+    tok = load_tokenizer(tok, bos=bos)
     executor = as_executor(executor)
     budget = None if max_tokens is None else check_int("max_tokens", max_tokens, 1)
     allowed = sorted(tok.allowed_special_names(allow_special))
 
+    for caution in boundary_cautions(tok):  # before the work, which the user may want to interrupt
+        warn(caution)
+    settings = {"tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
+    if tok.definition.markers:
+        if not overwrite and _keeps_older_recipe(path, tok, allowed):
+            settings["allow_special"] = [name for name in allowed if name not in tok.definition.markers]
+        else:
+            settings[_MARKERS_SETTING] = "plain text"
+
     def describe() -> dict[str, Any]:
         with showing_checks(progress):
-            return {"corpus": corpus.spec(), "tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
+            return {"corpus": corpus.spec(), **settings}
 
     with recipe_for(path, describe) as recipe:
         _build_or_reuse(corpus, _WriteShard(path, tok, tuple(allowed)), recipe, overwrite, executor, progress)
@@ -426,6 +476,9 @@ def tokenize(
     if store.tally:
         for caution in corpus.cautions(store.tally):
             warn(caution)
+    badly_encoded = script_caution(store, tok)
+    if badly_encoded:
+        warn(badly_encoded)
     if _html_share(store, tok) > _MAX_HTML_SHARE:
         warn(
             f"Much of {store.name!r} is raw HTML, with its tags, scripts and menus. Unless a model should learn that, "

@@ -359,12 +359,14 @@ def _text_and_spans(boundaries: Boundaries, location: DocumentLocation, tokenize
             "Run check() on the store: the tokenizer or the dtype is probably wrong."
         )
 
-    n_leading = n_trailing = 0  # separators; a document that was cut has none
+    n_leading = n_trailing = 0  # separators and a start token; a document that was cut may lack them
     if boundaries.separator_first:
         if ids[:1].tolist() == [boundaries.separator]:
             n_leading = 1
     elif ids[-1:].tolist() == [boundaries.separator]:
         n_trailing = 1
+    if ids[n_leading : len(ids) - n_trailing][:1].tolist() == [tokenizer.bos_id]:
+        n_leading += 1
     body = ids[n_leading : len(ids) - n_trailing]
 
     spans: Ints | None

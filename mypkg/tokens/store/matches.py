@@ -113,6 +113,8 @@ class Matches(Sequence["Origin"]):
         edge = 0 if self.store.separator_first else -1
         if ids[edge] == self.store.separator:
             pieces[edge] = b""
+        if low < start and ids[0] == self.store.require_tokenizer("a search for text").bos_id:
+            pieces[0] = b""
         data = b"".join(pieces)
         match_start = sum(map(len, pieces[: start - low])) + first_byte
         match_end = sum(map(len, pieces[: stop - 1 - low])) + end_byte

@@ -33,7 +33,7 @@ def _kept_in(folder: Path, entries: Mapping[int, ShardEntry], tok: Tokenizer, pa
         text = shard.text(i)  # a shard holds the texts that decoding would not give back
         label = shard.label(i)
         if text is None:
-            text = tok.decode(shard.read(start, stop - 1))  # without its end id
+            text = tok.decode(shard.read(start + len(tok.start_ids), stop - 1))  # without its start and end ids
         digests[f"{label.file}:{label.record}"] = text_digest(text)
     return digests
 

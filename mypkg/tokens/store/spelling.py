@@ -93,6 +93,7 @@ class Stretch:
     has_index: bool
     separator: int | None
     separator_first: bool
+    bos_id: int | None
     vocab_size: int
     store_end: int
 
@@ -140,13 +141,16 @@ class Stretch:
             texts[:, 0] += ids[texts[:, 0]] == self.separator
         else:
             texts[:, 1] -= (ids[texts[:, 1] - 1] == self.separator) & is_ended[is_filled]
+        if self.bos_id is not None:
+            has_text = texts[:, 0] < texts[:, 1]
+            texts[has_text, 0] += ids[texts[has_text, 0]] == self.bos_id
         return texts
 
 
 def stretches(store: TokenStore, lead: int) -> Iterator[Stretch]:
     """`store`, for a search whose matches have fewer than `lead` tokens."""
     stream = store.stream
-    vocab_size = store.require_tokenizer("a search for text").vocab_size
+    tokenizer = store.require_tokenizer("a search for text")
     for start in range(0, store.n_tokens, STRETCH_TOKENS):
         stop = min(start + STRETCH_TOKENS, store.n_tokens)
         first = stream.shard_at(max(start - lead, 0))
@@ -160,7 +164,8 @@ def stretches(store: TokenStore, lead: int) -> Iterator[Stretch]:
             has_index=isinstance(store.boundaries, IndexBoundaries),
             separator=store.separator,
             separator_first=store.separator_first,
-            vocab_size=vocab_size,
+            bos_id=tokenizer.bos_id,
+            vocab_size=tokenizer.vocab_size,
             store_end=store.n_tokens,
         )
 

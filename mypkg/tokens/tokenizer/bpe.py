@@ -11,17 +11,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
+import regex
 from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor
-from ...core.files import StrPath, as_path
+from ...core.files import StrPath, as_path, read_json
 from ...core.fingerprint import unknowns
 from ...core.kernels import kernel
 from ...core.progress import progress_bar
@@ -36,7 +37,9 @@ from mypkg.tokens.tokenizer.definition import (
     byte_level_config,
     parse_config,
     special_entry,
+    steps,
     to_symbols,
+    with_split_pattern,
     with_steps,
 )
 from .load import load_tokenizer, tokenizer_from_config
@@ -216,16 +219,39 @@ def learn_merges(counts: Mapping[bytes, int], n_merges: int) -> list[tuple[bytes
 
 # %% ../../../nbs/tokens/tokenizer/05_bpe.ipynb #d6ea704f
 _DIGIT = re.compile(b"[0-9]")
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+_PATTERN_WITH_MARKS = (  # gigatoken recognises it by its exact text
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+_MARK = r"[^\P{M}\ufe00-\ufe0f\u20e3]"  # not those that only make an emoji of a symbol
+_MIN_MARK_SHARE = 1 / 500  # of the characters; Hindi has about one in three
+_BYTES_SEARCHED_FOR_MARKS = 4_000_000
 
 
-def _count_words(excerpts: Sequence[bytes], split_digits: bool, progress: bool = False) -> Counter[bytes]:
+def _has_marks(texts: Sequence[str]) -> bool:
+    """Whether combining marks are more than a stray few of the characters in `texts`."""
+    n_marks = sum(len(regex.findall(_MARK, text)) for text in texts if not text.isascii())
+    return n_marks > _MIN_MARK_SHARE * sum(map(len, texts))
+
+
+def _count_words(
+    excerpts: Sequence[bytes], split_digits: bool, keep_marks: bool = False, progress: bool = False
+) -> Counter[bytes]:
     """How often each word occurs. With `split_digits`, words are cut at their digits, which are left out."""
     import gigatoken
 
     counts: Counter[bytes] = Counter()
     with progress_bar("Counting words", total=sum(map(len, excerpts)), unit="B", show=progress) as bar:
         for excerpt in excerpts:
-            counts.update(gigatoken.pretokenizer(excerpt))
+            if keep_marks:
+                counts.update(map(str.encode, regex.findall(_PATTERN_WITH_MARKS, excerpt.decode())))
+            else:
+                counts.update(gigatoken.pretokenizer(excerpt))
             bar.update(len(excerpt))
 
     if split_digits:
@@ -248,6 +274,11 @@ class _BpeSettings:
     prefix_space: bool
     split_digits: bool
     special_tokens: list[str]
+    keep_marks: bool | None
+
+    def recipe(self) -> dict[str, Any]:
+        """The settings as they are stored. `keep_marks` is left out by default, as in the recipes of older folders."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     def normalize(self, text: str) -> str:
         """`text` as the finished tokenizer's normalizer will leave it."""
@@ -260,8 +291,8 @@ class _BpeSettings:
 
 def _sample_corpora(
     corpora: Mapping[str, Corpus], settings: _BpeSettings, executor: Executor | None, progress: bool
-) -> list[bytes]:
-    """Excerpts from all `corpora` in equal shares, of at most `settings.max_bytes` in all."""
+) -> list[list[bytes]]:
+    """Excerpts from each of `corpora`, in equal shares of at most `settings.max_bytes` in all."""
     budget = settings.max_bytes
     samples: list[list[bytes]] = []
     for name, corpus in corpora.items():
@@ -274,7 +305,7 @@ def _sample_corpora(
         # A share can only shrink, so cutting after each corpus loses nothing and bounds the memory.
         share = equal_share([sum(map(len, sample)) for sample in samples], budget)
         samples = [cut_to(sample, share) for sample in samples]
-    return [excerpt for sample in samples for excerpt in sample]
+    return samples
 
 
 def _tokenizer_from_merges(name: str | None, merges: list[tuple[bytes, bytes]], settings: _BpeSettings) -> Tokenizer:
@@ -284,6 +315,9 @@ def _tokenizer_from_merges(name: str | None, merges: list[tuple[bytes, bytes]], 
         if special in config["model"]["vocab"]:
             raise WorkbenchError(f"The special token {special!r} is also ordinary text. Name it like '<{special}>'.")
         config["added_tokens"].append(special_entry(special, token_id))
+
+    if settings.keep_marks:
+        config = with_split_pattern(config, _PATTERN_WITH_MARKS)
 
     normalizers = []
     if settings.nfc:
@@ -302,9 +336,14 @@ def _tokenizer_from_merges(name: str | None, merges: list[tuple[bytes, bytes]], 
 def _train(
     name: str | None, corpora: Mapping[str, Corpus], settings: _BpeSettings, executor: Executor | None, progress: bool
 ) -> Tokenizer:
-    excerpts = _sample_corpora(corpora, settings, executor, progress)
-    counts = _count_words(excerpts, settings.split_digits, progress)
-    del excerpts  # merging is the step that needs the most memory
+    samples = _sample_corpora(corpora, settings, executor, progress)
+    if settings.keep_marks is None:
+        searched = (cut_to(sample, _BYTES_SEARCHED_FOR_MARKS) for sample in samples)
+        has_marks = any(_has_marks([excerpt.decode() for excerpt in sample]) for sample in searched)
+        settings = replace(settings, keep_marks=has_marks)
+    excerpts = [excerpt for sample in samples for excerpt in sample]
+    counts = _count_words(excerpts, settings.split_digits, bool(settings.keep_marks), progress)
+    del samples, excerpts  # merging is the step that needs the most memory
     merges = learn_merges(counts, settings.vocab_size - _N_BYTES - len(settings.special_tokens))
     return _tokenizer_from_merges(name, merges, settings)
 
@@ -349,6 +388,25 @@ def _load_or_train(
     return tok
 
 
+_MIN_SHARE_OF_TOKENS_WITH_MARKS = 1 / 50
+
+
+def _cuts_at_marks(tok: Tokenizer) -> bool:
+    """Whether `tok` has GPT-2's pattern, although its vocabulary shows that it learnt from text with many marks."""
+    if any(step["type"] == "Split" for step in steps(tok.definition.config(), "pre_tokenizer")):
+        return False
+    learnt = [piece.decode(errors="ignore") for piece in tok.decoded_pieces[_N_BYTES:]]
+    n_with_marks = sum(bool(regex.search(_MARK, token)) for token in learnt if not token.isascii())
+    return n_with_marks > _MIN_SHARE_OF_TOKENS_WITH_MARKS * len(learnt)
+
+
+def _saved_with_gpt2_pattern(file: Path) -> bool:
+    try:
+        return bool(read_json(file)["pre_tokenizer"]["type"] == "ByteLevel")
+    except (WorkbenchError, KeyError, TypeError):  # nothing is there, or `save` will say that it is something else
+        return False
+
+
 def train_tokenizer(
     corpora: Corpora,
     *,
@@ -359,6 +417,7 @@ def train_tokenizer(
     nfc: bool = False,
     prefix_space: bool = False,
     split_digits: bool = False,
+    keep_marks: bool | None = None,
     special_tokens: Iterable[str] = (),
     reserve: bool = True,
     overwrite: bool = False,
@@ -372,7 +431,9 @@ def train_tokenizer(
     `reserve=False`, the end token alone. Too little text gives a smaller vocabulary and a warning.
 
     `nfc` composes accents, which is the only option under which a text may decode differently. `prefix_space` puts a
-    space before each text, and `split_digits` keeps each of 0 to 9 a token of its own.
+    space before each text, and `split_digits` keeps each of 0 to 9 a token of its own. Words are split as by
+    GPT-2, unless a corpus is rich in combining marks, as Hindi and Thai are: those then stay with their letters.
+    `keep_marks` makes that choice for it.
 
     With a `path`, the result is saved in that folder, and the same call loads it from there. Other inputs or settings
     need `overwrite=True`. A path that ends in ".json" gets tokenizer.json alone, and is trained again each time.
@@ -392,6 +453,7 @@ def train_tokenizer(
         prefix_space=bool(prefix_space),
         split_digits=bool(split_digits),
         special_tokens=specials,
+        keep_marks=None if keep_marks is None else bool(keep_marks),
     )
     smallest = _N_BYTES + len(specials)
     if settings.vocab_size < smallest:
@@ -406,13 +468,15 @@ def train_tokenizer(
     if target is None:
         tok = _train(None, named, settings, executor, progress)
     elif target.suffix.lower() == ".json":
+        if keep_marks is None and not overwrite and _saved_with_gpt2_pattern(target):
+            settings = replace(settings, keep_marks=False)  # so that the same call gives what it saved there
         tok = _train(target.stem, named, settings, executor, progress)
         tok.save(target, overwrite=overwrite)
     else:
 
         def describe() -> dict[str, Any]:
             with showing_checks(progress):
-                return {"corpora": [corpus.spec() for corpus in named.values()], **asdict(settings)}
+                return {"corpora": [corpus.spec() for corpus in named.values()], **settings.recipe()}
 
         with (
             recipe_for(target, describe) as recipe,
@@ -426,6 +490,12 @@ def train_tokenizer(
                 ) as folder:
                     tok = _load_or_train(target, folder, named, settings, executor, progress)
 
+    if target is not None and keep_marks is None and _cuts_at_marks(tok):
+        warn(
+            f"The tokenizer at {target} cuts words at combining marks, such as the vowel signs of Hindi, and so needs "
+            "far more tokens. To train a better one, pass keep_marks=True and overwrite=True. keep_marks=False with "
+            "overwrite=True keeps these ids."
+        )
     if tok.vocab_size < settings.vocab_size:
         warn(
             f"The text has too few distinct words for vocab_size={settings.vocab_size:,}, so the tokenizer has "

@@ -25,8 +25,8 @@ from ...core.files import checksum
 __all__ = ['Config', 'BYTE_TOKENS', 'TOKENS_PER_CHUNK', 'is_rust_error', 'special_entry', 'parse_config', 'steps', 'with_steps',
            'model_tokens', 'unflagged_markers', 'special_names', 'ordinary_added_tokens', 'plain_config', 'Template',
            'template_of', 'with_template', 'adds_space', 'continuation_config', 'to_symbols', 'from_symbols',
-           'byte_level_config', 'Losses', 'missing_bytes', 'TokenizerDefinition', 'Vocabulary', 'vocabulary_of',
-           'character_spans']
+           'byte_level_config', 'with_split_pattern', 'Losses', 'missing_bytes', 'TokenizerDefinition', 'Vocabulary',
+           'vocabulary_of', 'character_spans']
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #a5a0f018
 Config: TypeAlias = dict[str, Any]  # a parsed tokenizer.json
@@ -291,6 +291,12 @@ def byte_level_config(vocab: Mapping[bytes, int], merges: list[tuple[bytes, byte
         "merges": [[to_symbols(left), to_symbols(right)] for left, right in merges],
     }
     return {"added_tokens": [], "normalizer": None, "pre_tokenizer": step, "decoder": step, "model": model}
+
+
+def with_split_pattern(config: Config, pattern: str) -> Config:
+    """A result of `byte_level_config`, with words that match `pattern` in place of GPT-2's."""
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    return with_steps(config, "pre_tokenizer", [split, config["pre_tokenizer"] | {"use_regex": False}])
 
 # %% ../../../nbs/tokens/tokenizer/00_definition.ipynb #e1670031
 class Losses(NamedTuple):

@@ -32,7 +32,7 @@ from mypkg.tokens.tokenizer.definition import (
     special_entry,
     template_of,
     unflagged_markers,
-    with_steps,
+    with_split_pattern,
 )
 from .engines import PROBE_TEXTS
 from mypkg.tokens.tokenizer.tokenizer import (
@@ -229,9 +229,7 @@ def tiktoken_config(encoding: tiktoken.Encoding) -> Config:
         config["model"]["vocab"][name] = token_id
         config["added_tokens"].append(special_entry(name, token_id))
     if pattern not in _GPT2_PATTERNS:
-        regex = {"Regex": _translate_pattern(pattern)}
-        split = {"type": "Split", "pattern": regex, "behavior": "Isolated", "invert": False}
-        config = with_steps(config, "pre_tokenizer", [split, config["pre_tokenizer"] | {"use_regex": False}])
+        config = with_split_pattern(config, _translate_pattern(pattern))
     config = parse_config(orjson.dumps(config), where)
 
     converted = tokenizers.Tokenizer.from_buffer(orjson.dumps(plain_config(config)))

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import xxhash
 
-from ...core.errors import WorkbenchError
+from ...core.errors import WorkbenchError, warn
 from ...core.executors import Executor
 from ...text.corpus import Corpus
 from ...text.documents import Block
@@ -91,6 +91,17 @@ def _n_bytes(keyed: _KeyedExcerpts) -> int:
     return sum(len(excerpt) for _, excerpt in keyed)
 
 
+def _warn_of_a_stream(corpus: Corpus) -> None:
+    """Say at once that a stream is read to its end, since it may have none."""
+    dataset = getattr(corpus.source, "dataset", None)
+    is_stream = dataset is not None and not hasattr(dataset, "num_rows")
+    if is_stream and all(stage.stops_after is None for stage in corpus.recipe.stages):
+        warn(
+            f"{corpus.name} is a stream, and the sample is drawn from all of it, however small max_bytes is. If it is "
+            "endless or very long, interrupt this and pass its start instead: corpus.take(100_000)."
+        )
+
+
 def sample_text(
     corpus: Corpus,
     max_bytes: int,
@@ -104,6 +115,7 @@ def sample_text(
 
     `prepare` is applied to each document first. The result does not depend on the executor.
     """
+    _warn_of_a_stream(corpus)
     draw = _DrawExcerpts(seed, prepare)
     held: _KeyedExcerpts = []
     held_bytes = 0

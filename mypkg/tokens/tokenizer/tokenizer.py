@@ -185,6 +185,11 @@ class Tokenizer(HasSpec):
         return np.array([] if self.bos_id is None else [self.bos_id], np.int64)
 
     @property
+    def opening_id(self) -> int:
+        """The id after which a model has seen texts begin: `bos_id`, or else the end of the document before."""
+        return self.eos_id if self.bos_id is None else self.bos_id
+
+    @property
     def pad_id(self) -> int | None:
         """The id that fills rows, or None if there is none."""
         return self._id_of_role("pad")

@@ -118,7 +118,9 @@ def generate(
 
     room = min(max_tokens, settings.seq_len // 4)  # at least three quarters of the row stay for the prompt
     # Without a prompt, the model starts a new document.
-    prompt_ids = tokenizer.encode(prompt).astype(np.int64) if prompt else np.array([tokenizer.eos_id])
+    prompt_ids = (
+        np.append(tokenizer.start_ids, tokenizer.encode(prompt)) if prompt else np.array([tokenizer.opening_id])
+    )
     if suffix is None:
         row, n_bidirectional = _continuation_prompt(settings, tokenizer, prompt_ids, room)
     else:

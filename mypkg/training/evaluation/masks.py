@@ -73,7 +73,7 @@ class MaskedText:
             raise WorkbenchError(f"A masked model cannot continue a text. Put {mask} where it should fill in a token.")
 
         markers = cls_and_sep(tokenizer) or (tokenizer.eos_id,)  # as around a document in training
-        row = [*markers[:-1], *tokenizer.encode(pieces[0]).tolist()]
+        row = [*markers[:-1], *tokenizer.start_ids.tolist(), *tokenizer.encode(pieces[0]).tolist()]
         places = []
         for piece in pieces[1:]:
             places.append(len(row))

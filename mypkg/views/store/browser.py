@@ -148,7 +148,7 @@ def _preview(store: TokenStore, document: StoredDocument) -> str:
     tokenizer = store.tokenizer
     if tokenizer is None or len(_unknown_ids(ids, tokenizer)):
         return " ".join(map(str, ids[:_PREVIEW_IDS].tolist()))
-    text = tokenizer.decode(ids[ids != store.separator])
+    text = tokenizer.decode(ids[(ids != store.separator) & (ids != tokenizer.bos_id)])
     text = text.rstrip("\ufffd")  # the cut may fall inside a character
     return shorten(" ".join(text.split()), 160)
 
