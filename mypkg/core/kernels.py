@@ -8,19 +8,20 @@ from __future__ import annotations
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import EnumType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba import types
 from numba.core import event
 
 from .bytecode import bytecode_digest, nested_code
 from .fingerprint import describe, fingerprint
 
 # %% auto #0
-__all__ = ['compiled', 'kernel']
+__all__ = ['compiled', 'kernel', 'is_kept']
 
 # %% ../../nbs/core/04_kernels.ipynb #f345469c
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -33,6 +34,18 @@ def _frozen_spec(value: object) -> object:
     if isinstance(value, int | float | str | bytes | tuple | np.generic | np.ndarray):
         return describe(value)
     return getattr(value, "kernel_digest", None)
+
+
+def _ignore_constants(dispatcher: Any) -> None:
+    """Have `dispatcher` compiled once for all numbers. numba would compile it again for each constant in a call."""
+    find_template = dispatcher.get_call_template  # not public either: see `compiled`
+
+    def find_general_template(arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        numbers = (types.IntegerLiteral, types.BooleanLiteral)
+        general = [argument.literal_type if isinstance(argument, numbers) else argument for argument in arguments]
+        return find_template(general, keywords)
+
+    dispatcher.get_call_template = find_general_template
 
 
 def compiled(function: _Function, **options: object) -> _Function:
@@ -51,6 +64,7 @@ def compiled(function: _Function, **options: object) -> _Function:
     function.__qualname__ = real_name
     result.__qualname__ = real_name
     result.kernel_digest = digest
+    _ignore_constants(result)
     return cast(_Function, result)
 
 
@@ -58,7 +72,15 @@ def kernel(function: _Function) -> _Function:
     """Compile `function` on first use. The machine code is cached on disk, and runs without the GIL."""
     return compiled(function, nogil=True, error_model="numpy")
 
-# %% ../../nbs/core/04_kernels.ipynb #b717fcae
+
+def is_kept(function: Any) -> bool:
+    """Whether numba has found a folder for the machine code of this kernel."""
+    return function.stats.cache_path is not None
+
+# %% ../../nbs/core/04_kernels.ipynb #9c77654b
+_NOTICE = "Compiling on first use, for some seconds. The result is kept. `workbench compile` does all steps ahead."
+
+
 class _CompileNotice(event.Listener):  # type: ignore[misc]
     """Says once that one of our kernels is being compiled, if someone is there to read it."""
 
@@ -72,7 +94,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
         is_worker = multiprocessing.parent_process() is not None
         if is_interactive and not is_worker and os.environ.get("WORKBENCH_PROGRESS") != "0":
             self.is_shown = True
-            print("Compiling on first use, for up to half a minute. The result is kept.", file=sys.stderr)
+            print(_NOTICE, file=sys.stderr)
 
     def on_end(self, ended: event.Event) -> None:
         pass
