@@ -18,6 +18,20 @@ NO_SHARD = -1  # for a piece that lies beyond the limit
 
 
 @kernel
+def _shard_at(bounds: Ints, position: int) -> int:
+    """The last shard that starts at or before `position`. `np.searchsorted` would take far longer to compile."""
+    low = 0
+    high = len(bounds) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if bounds[middle] <= position:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@kernel
 def list_pieces(addresses: Ints, bounds: Ints, limit: int, starts: Ints, lengths: Ints, out: Ids) -> tuple[Ints, Ints]:
     """The pieces that fill `out` with the ranges, one after another, as (address, bytes); and the shard of each.
 
@@ -26,7 +40,11 @@ def list_pieces(addresses: Ints, bounds: Ints, limit: int, starts: Ints, lengths
     shard is needed whose address is still 0.
     """
     itemsize = out.itemsize
-    pieces = np.empty((2 * len(starts), 2), np.int64)
+    most_pieces = 0  # for each range: one in each shard from its first to its last, and one beyond the limit
+    for i in range(len(starts)):
+        n_crossed = _shard_at(bounds, starts[i] + lengths[i]) - _shard_at(bounds, starts[i])
+        most_pieces += max(n_crossed, 0) + 2
+    pieces = np.empty((most_pieces, 2), np.int64)
     shards = np.empty(len(pieces), np.int64)
     n_pieces = 0
     filled = 0
@@ -40,14 +58,11 @@ def list_pieces(addresses: Ints, bounds: Ints, limit: int, starts: Ints, lengths
                 out[filled : filled + count] = 0
                 address = np.int64(out.ctypes.data) + filled * itemsize
             else:
-                shard = int(np.searchsorted(bounds, position, side="right")) - 1
+                shard = _shard_at(bounds, position)
                 if position < 0 or addresses[shard] == 0:
                     return pieces[:0], shards[:0]
                 count = min(stop, bounds[shard + 1], limit) - position
                 address = addresses[shard] + (position - bounds[shard]) * itemsize
-            if n_pieces == len(pieces):  # make room for as many again
-                pieces = np.concatenate((pieces, pieces))
-                shards = np.concatenate((shards, shards))
             pieces[n_pieces, 0] = address
             pieces[n_pieces, 1] = count * itemsize
             shards[n_pieces] = shard
