@@ -153,5 +153,5 @@ def run(bench: Bench) -> Iterator[Result]:
         yield compare(
             "FIM batches, every document cut", ours(store, wb.FIM(1)), "decode and encode", decode_and_encode(store), 20
         )
-        yield compare("UL2 batches", ours(store, wb.UL2()), "NumPy, row by row", numpy_spans(store), 10)
+        yield compare("UL2 batches", ours(store, wb.UL2()), "NumPy, row by row", numpy_spans(store), 12)
         yield from huge_store(bench)

@@ -266,7 +266,8 @@ def build_checked(objective: Objective, windows: Windows) -> Rows:
     if np.may_share_memory(rows.inputs, rows.targets):
         raise WorkbenchError(f"{method} gave inputs and targets that share memory: copy one of them.")
     if rows.lengths is not None:
-        for row in np.flatnonzero(rows.lengths < windows.seq_len):
-            if rows.targets[row, rows.lengths[row] :].max() != IGNORE:
-                raise WorkbenchError(f"{method} scores padding: targets beyond a row's length must be {IGNORE}.")
+        shortest = rows.lengths.min(initial=windows.seq_len)
+        is_padding = np.arange(shortest, windows.seq_len) >= rows.lengths[:, None]
+        if np.count_nonzero(is_padding & (rows.targets[:, shortest:] != IGNORE)):
+            raise WorkbenchError(f"{method} scores padding: targets beyond a row's length must be {IGNORE}.")
     return rows

@@ -136,7 +136,7 @@ def _split(n: int, key: int, lengths: Ints) -> None:
     # First write where each part stops. There is no `if`, since the processor could not predict it.
     part = 0
     for gap in range(1, n):
-        lengths[part] = gap
+        lengths[np.uint64(part)] = gap
         part += is_chosen[gap]
     lengths[-1] = n
     for part in range(len(lengths) - 1, 0, -1):
@@ -150,9 +150,10 @@ def _split_within(n: int, shortest: int, longest: int, key: int, lengths: Ints) 
     # A very short text may have no split within the range.
     shortest = min(shortest, n // n_parts)
     longest = max(longest, _divide_up(n, n_parts))
+    missing = n
     for part in range(n_parts):
         lengths[part] = shortest + below(key, part, longest - shortest + 1)
-    missing = n - int(lengths.sum())
+        missing -= lengths[part]
     counter = n_parts
     while missing != 0:
         part = below(key, counter, n_parts)
@@ -175,18 +176,24 @@ def _draw_suffix_length(rate: float, n: int, key: int) -> int:
 @kernel
 def _draw_spans(parameters: _Parameters, n: int, key: int) -> Ints:
     """The bounds, from 0 to `n`, of spans that are kept and hidden in turn, starting with a kept one."""
-    if n == 1:
-        return np.array([0, 0, 1])
-    if parameters[_MEAN_SPAN] == 0:
-        return np.array([0, n - _draw_suffix_length(parameters[_RATE], n, key), n])
+    if n == 1 or parameters[_MEAN_SPAN] == 0:
+        bounds = np.zeros(3, np.int64)
+        bounds[1] = 0 if n == 1 else n - _draw_suffix_length(parameters[_RATE], n, key)
+        bounds[2] = n
+        return bounds
     n_hidden, n_spans = _span_counts(parameters, n)
-    lengths = np.zeros(2 * n_spans + 1, np.int64)  # a zero, then kept and hidden lengths in turn
-    _split(n - n_hidden, draw(key, 0), lengths[1::2])
+    kept = np.zeros(n_spans, np.int64)
+    hidden = np.zeros(n_spans, np.int64)
+    _split(n - n_hidden, draw(key, 0), kept)
     if parameters[_SHORTEST] > 0:
-        _split_within(n_hidden, int(parameters[_SHORTEST]), int(parameters[_LONGEST]), draw(key, 1), lengths[2::2])
+        _split_within(n_hidden, int(parameters[_SHORTEST]), int(parameters[_LONGEST]), draw(key, 1), hidden)
     else:
-        _split(n_hidden, draw(key, 1), lengths[2::2])
-    return np.cumsum(lengths)
+        _split(n_hidden, draw(key, 1), hidden)
+    bounds = np.zeros(2 * n_spans + 1, np.int64)
+    for span in range(n_spans):
+        bounds[2 * span + 1] = bounds[2 * span] + kept[span]
+        bounds[2 * span + 2] = bounds[2 * span + 1] + hidden[span]
+    return bounds
 
 # %% ../../../nbs/feed/objectives/04_spans.ipynb #d9bd6a27
 _NO_TOKEN = -1  # for a kernel, which cannot be given None
@@ -215,9 +222,13 @@ def _write_example(
         ids[at], origins[at], roles[at] = mode_id, -1, Role.MARKER.value
         at += 1
     for span in range(n_spans):
-        for i in range(start + bounds[2 * span], start + bounds[2 * span + 1]):
-            ids[at], origins[at], roles[at] = window[i], i, Role.PREFIX.value
-            at += 1
+        first, stop = start + bounds[2 * span], start + bounds[2 * span + 1]
+        for i in range(stop - first):
+            position = np.uint64(at + i)
+            ids[position] = window[np.uint64(first + i)]
+            origins[position] = first + i
+            roles[position] = Role.PREFIX.value
+        at += stop - first
         if has_sentinels:
             ids[at], origins[at], roles[at] = sentinel_ids[span], -1, Role.SENTINEL.value
             at += 1
@@ -226,9 +237,13 @@ def _write_example(
         if has_sentinels:
             ids[at], origins[at], roles[at] = sentinel_ids[span], -1, Role.SENTINEL.value
             at += 1
-        for i in range(start + bounds[2 * span + 1], start + bounds[2 * span + 2]):
-            ids[at], origins[at], roles[at] = window[i], i, Role.ANSWER.value
-            at += 1
+        first, stop = start + bounds[2 * span + 1], start + bounds[2 * span + 2]
+        for i in range(stop - first):
+            position = np.uint64(at + i)
+            ids[position] = window[np.uint64(first + i)]
+            origins[position] = first + i
+            roles[position] = Role.ANSWER.value
+        at += stop - first
     if eos_id != _NO_TOKEN:
         ids[at], origins[at], roles[at] = eos_id, -1, Role.MARKER.value
         at += 1
@@ -311,12 +326,18 @@ def _denoise(
             )
             n_positions = min(length, seq_len - at)
             for i in range(n_positions):
-                inputs[at + i] = ids[i]
-                targets[at + i] = ids[i + 1] if answer_start <= i + 1 < length else IGNORE
-                reach[at + i] = at + max(i, answer_start - 1)
+                position = np.uint64(at + i)
+                inputs[position] = ids[i]
+                targets[position] = ids[i + 1]
+                reach[position] = at + max(i, answer_start - 1)
+            for i in range(min(answer_start - 1, n_positions)):
+                targets[np.uint64(at + i)] = IGNORE
+            if n_positions == length:  # the last token has nothing to predict
+                targets[at + length - 1] = IGNORE
             if isolated:
                 out.segments[row, at : at + n_positions] = example
-            out.corrupted[row] += (bounds[2::2] - bounds[1::2]).sum()
+            for i in range(1, len(bounds), 2):
+                out.corrupted[row] += bounds[i + 1] - bounds[i]
             start += n
             at += n_positions
             example += 1
