@@ -61,13 +61,21 @@ class Skipped(NamedTuple):
 # %% ../../nbs/text/00_documents.ipynb #62cb2eca
 @dataclass(frozen=True, repr=False)
 class Block:
-    """Consecutive documents as four columns of equal length, and what the reader left out among them."""
+    """Consecutive documents as four columns of equal length, and what the reader left out among them.
+
+    In `memo`, a stage may leave work that later stages would repeat. Blocks that are made from this one share it, so
+    an entry must name the text that it is about. It stays behind when a block is sent to another process.
+    """
 
     texts: list[str] = field(default_factory=list)
     metas: list[dict[str, Any]] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     records: list[int] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    memo: dict[Any, Any] = field(default_factory=dict, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memo": {}}
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -88,13 +96,14 @@ class Block:
             files=[self.files[i] for i in rows],
             records=[self.records[i] for i in rows],
             skipped=self.skipped,
+            memo=self.memo,
         )
 
     def with_texts(self, texts: Sequence[str]) -> Block:
         """The same documents with other texts."""
         if len(texts) != len(self):
             raise ValueError(f"A block of {len(self)} documents cannot take {len(texts)} texts.")
-        return Block(list(texts), self.metas, self.files, self.records, self.skipped)
+        return Block(list(texts), self.metas, self.files, self.records, self.skipped, self.memo)
 
     def extend(self, other: Block) -> None:
         """Append `other` to a block that is still being built."""

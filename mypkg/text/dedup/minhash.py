@@ -26,13 +26,13 @@ from mypkg.text.filters.characters import (
     UNSPACED,
     Chars,
     Kinds,
-    characters,
+    chars_of,
     code_points,
     kind_table,
 )
 
 # %% auto #0
-__all__ = ['fold_table', 'ngram_hashes', 'minhash_signatures']
+__all__ = ['fold_table', 'join_words', 'word_hashes', 'ngram_hashes', 'minhash_signatures']
 
 # %% ../../../nbs/text/dedup/00_minhash.ipynb #83101dd2
 @cache
@@ -42,22 +42,23 @@ def fold_table() -> tuple[NDArray[np.uint32], Chars]:
     deletions = dict.fromkeys(ignorable)  # as `str.translate` takes them
     has_other_form = code_points(r"[\p{Changes_When_Casefolded}\P{Decomposition_Type=None}]").tolist()
     changed = sorted({*ignorable, *has_other_form})
-    replacements = []
-    for char in changed:
-        lower = unicodedata.normalize("NFKD", chr(char)).casefold()
-        # Folding the case can give a character that decomposes further.
-        replacements.append(unicodedata.normalize("NFKD", lower).translate(deletions))
+    # All are folded in one string, which is several times as quick. A NUL stays as it is, and keeps them apart.
+    lower = unicodedata.normalize("NFKD", "\0".join(map(chr, changed))).casefold()
+    # Folding the case can give a character that decomposes further.
+    replacements = unicodedata.normalize("NFKD", lower).translate(deletions).split("\0")
 
     # Every other code point folds to itself.
     n_code_points = len(kind_table())
-    lengths = np.ones(n_code_points, np.int64)
-    lengths[changed] = [len(text) for text in replacements]
+    lengths = np.ones(n_code_points, np.uint8)
+    lengths[changed] = list(map(len, replacements))
+    offsets = np.zeros(n_code_points + 1, np.uint32)
+    np.cumsum(lengths, out=offsets[1:])
     is_changed = np.zeros(n_code_points, np.bool_)
     is_changed[changed] = True
-    folded = np.repeat(np.arange(n_code_points, dtype=np.uint32), lengths)
-    replacement_chars, _ = characters("".join(replacements))
-    folded[np.repeat(is_changed, lengths)] = replacement_chars
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.uint32)
+    is_replacement = np.repeat(is_changed, lengths)
+    folded = np.empty(offsets[-1], np.uint32)
+    folded[is_replacement] = chars_of("".join(replacements))
+    folded[~is_replacement] = np.arange(n_code_points, dtype=np.uint32)[~is_changed]
     return offsets, folded
 
 # %% ../../../nbs/text/dedup/00_minhash.ipynb #56d773a1
@@ -85,10 +86,14 @@ def _word_hashes(
     word = np.uint64(0)
     last_kind = 0  # of the word's last character, or 0 between words
     for char in chars:
-        lower = char | _LOWER_CASE_BIT
-        if ord("a") <= lower <= ord("z") and not last_kind & UNSPACED:  # most characters need no table
-            word = _extend(word, np.uint64(lower))
-            last_kind = LETTER
+        # Most characters are ASCII letters, or part words. Which of the two is unpredictable, so a mask stands in
+        # for a branch.
+        if char <= LAST_ASCII and np.uint32(char - ord("0")) > 9 and not last_kind & UNSPACED:
+            is_letter = (table[char] & LETTER) != 0
+            words[count] = word
+            count += (last_kind != 0) & (not is_letter)
+            word = _extend(word, np.uint64(char | _LOWER_CASE_BIT)) & np.uint64(-np.int64(is_letter))
+            last_kind = table[char] & LETTER
             continue
         for at in range(offsets[char], offsets[char + 1]):
             part = np.uint64(folded[at])
@@ -118,7 +123,7 @@ def _word_hashes(
 
 
 @kernel
-def _join_words(words: NDArray[np.uint64], n: int) -> NDArray[np.uint64]:
+def join_words(words: NDArray[np.uint64], n: int) -> NDArray[np.uint64]:
     """A hash of each run of `n` words. All its bits are well mixed."""
     ngrams = np.zeros(max(len(words) - n + 1, 0), np.uint64)
     for shift in range(min(n, len(words))):  # the long loop is inside, so the processor does several n-grams at once
@@ -129,10 +134,14 @@ def _join_words(words: NDArray[np.uint64], n: int) -> NDArray[np.uint64]:
     return ngrams
 
 
-def _shingles(text: str, n: int, keep_numbers: bool) -> NDArray[np.uint64]:
-    chars, _ = characters(text)
+def word_hashes(text: str, keep_numbers: bool) -> NDArray[np.uint64]:
+    """A hash of each normalised word of `text`."""
     offsets, folded = fold_table()
-    return _join_words(_word_hashes(chars, offsets, folded, kind_table(), keep_numbers), n)
+    return _word_hashes(chars_of(text), offsets, folded, kind_table(), keep_numbers)
+
+
+def _shingles(text: str, n: int, keep_numbers: bool) -> NDArray[np.uint64]:
+    return join_words(word_hashes(text, keep_numbers), n)
 
 
 def ngram_hashes(

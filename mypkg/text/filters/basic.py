@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+import re
 import string
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -22,10 +23,25 @@ from ..stages import Filter, Rule
 __all__ = ['Length', 'count_unique_words', 'UniqueWords', 'meta_value', 'Meta']
 
 # %% ../../../nbs/text/filters/00_basic.ipynb #b0d623d4
+# The blocks of the scripts that set no spaces between words, and the marks that Tibetan and Ethiopic set there.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u0f0b\u1000-\u109f\u1361\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\u3005-\u30ff\u3400-\u9fff"
+    "\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]"
+)
+
+
+def _words(text: str) -> list[str]:
+    if text.isascii() or not _UNSPACED.search(text):
+        return text.split()
+    from mypkg.text.filters.words import split_words  # it loads numba, which other text does without
+
+    return split_words(text)
+
+
 _UNITS: dict[str, Callable[[str], int]] = {
     "characters": len,
     "bytes": lambda text: len(text.encode()),
-    "words": lambda text: len(text.split()),
+    "words": lambda text: len(_words(text)),
 }
 
 
@@ -36,9 +52,13 @@ def _check_order(name: str, low: float | None, high: float | None) -> None:
 
 @dataclass(frozen=True)
 class Length(Filter):
-    """Keeps documents of `min` to `max` units, both included. Words are cut at whitespace, and bytes are UTF-8."""
+    """Keeps documents of `min` to `max` units, both included. Bytes are UTF-8.
 
-    version = 1
+    Words are cut at whitespace. In scripts without spaces they are those of `GopherQuality`: each ideograph is one.
+    """
+
+    version = 2
+    script_advice = "Texts of one length in characters or bytes say more in some scripts than in others."
 
     min: int | None = 1
     max: int | None = None
@@ -70,8 +90,8 @@ _PUNCTUATION = string.punctuation + "‘’“”„«»‹›…–—¿¡·•
 
 
 def count_unique_words(text: str) -> int:
-    """How many different words lie between whitespace, ignoring letter case and the punctuation around them."""
-    pieces = set(text.lower().split())  # a set already, so that each is stripped only once
+    """How many different words `text` has, ignoring letter case and the punctuation around them."""
+    pieces = set(_words(text.lower()))  # a set already, so that each is stripped only once
     words = {piece.strip(_PUNCTUATION) for piece in pieces}
     words.discard("")
     return len(words)
@@ -79,9 +99,10 @@ def count_unique_words(text: str) -> int:
 
 @dataclass(frozen=True)
 class UniqueWords(Filter):
-    """Keeps documents with at least `min` different words. It does not suit scripts written without spaces."""
+    """Keeps documents with at least `min` different words. They are cut as for `Length`."""
 
-    version = 1
+    version = 2
+    script_advice = "Words are cut without a dictionary, so this script may need another min=."
     measures = ("unique words",)
 
     min: int = 50
@@ -172,6 +193,11 @@ class Meta(Filter):
     @property
     def measures(self) -> tuple[str, ...]:
         return "present", "valid", f"meta.{self.field}"
+
+    @property
+    def chooses_languages(self) -> bool:
+        # Whoever names the sites or sources to keep has chosen their languages too.
+        return self.allowed is not None or "lang" in self.field.lower()
 
     def measure(self, block: Block) -> NDArray[np.float64]:
         values = [meta_value(meta, self.field) for meta in block.metas]

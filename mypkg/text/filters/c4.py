@@ -30,8 +30,8 @@ from mypkg.text.filters.characters import (
     characters,
 )
 from .heuristics import Heuristic, check_strings
-from .lines import line_spans, strip_spans
-from .words import token_spans
+from .lines import is_thai_sentence, line_spans, strip_spans
+from .words import token_spans, with_spaces
 from ..stages import Rule
 
 # %% auto #0
@@ -40,9 +40,9 @@ __all__ = ['C4Quality']
 # %% ../../../nbs/text/filters/06_c4.ipynb #2f28f418
 @kernel
 def _ends_sentence(chars: Chars, kinds: Kinds, start: int, stop: int) -> bool:
-    """Whether a line ends in a straight quote, or in a sentence mark of any script, perhaps inside a closing quote."""
+    """Whether a line ends in a straight quote, or as sentences do in its script, perhaps inside a closing quote."""
     last = stop - 1
-    if chars[last] in (ord('"'), ord("'")):
+    if chars[last] in (ord('"'), ord("'")) or is_thai_sentence(chars, start, stop):
         return True
     if last > start and chars[last] > LAST_ASCII and kinds[last - 1] & SENTENCE_END:
         is_closing_quote = (kinds[last] & QUOTE) != 0 or chars[last] in (ord("」"), ord("』"))
@@ -94,6 +94,7 @@ def _count_sentences(chars: Chars, kinds: Kinds, tokens: Spans) -> int:
     """The sentences in stripped lines that are joined by line feeds."""
     count = 0
     has_ended = False
+    sentence_start = 0
     for i in range(len(tokens)):
         start, stop = tokens[i, 0], tokens[i, 1]
         # Punctuation after a sentence mark, such as a closing quote, still belongs to that sentence.
@@ -102,7 +103,10 @@ def _count_sentences(chars: Chars, kinds: Kinds, tokens: Spans) -> int:
         if starts_line or (has_ended and not is_punctuation):
             count += 1
             has_ended = False
+            sentence_start = start
         if stop - start == 1 and kinds[start] & SENTENCE_END:
+            has_ended = True
+        elif stop < len(chars) and kinds[stop] & SPACE and is_thai_sentence(chars, sentence_start, stop):
             has_ended = True
     return count
 
@@ -123,7 +127,8 @@ class C4Quality(Heuristic):
     change to one of them means a new scan. FineWeb uses `require_end_mark=False`.
     """
 
-    version = 1
+    version = 2
+    script_advice = "Where sentences end without a mark, pass require_end_mark=False and lower min_sentences=."
 
     max_lorem_ipsum: int | None = 0
     max_braces: int | None = 0
@@ -153,7 +158,7 @@ class C4Quality(Heuristic):
         """The cleaned text, and the counts of "lorem ipsum" and of braces in the lines that reach those rules."""
         if self.remove_citations:
             text = _CITATION.sub("", text)
-        chars, kinds = characters(text)
+        chars, kinds = characters(with_spaces(text))
         spans = strip_spans(kinds, line_spans(chars, kinds))
         min_words = self.min_line_words or 0
         max_length = self.max_word_length or len(text)
@@ -176,7 +181,7 @@ class C4Quality(Heuristic):
 
     def measure_text(self, text: str) -> Sequence[float]:
         cleaned, lorem_ipsum, braces = self._clean(text)
-        chars, kinds = characters(cleaned)
+        chars, kinds = characters(with_spaces(cleaned))
         return lorem_ipsum, braces, _count_sentences(chars, kinds, token_spans(chars, kinds))
 
     def rewrite(self, block: Block) -> Block:

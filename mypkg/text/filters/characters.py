@@ -17,7 +17,7 @@ from ...core.kernels import kernel
 # %% auto #0
 __all__ = ['Chars', 'Kinds', 'Spans', 'LAST_ASCII', 'SPACE', 'NEWLINE', 'LETTER', 'LOWER', 'UPPER', 'DIGIT', 'NUMBER',
            'SENTENCE_END', 'MARK', 'IGNORABLE', 'STARTS_WORD', 'OUTER_PUNCTUATION', 'QUOTE', 'UNSPACED', 'HAN',
-           'HIRAGANA', 'KATAKANA', 'SOUTHEAST_ASIAN', 'SYMBOL', 'code_points', 'kind_table', 'characters']
+           'HIRAGANA', 'KATAKANA', 'SOUTHEAST_ASIAN', 'SYMBOL', 'code_points', 'kind_table', 'chars_of', 'characters']
 
 # %% ../../../nbs/text/filters/01_characters.ipynb #48f05369
 Chars = NDArray[np.uint32]  # code points
@@ -76,6 +76,7 @@ _PATTERNS = {
     SYMBOL | STARTS_WORD: _SYMBOLS,
 }
 _SEARCHED_CODE_POINTS = 0x40000  # no letter lies above, so searching the rest would only cost time
+_FIRST_IDEOGRAPH_PLANE = 0x20000  # from here up to there, Unicode has only letters without case, mostly Han
 _TAGS_AND_SELECTORS = slice(0xE0000, 0xE1000)  # the invisible marks that do lie above
 
 
@@ -84,10 +85,12 @@ def _all_characters() -> str:
     return np.arange(_SEARCHED_CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
-def code_points(pattern: str) -> NDArray[np.int64]:
-    """The code points below U+40000 in `pattern`, a character set of the `regex` package."""
-    runs = regex.finditer(f"(?V1){pattern}+", _all_characters())
-    return np.concatenate([np.arange(run.start(), run.end()) for run in runs])
+def code_points(pattern: str, start: int = 0, stop: int = _SEARCHED_CODE_POINTS) -> NDArray[np.int64]:
+    """The code points from `start` to `stop`, at most U+40000, in `pattern`, a character set of the `regex` package."""
+    is_in_set = np.zeros(stop, np.bool_)
+    for run in regex.finditer(f"(?V1){pattern}+", _all_characters(), pos=start, endpos=stop):
+        is_in_set[run.start() : run.end()] = True
+    return np.flatnonzero(is_in_set)
 
 
 @cache
@@ -95,48 +98,32 @@ def kind_table() -> Kinds:
     """The kind of every code point."""
     table = np.zeros(sys.maxunicode + 1, np.uint16)
     for kind, pattern in _PATTERNS.items():
-        table[code_points(pattern)] |= kind
+        table[code_points(pattern, stop=_FIRST_IDEOGRAPH_PLANE)] |= kind
+    table[code_points(r"\p{L}", start=_FIRST_IDEOGRAPH_PLANE)] = LETTER | LOWER | UPPER
+    table[code_points(r"\p{Han}", start=_FIRST_IDEOGRAPH_PLANE)] |= HAN | STARTS_WORD
     table[_TAGS_AND_SELECTORS] = MARK | IGNORABLE
     # Only a dictionary finds the words of Thai, Lao, Khmer or Burmese. Cutting before every third letter of the
     # alphabet gives pieces of about a word's length, and cuts a phrase in the same places wherever it stands.
-    alphabet = np.flatnonzero((table & UNSPACED) == SOUTHEAST_ASIAN)
+    alphabet = np.flatnonzero((table[:_FIRST_IDEOGRAPH_PLANE] & UNSPACED) == SOUTHEAST_ASIAN)
     table[alphabet[::3]] |= STARTS_WORD
     return table
 
 # %% ../../../nbs/text/filters/01_characters.ipynb #983f48ef
-# In UTF-8, a character's first byte says how many more follow. Each of those adds its low six bits.
-_STARTS_THREE_BYTES = 0xE0
-_STARTS_FOUR_BYTES = 0xF0
-_LOW_SIX_BITS = 0x3F
-
-
 @kernel
-def _decode(data: bytes, table: Kinds) -> tuple[Chars, Kinds]:
-    """The code points of well-formed UTF-8, and their kinds."""
-    chars = np.empty(len(data), np.uint32)
-    kinds = np.empty(len(data), np.uint16)
-    at = 0
-    count = 0
-    while at < len(data):
-        char = np.int64(data[at])
-        at += 1
-        if char > LAST_ASCII:
-            if char < _STARTS_THREE_BYTES:
-                more = 1
-            elif char < _STARTS_FOUR_BYTES:
-                more = 2
-            else:
-                more = 3
-            char &= _LOW_SIX_BITS >> more
-            for _ in range(more):
-                char = (char << 6) | (data[at] & _LOW_SIX_BITS)
-                at += 1
-        chars[count] = char
-        kinds[count] = table[char]
-        count += 1
-    return chars[:count], kinds[:count]
+def _look_up(chars: Chars, table: Kinds) -> Kinds:
+    """`table[chars]`, without the copy of the indices that NumPy makes."""
+    kinds = np.empty(len(chars), np.uint16)
+    for at in range(len(chars)):
+        kinds[at] = table[chars[at]]
+    return kinds
+
+
+def chars_of(text: str) -> Chars:
+    """The code point of each character of `text`."""
+    return np.array([text]).view(np.uint32)[: len(text)]  # NumPy keeps a string as code points
 
 
 def characters(text: str) -> tuple[Chars, Kinds]:
     """The code point and the kind of each character of `text`. A lone surrogate is a character of no kind."""
-    return _decode(text.encode("utf-8", "surrogatepass"), kind_table())
+    chars = chars_of(text)
+    return chars, _look_up(chars, kind_table())

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 
 from ...core.errors import check_int
 from ...core.kernels import kernel
-from .characters import NEWLINE, SENTENCE_END, Kinds, Spans, characters
-from .heuristics import Heuristic
-from .lines import count_repeats, line_spans, nonblank_spans, strip_spans
-from .words import token_spans
+from .characters import NEWLINE, SENTENCE_END, Chars, Kinds, Spans
+from .heuristics import SplitHeuristic, SplitText
+from .lines import count_repeats, is_thai_sentence, nonblank_spans
 from ..stages import Rule
 
 # %% auto #0
@@ -22,7 +21,7 @@ __all__ = ['FineWebQuality']
 
 # %% ../../../nbs/text/filters/07_fineweb.ipynb #1b36be5c
 @kernel
-def _count_lines(kinds: Kinds, lines: Spans, stripped: Spans, short_length: int) -> tuple[int, int, int]:
+def _count_lines(chars: Chars, kinds: Kinds, lines: Spans, stripped: Spans, short_length: int) -> tuple[int, int, int]:
     """The lines that end a sentence, the short lines that are not blank, and the characters in all lines."""
     ended = 0
     short = 0
@@ -33,7 +32,7 @@ def _count_lines(kinds: Kinds, lines: Spans, stripped: Spans, short_length: int)
         start, stop = stripped[i, 0], stripped[i, 1]
         if start == stop:
             continue
-        if kinds[stop - 1] & SENTENCE_END:
+        if kinds[stop - 1] & SENTENCE_END or is_thai_sentence(chars, start, stop):
             ended += 1
         if length <= short_length:
             short += 1
@@ -48,13 +47,14 @@ _BREAKS = "line breaks per token"
 
 
 @dataclass(frozen=True, kw_only=True)
-class FineWebQuality(Heuristic):
+class FineWebQuality(SplitHeuristic):
     """Drops text whose lines are those of a list or a menu. A limit of None turns its rule off.
 
     A line is short up to `short_line_length` characters. A change to that length means a new scan.
     """
 
-    version = 1
+    version = 2
+    script_advice = "Lower short_line_length= for ideographs, and min_ended_lines= where sentences end without a mark."
 
     min_ended_lines: float | None = 0.12
     max_short_lines: float | None = 0.67
@@ -70,20 +70,17 @@ class FineWebQuality(Heuristic):
     def measures(self) -> tuple[str, ...]:
         return _LINES, _ENDED, _SHORT, _REPEATED, _BREAKS
 
-    def measure_text(self, text: str) -> Sequence[float]:
-        chars, kinds = characters(text)
-        all_lines = line_spans(chars, kinds)
-        stripped = strip_spans(kinds, all_lines)
-        lines = nonblank_spans(all_lines, stripped, as_paragraphs=False)
+    def measure_split(self, split: SplitText) -> Sequence[float]:
+        _, chars, kinds, tokens, all_lines, stripped = split
+        lines = nonblank_spans(all_lines, stripped, False)
         n_lines = len(lines)
         if n_lines == 0:
             return 0, math.nan, math.nan, math.nan, math.nan
-        ended, short, n_chars = _count_lines(kinds, all_lines, stripped, self.short_line_length)
+        ended, short, n_chars = _count_lines(chars, kinds, all_lines, stripped, self.short_line_length)
         _, repeated_chars = count_repeats(chars, lines)
         ends_in_break = int(kinds[-1]) & NEWLINE
         breaks = len(all_lines) if ends_in_break else len(all_lines) - 1
-        n_tokens = len(token_spans(chars, kinds))
-        return n_lines, ended / n_lines, short / n_lines, repeated_chars / n_chars, breaks / n_tokens
+        return n_lines, ended / n_lines, short / n_lines, repeated_chars / n_chars, breaks / len(tokens)
 
     def rules(self) -> tuple[Rule, ...]:
         return (

@@ -15,17 +15,8 @@ from numpy.typing import NDArray
 from ...core.errors import WorkbenchError
 from ...core.kernels import kernel
 from .characters import IGNORABLE, LETTER, NUMBER, UNSPACED, Chars, Kinds, Spans, characters
-from .heuristics import Heuristic, check_strings
-from mypkg.text.filters.lines import (
-    Indices,
-    count_repeats,
-    first_occurrences,
-    line_spans,
-    nonblank_spans,
-    span_hashes,
-    strip_spans,
-)
-from .words import token_spans
+from .heuristics import SplitHeuristic, SplitText, check_strings
+from .lines import Indices, count_repeats, first_occurrences, nonblank_spans, span_hashes
 from ..stages import Rule
 
 # %% auto #0
@@ -38,17 +29,24 @@ def _count_words(kinds: Kinds, tokens: Spans) -> tuple[int, float, float]:
 
     Accents add nothing to a length. Scripts that are set without spaces have no word length, and are left out of it.
     """
+    in_text = np.uint16(0)  # the bits that any character has
+    for at in range(len(kinds)):
+        in_text = np.uint16(in_text | kinds[at])
+    has_accents = (in_text & IGNORABLE) != 0
+
     words = 0
     with_letter = 0
     spaced_words = 0
     spaced_length = 0
     # Truth values are added and multiplied here, because the processor could not predict branches on them.
     for i in range(len(tokens)):
-        found = 0  # the bits that any character of the token has
-        length = 0
-        for at in range(np.uint64(tokens[i, 0]), np.uint64(tokens[i, 1])):
-            found |= kinds[at]
-            length += (kinds[at] & IGNORABLE) == 0
+        start, stop = tokens[i, 0], tokens[i, 1]
+        found = np.int64(kinds[start])  # the bits that any character of the token has
+        length = stop - start
+        if has_accents | ((length > 1) & ((found & LETTER) == 0)):  # otherwise the first character tells enough
+            for at in range(np.uint64(start), np.uint64(stop)):
+                found |= kinds[at]
+                length -= (kinds[at] & IGNORABLE) != 0
         is_word = (found & (LETTER | NUMBER)) != 0
         is_spaced_word = is_word & ((found & UNSPACED) == 0)
         words += is_word
@@ -99,6 +97,11 @@ def _count_present(chars: Chars, tokens: Spans, word_chars: Chars, words: Spans)
     return count
 
 
+def _count(text: str, part: str) -> int:
+    """`text.count(part)`. Finding that one character is absent is far quicker."""
+    return text.count(part) if part[0] in text else 0
+
+
 @lru_cache(16)
 def _as_spans(words: tuple[str, ...]) -> tuple[Chars, Spans]:
     """The characters of all `words` in a row, and the span of each word."""
@@ -122,13 +125,14 @@ _MIN_DOCUMENTS_TO_WARN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class GopherQuality(Heuristic):
+class GopherQuality(SplitHeuristic):
     """Drops text that does not look like prose. A limit of None turns its rule off.
 
     `stop_words` are matched with their case. The default ones are English: give others for another language.
     """
 
-    version = 1
+    version = 2
+    script_advice = "Its stop words are English: give others with stop_words=, or pass min_stop_words=None."
 
     min_words: int | None = 50
     max_words: int | None = 100_000
@@ -155,15 +159,14 @@ class GopherQuality(Heuristic):
     def measures(self) -> tuple[str, ...]:
         return _WORDS, _LENGTH, _LETTERS, _BULLETS, _CUT_OFF, _HASHES, _ELLIPSES, _STOP_WORDS
 
-    def measure_text(self, text: str) -> Sequence[float]:
-        chars, kinds = characters(text)
-        tokens = token_spans(chars, kinds)
-        lines = strip_spans(kinds, line_spans(chars, kinds))
-        words, mean_length, with_letter = _count_words(kinds, tokens)
-        bullets, cut_off = _count_lines(chars, lines)
+    def measure_split(self, split: SplitText) -> Sequence[float]:
+        chars = split.chars
+        tokens = split.tokens
+        words, mean_length, with_letter = _count_words(split.kinds, tokens)
+        bullets, cut_off = _count_lines(chars, split.stripped)
         n_tokens = max(len(tokens), 1)
-        hashes = text.count("#") / n_tokens
-        ellipses = (text.count("...") + text.count("…")) / n_tokens
+        hashes = _count(split.text, "#") / n_tokens
+        ellipses = (_count(split.text, "...") + _count(split.text, "…")) / n_tokens
         stop_words = _count_present(chars, tokens, *_as_spans(tuple(self.stop_words)))
         return words, mean_length, with_letter, bullets, cut_off, hashes, ellipses, stop_words
 
@@ -231,26 +234,24 @@ def _ngram_lengths(kinds: Kinds, tokens: Spans, token_ids: Indices) -> NDArray[n
 
     keys = np.empty(n_tokens, np.uint64)
     for n in range(_MIN_N, min(n_tokens, _MAX_N) + 1):
-        # Lengthen each candidate by one token. Its key is its old id beside the id of that token.
-        last_token_ids = token_ids[n - 1 :]
-        n_candidates = 0
-        for i in range(len(ngram_ids)):
-            start = starts[i]
-            old_id = ngram_ids[i]
-            if start < len(last_token_ids):
-                starts[n_candidates] = start
-                keys[n_candidates] = (np.uint64(old_id) << np.uint64(32)) | last_token_ids[start]
-                # One that occurs once is overwritten by the next. A branch here could not be predicted.
-                n_candidates += counts[old_id] > 1
+        # Two neighbours that both repeat make a candidate that is one token longer. Its key is their two ids.
+        n_candidates = np.uint64(0)
+        for i in range(len(ngram_ids) - 1):
+            left, right = ngram_ids[i], ngram_ids[i + 1]
+            can_repeat = (counts[left] > 1) & (counts[right] > 1) & (starts[i + 1] == starts[i] + 1)
+            starts[n_candidates] = starts[i]
+            keys[n_candidates] = (np.uint64(left) << np.uint64(32)) | right
+            # Any other is overwritten by the next. A branch here could not be predicted.
+            n_candidates += np.uint64(can_repeat)
         ngram_ids = first_occurrences(keys[:n_candidates])
-        counts = np.zeros(n_candidates, np.int32)
+        counts = np.zeros(len(ngram_ids), np.int32)
         for ngram_id in ngram_ids:
             counts[ngram_id] += 1
 
         if n <= _MAX_TOP_N:
             top_start = 0  # if nothing repeats, the first n-gram is the commonest
             top_count = 1
-            for i in range(n_candidates):
+            for i in range(len(counts)):
                 if counts[i] > top_count:
                     top_start = starts[i]
                     top_count = counts[i]
@@ -281,13 +282,14 @@ _REPETITION_LIMITS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class GopherRepetition(Heuristic):
+class GopherRepetition(SplitHeuristic):
     """Drops text that repeats itself. Every limit is a share, from 0 to 1, and None turns its rule off.
 
     A first occurrence is not a repeat, and neither is a blank line. Text with nothing but spaces is dropped as empty.
     """
 
-    version = 1
+    version = 2
+    script_advice = "An n-gram of ideographs or syllables is a short phrase, which repeats often: raise those limits."
 
     max_repeated_paragraphs: float | None = 0.3
     max_repeated_paragraph_chars: float | None = 0.2
@@ -307,21 +309,18 @@ class GopherRepetition(Heuristic):
     def measures(self) -> tuple[str, ...]:
         return _LINES, *(measure for _, _, measure in _REPETITION_LIMITS)
 
-    def measure_text(self, text: str) -> Sequence[float]:
-        chars, kinds = characters(text)
-        n_chars = max(len(text), 1)
-        all_lines = line_spans(chars, kinds)
-        stripped = strip_spans(kinds, all_lines)
-        lines = nonblank_spans(all_lines, stripped, as_paragraphs=False)
-        paragraphs = nonblank_spans(all_lines, stripped, as_paragraphs=True)
+    def measure_split(self, split: SplitText) -> Sequence[float]:
+        chars = split.chars
+        n_chars = max(len(chars), 1)
+        lines = nonblank_spans(split.lines, split.stripped, False)
+        paragraphs = nonblank_spans(split.lines, split.stripped, True)
         values: list[float] = [len(lines)]
         for spans in (paragraphs, lines):
             count, length = count_repeats(chars, spans)
             values += [count / max(len(spans), 1), length / n_chars]
 
-        tokens = token_spans(chars, kinds)
-        token_ids = first_occurrences(span_hashes(chars, tokens))
-        for length in _ngram_lengths(kinds, tokens, token_ids).tolist():
+        token_ids = first_occurrences(span_hashes(chars, split.tokens))
+        for length in _ngram_lengths(split.kinds, split.tokens, token_ids).tolist():
             values.append(min(length / n_chars, 1))  # copies of the commonest n-gram may overlap
         return values
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -15,7 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.cache import Arrays, load_arrays, save_arrays
 from ...core.errors import WorkbenchError, check_int
+from ...core.files import cache_folder
 from ...core.kernels import kernel
 from .heuristics import Heuristic, check_strings
 from ..stages import Rule
@@ -35,19 +38,33 @@ class _LanguageModel(NamedTuple):
     priors: NDArray[np.float32]
 
 
-@cache  # all `Language` stages of a process share one copy, and making another stage costs nothing
-def _read_model() -> _LanguageModel:
+def _unpack_model() -> Arrays:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE)
-    return _LanguageModel(
-        codes=tuple(identifier.nb_classes),
-        moves=np.asarray(identifier.tk_nextmove, np.uint32).reshape(-1, 256),
-        rows=np.asarray(identifier.tk_row, np.int32),
-        features=np.asarray(identifier.tk_output, np.int32),
-        weights=np.asarray(identifier.nb_ptc, np.float32),
-        priors=np.asarray(identifier.nb_pc, np.float32),
-    )
+    return {
+        "codes": np.array(identifier.nb_classes, str),
+        "moves": np.asarray(identifier.tk_nextmove, np.uint32).reshape(-1, 256),
+        "rows": np.asarray(identifier.tk_row, np.int32),
+        "features": np.asarray(identifier.tk_output, np.int32),
+        "weights": np.asarray(identifier.nb_ptc, np.float32),
+        "priors": np.asarray(identifier.nb_pc, np.float32),
+    }
+
+
+@cache  # all `Language` stages of a process share one copy, and making another stage costs nothing
+def _read_model() -> _LanguageModel:
+    # Unpacking takes most of a second. From the cache, workers map the tables at once, and share their memory.
+    file = cache_folder() / "languages" / f"py3langid-{version('py3langid')}"
+    arrays = load_arrays(file, mapped=True)
+    if arrays is None:
+        arrays = _unpack_model()
+        with suppress(WorkbenchError):  # the cache may be full or read-only
+            save_arrays(file, arrays)
+        for array in arrays.values():
+            array.flags.writeable = False  # like mapped ones, or the kernel would be compiled for both kinds
+    codes = tuple(arrays.pop("codes").tolist())
+    return _LanguageModel(codes, **arrays)
 
 
 @kernel
@@ -160,6 +177,10 @@ class Language(Heuristic):
     @property
     def measures(self) -> tuple[str, ...]:
         return (f"probability of {' or '.join(self.languages)}",)
+
+    @property
+    def chooses_languages(self) -> bool:
+        return True
 
     def guess(self, text: str) -> dict[str, float]:
         """The probability of every language for `text`, the likeliest first."""

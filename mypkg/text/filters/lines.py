@@ -12,28 +12,32 @@ from ...core.kernels import kernel
 from .characters import NEWLINE, SPACE, Chars, Kinds, Spans
 
 # %% auto #0
-__all__ = ['Indices', 'line_spans', 'strip_spans', 'nonblank_spans', 'span_hashes', 'first_occurrences', 'count_repeats']
+__all__ = ['Indices', 'line_spans', 'strip_spans', 'nonblank_spans', 'is_thai_sentence', 'span_hashes', 'first_occurrences',
+           'count_repeats']
 
 # %% ../../../nbs/text/filters/03_lines.ipynb #a4a8d081
 @kernel
 def line_spans(chars: Chars, kinds: Kinds) -> Spans:
     """Every line without its line end, blank ones included. Lines end where `str.splitlines` ends them."""
-    max_lines = 1
+    # Each place is written down, and only that of a line end is kept. That takes no branch.
+    ends = np.empty(len(kinds) + 1, np.int64)
+    n_ends = np.uint64(0)  # an unsigned index saves numba's test for a negative one
     for at in range(len(kinds)):
-        max_lines += (kinds[at] & NEWLINE) != 0  # without a branch, the processor does many characters at once
-    spans = np.empty((max_lines, 2), np.int64)
+        ends[n_ends] = at
+        n_ends += np.uint64((kinds[at] & NEWLINE) != 0)
+    ends[n_ends] = len(kinds)
+
+    spans = np.empty((np.int64(n_ends) + 1, 2), np.int64)
     count = 0
     start = 0
-    while start < len(chars):
-        stop = start
-        # An unsigned index saves numba's test for a negative one.
-        while stop < len(chars) and not kinds[np.uint64(stop)] & NEWLINE:
-            stop += 1
-        spans[count, 0] = start
-        spans[count, 1] = stop
-        count += 1
-        is_crlf = stop + 1 < len(chars) and chars[stop] == ord("\r") and chars[stop + 1] == ord("\n")
-        start = stop + 2 if is_crlf else stop + 1
+    for i in range(len(spans)):
+        stop = ends[i]
+        if start <= stop and start < len(chars):  # not the second half of a CRLF, and not past the last line end
+            spans[count, 0] = start
+            spans[count, 1] = stop
+            count += 1
+            is_crlf = stop + 1 < len(chars) and chars[stop] == ord("\r") and chars[stop + 1] == ord("\n")
+            start = stop + 2 if is_crlf else stop + 1
     return spans[:count]
 
 
@@ -68,6 +72,16 @@ def nonblank_spans(lines: Spans, stripped: Spans, as_paragraphs: bool) -> Spans:
         is_in_paragraph = as_paragraphs and has_text
     return spans[:count]
 
+# %% ../../../nbs/text/filters/03_lines.ipynb #e4eff98a
+_THAI_AND_LAO = (0x0E01, 0x0EFF)  # their first and last code points
+_MIN_SENTENCE_LENGTH = 30  # characters, or about seven words
+
+
+@kernel
+def is_thai_sentence(chars: Chars, start: int, stop: int) -> bool:
+    """Whether chars[start:stop] ends in Thai or Lao, and is long enough to be a sentence."""
+    return stop - start >= _MIN_SENTENCE_LENGTH and bool(_THAI_AND_LAO[0] <= chars[stop - 1] <= _THAI_AND_LAO[1])
+
 # %% ../../../nbs/text/filters/03_lines.ipynb #94ae96ad
 Indices = NDArray[np.uint32]  # unsigned, because a kernel tests each signed index for being negative
 
@@ -75,7 +89,8 @@ Indices = NDArray[np.uint32]  # unsigned, because a kernel tests each signed ind
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SECOND_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
 _MIN_TABLE_BITS = 4
-_SLOTS_PER_KEY = 3  # at least; in a table that is mostly empty, few keys collide
+_CHAR_BITS = np.uint64(21)  # any code point fits, and three of them in 64 bits
+_SLOTS_PER_KEY = 4  # at least; in a table that is mostly empty, few keys collide
 
 
 @kernel
@@ -85,11 +100,13 @@ def span_hashes(chars: Chars, spans: Spans) -> NDArray[np.uint64]:
     for i in range(len(spans)):
         start, stop = spans[i, 0], spans[i, 1]
         mixed = np.uint64(stop - start) * _SECOND_MULTIPLIER
-        while start < stop:  # two characters a step, which halves the chain of multiplications
-            first = np.uint64(chars[np.uint64(start)])
-            second = np.uint64(chars[np.uint64(min(start + 1, stop - 1))])
-            mixed = (mixed ^ (mixed >> np.uint64(32)) ^ first) * _MULTIPLIER + second * _SECOND_MULTIPLIER
-            start += 2
+        # Six characters a round, so most words take one. The last character fills the places after the end.
+        for at in range(start, stop, 6):
+            for half in range(2):
+                packed = np.uint64(0)
+                for place in range(3):
+                    packed = (packed << _CHAR_BITS) | chars[np.uint64(min(at + 3 * half + place, stop - 1))]
+                mixed = (mixed ^ (mixed >> np.uint64(32)) ^ packed) * _MULTIPLIER
         hashes[i] = mixed
     return hashes
 
@@ -100,14 +117,19 @@ def first_occurrences(keys: NDArray[np.uint64]) -> Indices:
     bits = _MIN_TABLE_BITS
     while (1 << bits) < _SLOTS_PER_KEY * len(keys):
         bits += 1
-    table = np.full(1 << bits, -1, np.int32)  # the index of a key, or -1 in an empty slot
+    table = np.zeros(1 << bits, np.uint32)  # one more than the index of a key, or 0 in an empty slot
     firsts = np.empty(len(keys), np.uint32)
     for i in range(len(keys)):
-        slot = np.int64((keys[i] * _MULTIPLIER) >> np.uint64(64 - bits))
-        while table[slot] >= 0 and keys[table[slot]] != keys[i]:
-            slot = (slot + 1) & (len(table) - 1)
-        first = i if table[slot] < 0 else table[slot]
-        table[slot] = first  # writing it even when it is there already saves a branch
+        slot = (keys[i] * _MULTIPLIER) >> np.uint64(64 - bits)
+        while True:
+            # An empty slot counts as holding this very key. So no branch depends on whether the key is new, which
+            # the processor could not predict.
+            held = np.int64(table[slot]) - 1
+            first = np.uint32(held + ((held >> 63) & (i + 1)))
+            if keys[first] == keys[i]:
+                break
+            slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
+        table[slot] = first + 1
         firsts[i] = first
     return firsts
 

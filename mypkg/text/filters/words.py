@@ -17,6 +17,7 @@ from mypkg.text.filters.characters import (
     LETTER,
     LOWER,
     MARK,
+    NUMBER,
     OUTER_PUNCTUATION,
     QUOTE,
     SPACE,
@@ -30,7 +31,7 @@ from mypkg.text.filters.characters import (
 )
 
 # %% auto #0
-__all__ = ['token_spans', 'split_tokens']
+__all__ = ['token_spans', 'with_spaces', 'split_tokens', 'split_words']
 
 # %% ../../../nbs/text/filters/02_words.ipynb #2e130622
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -252,6 +253,32 @@ def token_spans(chars: Chars, kinds: Kinds) -> Spans:
     return spans[:count]
 
 
+def with_spaces(text: str) -> str:
+    """`text` at the same length, with a space for each mark that parts Ethiopic words or Tibetan syllables."""
+    text = text.replace("፡፡", "። ")  # two word marks are the usual way to type the full stop
+    return text.replace("፡", " ").replace("་", " ")
+
+
 def split_tokens(text: str) -> list[str]:
     """The words and punctuation marks of `text`, as the quality filters count them."""
+    text = with_spaces(text)
     return [text[start:stop] for start, stop in token_spans(*characters(text))]
+
+# %% ../../../nbs/text/filters/02_words.ipynb #cb368ea3
+def split_words(text: str) -> list[str]:
+    """The pieces of `text` between spaces. One that holds Chinese, Japanese, Thai or the like is cut into its words."""
+    text = with_spaces(text)
+    chars, kinds = characters(text)
+    starts, stops = token_spans(chars, kinds).T
+    if not len(starts):
+        return []
+    is_word = (kinds[starts] & (LETTER | NUMBER)) != 0
+    is_unspaced_word = is_word & ((kinds[starts] & UNSPACED) != 0)
+
+    follows_space = np.append(True, starts[1:] != stops[:-1])
+    pieces = np.cumsum(follows_space) - 1  # the number of each token's piece
+    is_cut = np.bincount(pieces, is_unspaced_word)[pieces] > 0
+    piece_stops = stops[np.append(follows_space[1:], True)]
+    is_chosen = np.where(is_cut, is_word, follows_space)
+    stops = np.where(is_cut, stops, piece_stops[pieces])
+    return [text[start:stop] for start, stop in zip(starts[is_chosen].tolist(), stops[is_chosen].tolist(), strict=True)]
