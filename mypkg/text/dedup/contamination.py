@@ -7,46 +7,58 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from ...core.cache import Arrays
-from ...core.errors import check_int, check_number
+from ...core.errors import WorkbenchError, check_int, check_number
 from ...core.kernels import kernel
-from .minhash import ngram_hashes
+from .minhash import join_words, word_hashes
 from ..documents import Block
 from ..engine.reference_stages import ReferenceStage
 from ..stages import Rule, show_number
 
 # %% auto #0
-__all__ = ['index_grams', 'closest', 'Decontamination']
+__all__ = ['HeldOut', 'index_grams', 'closest', 'Decontamination']
 
 # %% ../../../nbs/text/dedup/02_contamination.ipynb #7c761765
-def _grams(texts: Sequence[str], n: int) -> list[NDArray[np.uint64]]:
-    """The hashes of each text's n-grams, at least one for each."""
-    hashes, offsets = ngram_hashes(texts, n, keep_numbers=True)
-    grams = np.split(hashes, offsets[1:])[:-1]
-    short = np.flatnonzero(np.diff(offsets) == 0).tolist()
-    words, offsets = ngram_hashes([texts[row] for row in short], 1, keep_numbers=True)
-    for row, start, stop in zip(short, offsets, offsets[1:], strict=False):
-        content = words[start:stop].tobytes() or texts[row].encode()  # a text of punctuation alone has no words
-        grams[row] = np.array([xxhash.xxh3_64_intdigest(content)], np.uint64)
-    return grams
-
-
 def _distinct(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
     ordered = np.sort(hashes)  # several times faster than np.unique
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def _grams(text: str, words: NDArray[np.uint64], n: int) -> NDArray[np.uint64]:
+    """The distinct hashes of the n-grams of `text`, which has these `words`. There is at least one."""
+    if len(words) >= n:
+        return _distinct(join_words(words, n))
+    content = words.tobytes() or text.encode()  # a text of punctuation alone has no words
+    return np.array([xxhash.xxh3_64_intdigest(content)], np.uint64)
+
+
+class HeldOut(NamedTuple):
+    """The hashes by which a held-out text is found, and the words in each: 0 if only a whole document can match."""
+
+    grams: NDArray[np.uint64]
+    gram_length: int
+
+    @classmethod
+    def of(cls, text: str, n: int, min_words: int | None = None) -> HeldOut:
+        words = word_hashes(text, keep_numbers=True)
+        if min_words is not None and min_words <= len(words) < n:
+            n = len(words)
+        return cls(_grams(text, words, n), n if len(words) >= n else 0)
 
 # %% ../../../nbs/text/dedup/02_contamination.ipynb #97dd3d25
 _MOST_OWNERS = 16
 
 
-def index_grams(grams: list[NDArray[np.uint64]]) -> Arrays:
-    """The index of documents that have these distinct n-grams."""
+def index_grams(held_out: Sequence[HeldOut]) -> Arrays:
+    """The index of these documents. Its "by_length" has the number of documents for each `gram_length`."""
+    grams = [document.grams for document in held_out]
+    by_length = np.bincount(np.array([document.gram_length for document in held_out], np.int64), minlength=1)
     sizes = np.fromiter(map(len, grams), np.int64)
     by_size = np.argsort(sizes, kind="stable")
     hashes = np.concatenate([np.empty(0, np.uint64), *(grams[owner] for owner in by_size)])
@@ -62,7 +74,7 @@ def index_grams(grams: list[NDArray[np.uint64]]) -> Arrays:
     bits = max(len(hashes).bit_length() - 1, 1)  # one or two hashes for each entry of the directory
     counts = np.bincount((hashes >> np.uint64(64 - bits)).astype(np.int64), minlength=1 << bits)
     directory = np.concatenate([[0], np.cumsum(counts)])
-    return {"hashes": hashes, "owners": owners, "directory": directory, "sizes": sizes}
+    return {"hashes": hashes, "owners": owners, "directory": directory, "sizes": sizes, "by_length": by_length}
 
 
 @kernel
@@ -84,8 +96,12 @@ def closest(index: Arrays, texts: Sequence[str], n: int) -> tuple[NDArray[np.flo
     highest = np.zeros(len(texts))
     documents = np.full(len(texts), -1)
     bits = (len(index["directory"]) - 1).bit_length() - 1
-    for row, grams in enumerate(map(_distinct, _grams(texts, n))):
-        places = _places(grams, index["hashes"], index["directory"], 64 - bits)
+    phrase_lengths = [length for length in np.flatnonzero(index["by_length"]).tolist() if 0 < length < n]
+    for row, text in enumerate(texts):
+        words = word_hashes(text, keep_numbers=True)
+        grams = _grams(text, words, n)
+        phrases = [_distinct(join_words(words, length)) for length in phrase_lengths]
+        places = _places(np.concatenate([grams, *phrases]), index["hashes"], index["directory"], 64 - bits)
         if not len(places):
             continue
         owners, shared = np.unique(index["owners"][places], return_counts=True)
@@ -104,20 +120,28 @@ _FEWEST_TO_WARN = 20  # drops; in a tiny corpus a large share says little
 class Decontamination(ReferenceStage):
     """Drops each document whose similarity with any document of `other` is above `max_similarity`."""
 
-    version = 1
+    version = 2
     measures = ("similarity",)
 
     ngram: int
     max_similarity: float
+    min_words: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "max_similarity", check_number("max_similarity", self.max_similarity, 0, 1))
         object.__setattr__(self, "ngram", check_int("ngram", self.ngram, 1))
+        if self.min_words is not None:
+            object.__setattr__(self, "min_words", check_int("min_words", self.min_words, 1))
+            if self.min_words > self.ngram:
+                raise WorkbenchError(
+                    f"min_words={self.min_words} is above ngram={self.ngram}. It is for held-out texts that are "
+                    "shorter than one n-gram, so lower it or leave it out."
+                )
 
-    def collect(self, block: Block) -> list[NDArray[np.uint64]]:
-        return list(map(_distinct, _grams(block.texts, self.ngram)))
+    def collect(self, block: Block) -> list[HeldOut]:
+        return [HeldOut.of(text, self.ngram, self.min_words) for text in block.texts]
 
-    def build_index(self, collected: list[NDArray[np.uint64]]) -> Arrays:
+    def build_index(self, collected: list[HeldOut]) -> Arrays:
         return index_grams(collected)
 
     def compare(self, index: Arrays, block: Block) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
@@ -129,6 +153,16 @@ class Decontamination(ReferenceStage):
 
     def explain(self, values: Mapping[str, float], failed: Rule | None) -> str:
         return failed.explain(values["similarity"]) if failed else f"similarity {show_number(values['similarity'])}"
+
+    def index_notice(self, index: Arrays) -> str | None:
+        n_short = int(index["by_length"][0])
+        if not n_short:
+            return None
+        return (
+            f"decontaminate cannot find {n_short:,} of the {len(index['sizes']):,} held-out texts inside longer "
+            f"documents, since they have fewer than {self.min_words or self.ngram} words. It drops only their whole "
+            "copies. With min_words=n, it looks for each one of at least n words as a phrase."
+        )
 
     def caution(self, read: int, dropped: int) -> str | None:
         if dropped >= _FEWEST_TO_WARN and dropped > read / 4:
@@ -145,8 +179,10 @@ class Decontamination(ReferenceStage):
         return "decontaminate"
 
     def spec(self) -> dict[str, Any]:
-        return {"decontaminate": self.other.spec(), "ngram": self.ngram, "max_similarity": self.max_similarity}
+        spec = {"decontaminate": self.other.spec(), "ngram": self.ngram, "max_similarity": self.max_similarity}
+        return spec if self.min_words is None else spec | {"min_words": self.min_words}
 
     def as_code(self) -> tuple[str, dict[str, Any]]:
         ngram = "" if self.ngram == _DEFAULT_NGRAM else f", ngram={self.ngram}"
-        return f".decontaminate(other{ngram}, max_similarity={self.max_similarity!r})", {"other": self.other}
+        min_words = "" if self.min_words is None else f", min_words={self.min_words}"
+        return f".decontaminate(other{ngram}{min_words}, max_similarity={self.max_similarity!r})", {"other": self.other}

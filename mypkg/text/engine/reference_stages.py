@@ -55,6 +55,10 @@ class ReferenceStage(Stage):
     def compare(self, index: Arrays, block: Block) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         """A row of `measures` for each document, and the number of the document of `other` closest to it, or -1."""
 
+    def index_notice(self, index: Arrays) -> str | None:
+        """A warning for any job, given the index."""
+        return None
+
     @property
     def reference_recipe(self) -> Recipe:
         return self.other
@@ -89,7 +93,7 @@ class _CompareStep:
     index_cache: CacheFolder
     measurement_cache: CacheFolder
 
-    def _mapped(self, name: str) -> Arrays:
+    def mapped(self, name: str) -> Arrays:
         arrays = self.index_cache.load(name, mapped=True, verify=False)  # the caller has verified it
         if arrays is None:
             raise WorkbenchError(f"The cache was cleared while {self.keyed.label} was in use. Run the call again.")
@@ -97,13 +101,13 @@ class _CompareStep:
 
     def _compare(self, block: Block) -> NDArray[np.float64]:
         """The measures, and in a last column the closest document."""
-        values, closest = self.keyed.for_measuring().compare(self._mapped("index"), block)
+        values, closest = self.keyed.for_measuring().compare(self.mapped("index"), block)
         return np.column_stack([checked_measurements(self.keyed.stage, "compare", values, len(block)), closest])
 
     def __call__(self, state: PartState) -> None:
         stage = self.keyed.stage
         rows = state.measured(self.measurement_cache, self._compare, len(stage.measures) + 1)
-        ids = self._mapped("ids")
+        ids = self.mapped("ids")
         originals = {}
         for row in np.flatnonzero(rows[:, -1] >= 0).tolist():
             closest = int(rows[row, -1])
@@ -123,4 +127,7 @@ def add_reference_stage(job: Job, keyed: KeyedStage[ReferenceStage]) -> Job:
     if _ensure_index(job, keyed, other, index_cache) == 0:
         warn(f"{keyed.stage.name} has nothing to look for: its corpus, from {other.source.name}, is empty.")
     step = _CompareStep(keyed, index_cache, job.document_cache(keyed.key, "measurements"))
+    notice = keyed.stage.index_notice(step.mapped("index"))
+    if notice is not None:
+        job.notices.add([notice])
     return job.then(step, keyed, keyed.key, changes_content=False)
