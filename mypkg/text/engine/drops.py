@@ -5,7 +5,6 @@
 # %% ../../../nbs/text/engine/02_drops.ipynb #e983170b
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..documents import Skipped
+from .scripts import ScriptCounts, add_script_counts
 from ..stages import Rule, Stage, first_failures
 
 # %% auto #0
@@ -27,15 +27,20 @@ READER = "read"  # stands in for a stage's label where the reader left a record 
 
 @dataclass(frozen=True)
 class Tally:
-    """How many documents were kept, and how many were dropped under each "stage: reason". Tallies add up."""
+    """How many documents were kept, and how many were dropped under each "stage: reason". Tallies add up.
+
+    `scripts` has each stage's counts by script. They are no part of the stored form.
+    """
 
     read: int = 0
     kept: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
+    scripts: ScriptCounts = field(default_factory=dict, compare=False, repr=False)
 
     def __add__(self, other: Tally) -> Tally:
         dropped = Counter(self.dropped) + Counter(other.dropped)
-        return Tally(self.read + other.read, self.kept + other.kept, dict(dropped))
+        scripts = add_script_counts(self.scripts, other.scripts)
+        return Tally(self.read + other.read, self.kept + other.kept, dict(dropped), scripts)
 
     def dropped_by(self, stage: str) -> dict[str, int]:
         """The entries of `dropped` that belong to `stage`, largest first."""
@@ -45,7 +50,7 @@ class Tally:
 
     def to_json(self) -> dict[str, Any]:
         """JSON that `Tally(**json)` turns back into this tally."""
-        return dataclasses.asdict(self)
+        return {"read": self.read, "kept": self.kept, "dropped": dict(self.dropped)}
 
 # %% ../../../nbs/text/engine/02_drops.ipynb #e89b8f24
 class Edit(NamedTuple):

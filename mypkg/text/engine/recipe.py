@@ -29,7 +29,7 @@ from .memory import is_noted, memory_warning, note
 from .reference_stages import ReferenceStage, add_reference_stage
 from .scan import Job, Notices, Stop, scan, scan_cached
 from .scores import Score, add_score_stage
-from .state import PartState
+from .state import FindScripts, PartState
 from .summary import part_summary, save_part_summary
 from ..stages import DocumentStage, Stage
 
@@ -47,10 +47,17 @@ def labels_of(stages: Sequence[Stage]) -> list[str]:
     return labels
 
 
+def _with_scripts(job: Job) -> Job:
+    """The job with a step that finds each document's script, unless the texts are as they were at the last one."""
+    step = FindScripts(job.cache.folder([*job.content_keys, "scripts"], owner=len(job.content_keys)))
+    return job if step in job.steps else replace(job, steps=(*job.steps, step))
+
+
 def _with_stages(job: Job, stages: Sequence[KeyedStage[Any]], stop: Stop) -> Job:
     """The job, read up to `stop`, with a step for each of `stages`."""
     job = replace(job, stop=stop)
     for keyed in stages:
+        job = _with_scripts(job)
         if isinstance(keyed.stage, Score):
             job = add_score_stage(job, keyed)
         elif isinstance(keyed.stage, DocumentStage):
@@ -191,6 +198,10 @@ class Recipe(HasSpec):
             yield stage, label
             if stage.reference_recipe is not None:
                 yield from stage.reference_recipe._labelled()
+
+    def versions(self) -> dict[str, int]:
+        """The version of each built-in stage that has had more than one. The spec holds none of them."""
+        return {stage.name: stage.version for stage, _ in self._labelled() if stage.is_built_in and stage.version > 1}
 
     def unproven(self) -> list[str]:
         """The labels of the user's stages that may answer otherwise under the same spec."""

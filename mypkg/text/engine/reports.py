@@ -16,6 +16,7 @@ from ...core.markup import MUTED, Html, card, facts, join, notice, shorten, tabl
 from .drops import READER, Decision, Repeat, Tally
 from .recipe import Recipe, labels_of
 from .scan import scan_cached
+from .scripts import script_loss_caution
 from .state import PartState, list_cuts
 from .summary import EditTotals
 
@@ -44,12 +45,12 @@ def funnel(recipe: Recipe, tally: Tally) -> list[StageCount]:
 
 def cautions(recipe: Recipe, tally: Tally) -> list[str]:
     """What looks wrong in `tally`, which counts some or all of the documents of `recipe`."""
-    found = []
+    found: list[str] = []
     _reader, *counts = funnel(recipe, tally)
     for stage, count in zip(recipe.stages, counts, strict=True):
-        caution = stage.caution(count.read, sum(count.dropped.values()))
-        if caution:
-            found.append(caution)
+        own = stage.caution(count.read, sum(count.dropped.values()))
+        of_scripts = script_loss_caution(stage, count.stage, tally.scripts.get(count.stage, {}))
+        found += [caution for caution in (own, of_scripts) if caution]
     n_damaged = tally.dropped.get(f"{READER}: damaged file", 0)
     if n_damaged:
         found.append(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,9 +17,10 @@ from ...core.errors import WorkbenchError
 from ..documents import Block, Part, Skipped
 from .cache import CachedRows, CacheFolder, Positions, pack, unpack
 from .drops import READER, Decision, Edit, StageResult, Tally
+from .scripts import ScriptCounts, count_scripts, script_letters
 
 # %% auto #0
-__all__ = ['Rewrite', 'DocumentIds', 'TextNeeded', 'PartState', 'list_cuts']
+__all__ = ['Rewrite', 'DocumentIds', 'TextNeeded', 'PartState', 'list_cuts', 'FindScripts']
 
 # %% ../../../nbs/text/engine/03_state.ipynb #6f1f648e
 class DocumentIds(NamedTuple):
@@ -98,6 +99,8 @@ class PartState:
         self.alive = self._held[:limit]
         self.results: list[StageResult] = []
         self.warnings: list[str] = []
+        self._letters: NDArray[np.int32] | None = None  # by position, a letter of each document's script
+        self._script_counts: ScriptCounts = {}
         self.lists_cuts = False  # whether a stage that cuts spans is to list them, which takes the text
 
     def _load(self) -> Block:
@@ -176,8 +179,16 @@ class PartState:
 
     def record(self, result: StageResult) -> None:
         """Note a stage's result on the living documents, and drop those that fail one of its rules."""
+        is_kept = result.failures < 0
+        if self._letters is not None:
+            self._script_counts[result.label] = count_scripts(self._letters[self.alive], is_kept)
         self.results.append(result)
-        self.alive = self.alive[result.failures < 0]
+        self.alive = self.alive[is_kept]
+
+    def find_scripts(self, cache: CacheFolder) -> None:
+        """Find the script of each living document as it is now, by which the following results are counted."""
+        self._letters = np.zeros(len(self.ids.files), np.int32)
+        self._letters[self.alive] = self.measured(cache, lambda block: script_letters(block.texts)[:, None], 1)[:, 0]
 
     def record_edits(self, edits: dict[int, Edit]) -> None:
         """Note the edits that the stage which was recorded last made after its drops."""
@@ -189,7 +200,7 @@ class PartState:
         for result in self.results:
             for reason, rows in result.drops().items():
                 dropped[reason] = len(rows)
-        return Tally(len(self.ids.files) + len(self.ids.skipped), len(self.alive), dropped)
+        return Tally(len(self.ids.files) + len(self.ids.skipped), len(self.alive), dropped, dict(self._script_counts))
 
     def drops(self, per_reason: int | None = None) -> Iterator[Decision]:
         """The drops, stage by stage: all of them, or the first few for each reason."""
@@ -213,3 +224,13 @@ class PartState:
 def list_cuts(state: PartState) -> None:
     """A first step, after which each stage that cuts spans also lists them."""
     state.lists_cuts = True
+
+
+@dataclass(frozen=True)
+class FindScripts:
+    """A step before the first stage, and before each one that follows a change to the documents."""
+
+    cache: CacheFolder
+
+    def __call__(self, state: PartState) -> None:
+        state.find_scripts(self.cache)

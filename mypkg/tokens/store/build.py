@@ -20,7 +20,7 @@ import numpy as np
 
 from ...core.errors import WorkbenchError, check_int, warn
 from ...core.executors import Executor, as_executor
-from ...core.files import StrPath, as_path, read_json, writing
+from ...core.files import StrPath, as_path, read_json, write_json, writing
 from ...core.fingerprint import differences, fingerprint, spec_changes, unknowns
 from ...core.ownership import Layout, below
 from ...core.ranks import building_once
@@ -48,7 +48,7 @@ from mypkg.tokens.store.manifest import (
 )
 from .reuse import ANSWERS_FILE, recheck_store
 from .store import TokenStore, is_native, open_native
-from .summary import PART_SUMMARIES_FILE, SUMMARY_FILE, needs_summary, write_summary
+from .summary import PART_SUMMARIES_FILE, SUMMARY_FILE, read_script_counts, write_summary
 from ..tokenizer.engines import well_formed
 from ..tokenizer.load import load_tokenizer
 from ..tokenizer.tokenizer import TOKENIZER_LAYOUT, AllowSpecial, Tokenizer
@@ -209,12 +209,14 @@ def _write_shards(
 
 # %% ../../../nbs/tokens/store/08_build.ipynb #2e00206c
 _FAILED_FILE = "failed"
+_VERSIONS_FILE = "workbench-versions.json"  # of the stages with which an unfinished build was begun
 _SHARD_FILE = r"[0-9]{6,}\.(tokens|index)"
 _BESIDE_SHARDS = (
     *map(re.escape, (MANIFEST_FILE, ANSWERS_FILE, SUMMARY_FILE)),
     *below(TOKENIZER_FOLDER, TOKENIZER_LAYOUT),
 )
-STORE_LAYOUT = (_SHARD_FILE, re.escape(_JOURNAL_FILE), re.escape(PART_SUMMARIES_FILE), _FAILED_FILE, *_BESIDE_SHARDS)
+_WHILE_BUILDING = (_JOURNAL_FILE, PART_SUMMARIES_FILE, _VERSIONS_FILE, _FAILED_FILE)
+STORE_LAYOUT = (_SHARD_FILE, *map(re.escape, _WHILE_BUILDING), *_BESIDE_SHARDS)
 _LISTED_DROP_REASONS = 5
 
 
@@ -249,9 +251,27 @@ def _remove_shards(folder: Path, keep: Collection[str] = ()) -> None:
 
 
 def _remove_work(folder: Path) -> None:
-    for name in (MANIFEST_FILE, _JOURNAL_FILE, _FAILED_FILE, ANSWERS_FILE, SUMMARY_FILE, PART_SUMMARIES_FILE):
+    for name in (MANIFEST_FILE, *_WHILE_BUILDING, ANSWERS_FILE, SUMMARY_FILE):
         (folder / name).unlink(missing_ok=True)
     _remove_shards(folder)
+
+
+def _discard_other_versions(folder: Path, versions: dict[str, int]) -> None:
+    """Remove work that stages of other `versions` began, since they may have kept other documents."""
+    file = folder / _VERSIONS_FILE
+    begun_with: dict[str, Any] = {}
+    with suppress(WorkbenchError):  # without the file, every stage had its first version
+        begun_with = read_json(file)
+    if begun_with == versions:
+        return
+    if (folder / _JOURNAL_FILE).exists() or any(folder.glob("*.index")):
+        changed = [name for name in begun_with | versions if begun_with.get(name) != versions.get(name)]
+        warn(
+            f"The unfinished store {folder.name!r} was begun by another version of {' and '.join(changed)}, which may "
+            "have kept other documents. It is built again from the start."
+        )
+    _remove_work(folder)
+    write_json(file, versions)
 
 
 def _abandon(journal: BuildJournal, reason: str) -> NoReturn:
@@ -272,8 +292,7 @@ def _finish(journal: BuildJournal, tok: Tokenizer, recipe: dict[str, Any]) -> No
     folder = journal.folder
     _remove_shards(folder, keep={entry.name for entry in journal.entries})  # workers run ahead of a budget
     tok.save(folder / TOKENIZER_FOLDER, overwrite=True)
-    if needs_summary(recipe):
-        write_summary(folder, journal.n_parts)
+    write_summary(folder, journal.n_parts, recipe)
     # The names are left out of the identity: they only number the parts of the input.
     contents = [fields for _name, *fields in journal.entries]
     manifest = Manifest(
@@ -288,6 +307,7 @@ def _finish(journal: BuildJournal, tok: Tokenizer, recipe: dict[str, Any]) -> No
     )
     manifest.write(folder)
     journal.path.unlink()
+    (folder / _VERSIONS_FILE).unlink(missing_ok=True)
 
 
 def _build(
@@ -297,13 +317,14 @@ def _build(
     folder = task.folder
     budget = recipe["max_tokens"] or math.inf
     source_before = corpus.source.spec()
+    _discard_other_versions(folder, corpus.recipe.versions())
     journal = BuildJournal(folder, id_dtype(task.tok.vocab_size).str)
     if check is not None:
         if journal.n_parts:
             recheck_store(check, folder, journal.entries, journal.tally, task.tok, has_budget=budget < math.inf)
         _remove_shards(folder, keep={entry.name for entry in journal.entries})  # no answers were saved for the others
         corpus = saving_answers(corpus, folder / ANSWERS_FILE)
-    if needs_summary(recipe):
+    if corpus.stages:
         corpus = saving_summaries(corpus, folder / PART_SUMMARIES_FILE)
     (folder / _FAILED_FILE).unlink(missing_ok=True)
     try:
@@ -474,7 +495,7 @@ def tokenize(
         raise WorkbenchError(f"{error} To build it again, pass overwrite=True.") from error
 
     if store.tally:
-        for caution in corpus.cautions(store.tally):
+        for caution in corpus.cautions(replace(store.tally, scripts=read_script_counts(path))):
             warn(caution)
     badly_encoded = script_caution(store, tok)
     if badly_encoded:

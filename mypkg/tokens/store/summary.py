@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from ...core.files import read_json, write_json, writing
 from ...core.results import refuse_newer
 from ...text.cleaners.pii import MaskPII
 from ...text.documents import Block
+from ...text.engine.scripts import LATIN, ScriptCounts
 from ...text.engine.summary import Summary
 from .manifest import KIND, rewriting_stages
 
 # %% auto #0
-__all__ = ['SUMMARY_FILE', 'PART_SUMMARIES_FILE', 'needs_summary', 'write_summary', 'read_summary']
+__all__ = ['SUMMARY_FILE', 'PART_SUMMARIES_FILE', 'needs_summary', 'write_summary', 'read_summary', 'read_script_counts']
 
 # %% ../../../nbs/tokens/store/30_summary.ipynb #dcc480b6
 # Names that no file of a user is likely to have, since an older store may hold theirs.
@@ -38,10 +40,14 @@ def _masked(text: str) -> str:
     return masked
 
 
-def write_summary(folder: Path, n_parts: int) -> None:
-    """Add up the summaries of a build's parts. A build that began without them gets no summary."""
+def _has_other_scripts(summary: Summary) -> bool:
+    return any(name != LATIN for counts in summary.scripts.values() for name in counts)
+
+
+def write_summary(folder: Path, n_parts: int, recipe: Mapping[str, Any]) -> None:
+    """Add up the summaries of a build's parts, if they say anything. A build that began without them gets none."""
     summary = Summary.of_parts(folder / PART_SUMMARIES_FILE, n_parts)
-    if summary is not None:
+    if summary is not None and (needs_summary(recipe) or _has_other_scripts(summary)):
         # Contact lines are among those that repeat most, and they are cut before a later stage could mask them.
         for repeats in summary.edits.repeats.values():
             repeats[:] = [repeat._replace(text=_masked(repeat.text)) for repeat in repeats]
@@ -61,3 +67,12 @@ def read_summary(folder: Path) -> Summary | None:
         return Summary.from_json(fields)
     except (KeyError, TypeError, AttributeError) as error:
         raise WorkbenchError(f"{file} is damaged. Restore it, or delete it: only the data card reads it.") from error
+
+
+def read_script_counts(folder: Path) -> ScriptCounts:
+    """Each stage's counts by script, as far as the store in `folder` has them."""
+    with suppress(WorkbenchError):  # a damaged summary is no reason to refuse the tokens
+        summary = read_summary(folder)
+        if summary is not None:
+            return summary.scripts
+    return {}

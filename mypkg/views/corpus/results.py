@@ -19,7 +19,7 @@ from ...text.engine.drops import Decision, StageResult, Tally
 from ...text.engine.explain import Explanation
 from ...text.engine.recipe import Recipe, labels_of
 from ...text.engine.scan import Step, Stop, scan
-from ...text.engine.state import PartState, list_cuts
+from ...text.engine.state import FindScripts, PartState, list_cuts
 from ...text.stages import Stage
 from .sample import Sample, SampleSize, first_documents
 
@@ -203,7 +203,7 @@ def run_stages(sample: Sample, stages: Sequence[Stage], before: SampleResults | 
     with Recipe(sample, tuple(sampled_stages)).job(Serial(), progress=False, cache_ids=True, quiet=True) as job:
         steps: list[Step] = [list_cuts, keep_block]
         for step in job.steps:
-            steps += [step, keep_block]
+            steps += [step] if isinstance(step, FindScripts) else [step, keep_block]
         [state] = scan(replace(job, steps=tuple(steps)), lambda state: state, "Measuring")
     return SampleResults(
         sample,
