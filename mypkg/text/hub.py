@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -18,15 +19,17 @@ from typing import Any
 import orjson
 import xxhash
 
-from ..core.errors import WorkbenchError, check_choice
+from ..core.errors import WorkbenchError, check_choice, warn
 from ..core.fingerprint import describe, fingerprint, unknown
 from .corpus import Corpus
 from .documents import Part, Source
 from .io.compression import CHUNK
 from .io.files import identity, list_files
-from .io.records import PythonRecords, ReadOptions, as_json
+from .io.records import PythonRecords, ReadOptions
 from .io.remote import Remote, is_url, without_secrets
 from .io.source import SizedRecords, group_into_parts, require_documents
+from .io.tables import batch_records
+from .io.values import as_json, leaves, plain_meta, to_json
 
 # %% auto #0
 __all__ = ['HubSource', 'read_hf']
@@ -62,7 +65,7 @@ def _rough_size(value: object) -> int:
     return _BYTES_PER_SCALAR
 
 
-def _rows(dataset: Any, *, in_batches: bool) -> Iterator[dict[str, Any]]:
+def _decoded_rows(dataset: Any, *, in_batches: bool) -> Iterator[dict[str, Any]]:
     """Each row as a dict. Batches are faster, but would hide that the rows of a generator differ in their keys."""
     if not in_batches:
         yield from dataset
@@ -70,6 +73,75 @@ def _rows(dataset: Any, *, in_batches: bool) -> Iterator[dict[str, Any]]:
     for columns in dataset.iter(batch_size=_BATCH_ROWS):
         for values in zip(*columns.values(), strict=True):
             yield dict(zip(columns, values, strict=True))
+
+
+def _stored_rows(dataset: Any) -> Iterator[dict[str, Any]]:
+    """Each row as `read` gives it from an Arrow file, with no picture or sound decoded."""
+    columns = getattr(dataset, "format", {}).get("columns")
+    as_tables = dataset.with_format("arrow") if columns is None else dataset.with_format("arrow", columns=columns)
+    for table in as_tables.iter(batch_size=_BATCH_ROWS):
+        yield from batch_records(table)
+
+
+def _has_media(dataset: Any) -> bool:
+    """Whether `datasets` would decode a column into objects such as pictures, which `meta` cannot hold."""
+    pending = [dataset.features]
+    while pending:
+        feature = pending.pop()
+        if isinstance(feature, Mapping):
+            pending.extend(feature.values())
+        elif hasattr(feature, "feature"):  # a list
+            pending.append(feature.feature)
+        elif getattr(feature, "decode", False) is True and type(feature).__name__ != "Json":
+            return True
+    return False
+
+
+def _rows(dataset: Any, *, in_batches: bool) -> Iterator[dict[str, Any]]:
+    """Each row as a dict, also where `datasets` has no Python value for one of its cells."""
+    has_transform = getattr(dataset, "format", {}).get("type") == "custom"
+    if in_batches and not has_transform and _has_media(dataset):
+        yield from _stored_rows(dataset)
+        return
+    n_rows = 0
+    try:
+        for row in _decoded_rows(dataset, in_batches=in_batches):
+            yield row
+            n_rows += 1
+    except (OverflowError, UnicodeDecodeError):  # a date beyond the year 9999, or a string that is not UTF-8
+        rest = itertools.islice(_stored_rows(dataset), n_rows, None)
+        first = None if has_transform else next(rest, None)
+        if first is None:
+            raise
+        yield first
+        yield from rest
+
+
+_LARGEST_EXACT_FLOAT = 2.0**53
+
+
+def _warning_of_rounding(rows: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """`rows` that `datasets` parsed from text. One fraction, or one empty cell, can make floats of a whole column."""
+    for row in rows:
+        for name, value in row.items():
+            if isinstance(value, float | dict | list) and any(map(_may_be_rounded, leaves(value))):
+                warn(f"datasets may have rounded large integers in the field {name!r}. wb.read keeps them exact.")
+                yield row
+                yield from rows
+                return
+        yield row
+
+
+def _may_be_rounded(value: object) -> bool:
+    return isinstance(value, float) and abs(value) >= _LARGEST_EXACT_FLOAT and value.is_integer()
+
+
+def _row_bytes(row: dict[str, Any]) -> bytes:
+    """A row in a form for a checksum."""
+    try:
+        return orjson.dumps(row, as_json, orjson.OPT_NON_STR_KEYS)
+    except TypeError:
+        return to_json(plain_meta(row))
 
 
 def _sized_records(name: str, rows: Iterator[dict[str, Any]]) -> Iterator[SizedRecords]:
@@ -159,7 +231,7 @@ class HubSource(Source):
         digest = xxhash.xxh3_128()
         with _from_datasets(self.label):
             for row in _rows(self.dataset, in_batches=True):
-                digest.update(orjson.dumps(row, as_json, orjson.OPT_NON_STR_KEYS))
+                digest.update(_row_bytes(row))
         return digest.hexdigest()
 
     def spec(self) -> dict[str, Any]:
@@ -184,6 +256,8 @@ class HubSource(Source):
 
     def parts(self) -> Iterator[Part]:
         rows = _rows(self.dataset, in_batches=self.builder is not None or self._is_table)
+        if self.builder is not None and self.builder.name in ("json", "csv"):
+            rows = _warning_of_rounding(rows)
         parts = group_into_parts(_sized_records(self.label, rows), self.options)
         return require_documents(parts, self.label)
 

@@ -63,18 +63,20 @@ def _check_options(options: ReadOptions) -> ReadOptions:
         include=tuple(_check_string("Each pattern in include", pattern) for pattern in options.include),
         encoding=None if options.encoding is None else check_encoding(options.encoding),
         on_error=check_choice("on_error", options.on_error, ("raise", "skip")),
+        encoding_errors=check_choice("encoding_errors", options.encoding_errors, ("strict", "replace")),
+        orient=None if options.orient is None else check_choice("orient", options.orient, ("columns", "records")),
         shuffle_files=None if options.shuffle_files is None else check_int("shuffle_files", options.shuffle_files),
     )
 
 
 def _warn_of_mixed_files(listing: FileListing) -> None:
     """Warn if files of records lie among others: a README beside the shards of a data set would become a document."""
-    found = [entry.name for entry in listing.entries if not entry.is_named and entry.size != 0]
+    found = [entry.name for entry in listing.entries if not (entry.is_named or entry.is_side_file or entry.size == 0)]
     others = [name for name in found if expected_format(name) is None]
     if 0 < len(others) < len(found):
         warn(
             f"{listing.name} holds files of records, and also {len(others):,} other, such as {others[0]}. Each of "
-            "those that is text becomes a document. Choose with include=, or pass format='text' to read all as text."
+            "those that is text becomes a document. Choose with include=, or for source code pass format='text'."
         )
 
 
@@ -95,17 +97,21 @@ def read(
     include: str | Iterable[str] | None = None,
     recursive: bool = True,
     encoding: str | None = None,
+    encoding_errors: str = "strict",
     on_error: str = "raise",
     shuffle_files: int | None = None,
     separator: str | None = None,
     delimiter: str | None = None,
     quoted: bool = True,
+    orient: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Corpus:
     """The documents of a file, folder, glob or URL, or of a list of them: in the order given, and sorted within each.
 
-    Compression (gzip, zstd, bzip2, xz) and archives (tar, zip) are recognised by content. Hidden, empty and binary
-    files, link loops, stores and runs are left out and counted in `report()`.
+    Compression (gzip, zstd, bzip2, xz, LZ4) and archives (tar, zip) are recognised by content. Hidden, empty and binary
+    files, link loops, stores and runs are left out and counted in `report()`. So are the side files in a folder from
+    datasets, pyarrow, Spark or Dask, whose partition columns (`lang=en/`) go into `meta`. A file of many documents in
+    another format, such as a mailbox or an XML dump, is refused by name.
 
     A WARC file gives the HTML of each page, for `ExtractText`, and a WET file each page's text, with "url" and "date"
     in `meta`. Their other records are counted too. Both need the `web` extra.
@@ -115,10 +121,13 @@ def read(
     include: patterns such as "*.py" or "docs/*", for the files of a folder and the members of an archive.
     recursive: whether to enter the folders within a folder.
     encoding: for files without a byte order mark. By default UTF-8, UTF-16 and Windows-1252 are recognised.
+    encoding_errors: "replace" puts U+FFFD for each bad byte, and counts them in `meta["replaced_bytes"]`.
     on_error: "raise" stops at a bad record with its file and line; "skip" counts it as dropped.
     shuffle_files: a seed, to read the files, and the members of archives, in a random order.
     separator: cuts plain text into documents. Without it, a text file of up to 16 MB is one document.
     delimiter, quoted: for CSV and TSV, the character between cells, and whether '"' encloses cells.
+    orient: for a JSON file that is one object with a list of texts. With "columns" each is a document, and with
+        "records" they are the paragraphs of one. By default the file's shape decides, with a warning.
     storage_options: passed to fsspec, for credentials or an endpoint.
     """
     options = ReadOptions(
@@ -131,6 +140,8 @@ def read(
         separator=separator,
         delimiter=delimiter,
         quoted=bool(quoted),
+        encoding_errors=encoding_errors,
+        orient=orient,
     )
     options = _check_options(options)
     sources = _as_list(source)
@@ -139,7 +150,9 @@ def read(
     if include is not None and not options.include:
         raise WorkbenchError("include is an empty list, which no file matches. Pass None to read all files.")
     remote = Remote(storage_options or {})
-    listing = list_files(sources, include=options.include, recursive=recursive, remote=remote)
+    listing = list_files(
+        sources, include=options.include, recursive=recursive, remote=remote, is_text=options.format == "text"
+    )
     if options.format is None and include is None:
         _warn_of_mixed_files(listing)
     if options.shuffle_files is not None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 import bz2
 import gzip
 import lzma
+import math
 import re
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,24 +32,49 @@ from .count import Encoder, check_encoder, token_counts
 from .drops import Tally
 from .recipe import Recipe
 from .reports import cautions
-from ..io.records import as_json
 from ..io.remote import is_url, without_secrets
 from ..io.source import ID_FIELD
 from ..io.tables import JSON_COLUMN
+from ..io.values import HALF_PAIR, from_json, leaves, to_json
 
 # %% auto #0
 __all__ = ['write_blocks', 'save']
 
 # %% ../../../nbs/text/engine/15_write.ipynb #f9e99d0b
+def _is_json_already(metas: list[dict[str, Any]]) -> bool:
+    """Whether `metas` come back from orjson as they are, which is the rule."""
+    with suppress(TypeError, ValueError):
+        return bool(orjson.loads(orjson.dumps(metas)) == metas)
+    return False
+
+
+def _warn_of_stand_ins(metas: list[dict[str, Any]]) -> None:
+    """Warn of the values that a reader of the file could not tell from others."""
+    changes = set()
+    for meta in metas:
+        for name, value in meta.items():
+            for leaf in leaves(value):
+                if isinstance(leaf, bytes):
+                    changes.add(f"Bytes in the field {name!r} are written as base64.")
+                elif isinstance(leaf, float) and math.isnan(leaf):
+                    changes.add(f"NaN in the field {name!r} is written as null.")
+    for change in sorted(changes):
+        warn(change)
+
+
 def _records(block: Block) -> list[bytes]:
+    is_json = _is_json_already(block.metas)
+    dumps = orjson.dumps if is_json else to_json
     records: list[bytes] = []
     try:
         for text, meta in zip(block.texts, block.metas, strict=True):
-            records.append(orjson.dumps({"text": text, "meta": meta}, as_json, orjson.OPT_NON_STR_KEYS))
+            records.append(dumps({"text": text, "meta": meta}))
     except TypeError as error:
         raise WorkbenchError(
             f"{block.ids[len(records)]} cannot be written as JSON ({error}). Convert that value with corpus.map."
         ) from None
+    if not is_json:
+        _warn_of_stand_ins(block.metas)
     return records
 
 
@@ -65,13 +91,15 @@ def _write_array(batches: Iterable[list[bytes]], file: IO[bytes], folder: Path) 
 # %% ../../../nbs/text/engine/15_write.ipynb #d50f0205
 _ARROW_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool"}
 _ROW_GROUP_BYTES = 16 << 20
-_LARGEST_INT64 = 2**63 - 1
+_INT64 = range(-(2**63), 2**63)
 
 
 def _can_be_column(name: str, types: set[type], values: list[Any]) -> bool:
     if name in ("text", "meta") or len(types) > 1 or not types <= _ARROW_TYPES.keys():
         return False
-    return types != {int} or max(value or 0 for value in values) <= _LARGEST_INT64
+    if types == {str}:
+        return not any(HALF_PAIR.search(value) for value in values if value and not value.isascii())
+    return types != {int} or all((value or 0) in _INT64 for value in values)
 
 
 def _columns(metas: list[dict[str, Any]], so_far: dict[str, set[type]] | None) -> dict[str, set[type]]:
@@ -95,7 +123,7 @@ def _write_parquet(batches: Iterable[list[bytes]], file: IO[bytes], folder: Path
     names: set[str] = set()
     with tempfile.TemporaryFile(dir=folder) as waiting:
         for records in batches:
-            metas = [orjson.loads(record)["meta"] for record in records]
+            metas = [from_json(record)["meta"] for record in records]
             columns = _columns(metas, columns)
             names.update(*metas)
             _write_lines([records], waiting, folder)
@@ -104,12 +132,12 @@ def _write_parquet(batches: Iterable[list[bytes]], file: IO[bytes], folder: Path
         schema = pa.schema([("text", "string"), *typed.items(), *rest])
         waiting.seek(0)
         with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
-            while rows := list(map(orjson.loads, waiting.readlines(_ROW_GROUP_BYTES))):
+            while rows := list(map(from_json, waiting.readlines(_ROW_GROUP_BYTES))):
                 data = [[row["text"] for row in rows]]
                 for name in typed:
                     data.append([row["meta"].pop(name) for row in rows])
                 if rest:
-                    data.append([orjson.dumps(row["meta"]).decode() for row in rows])
+                    data.append([to_json(row["meta"]).decode() for row in rows])
                 writer.write_table(pa.table(data, schema=schema))
 
 # %% ../../../nbs/text/engine/15_write.ipynb #5e5cbf11

@@ -22,6 +22,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any, Self, cast
 
 from ...core.files import writing
@@ -171,13 +172,15 @@ _SIGNATURES = {
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # a frame of data, or one to skip
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17\x72\x45\x38)"),  # a first block, or the end of an empty file
     "xz": re.compile(rb"\xfd7zXZ\x00"),
+    "lz4": re.compile(rb"\x04\x22\x4d\x18"),
 }
 _ZSTD_WINDOW_BITS = 31  # as written by zstd --long=31, which the default limit refuses
 _ZSTD_READ_BYTES = 4096
+_LZ4_READ_BYTES = 1 << 16  # the output of the read that meets damage is lost
 
 
 def compression_of(head: bytes) -> str | None:
-    """The compression of a file that starts with `head`: "gzip", "zstd", "bzip2", "xz" or None."""
+    """The compression of a file that starts with `head`: "gzip", "zstd", "bzip2", "xz", "lz4" or None."""
     for name, signature in _SIGNATURES.items():
         if signature.match(head):
             return name
@@ -203,7 +206,26 @@ def _open_zstd(stream: ByteStream) -> zstd.ZstdFile:
     return zstd.ZstdFile(cast(IO[bytes], _ZstdInput(stream)), options=options)
 
 
-_OPENERS: dict[str, Callable[[Any], Any]] = {"gzip": gzip.open, "zstd": _open_zstd, "bzip2": bz2.open, "xz": lzma.open}
+class _Lz4File:
+    """The content of the LZ4 frames in `stream`. Python has no module for them, and pyarrow has a codec."""
+
+    def __init__(self, stream: ByteStream) -> None:
+        import pyarrow as pa
+
+        file = SimpleNamespace(read=stream.read, close=lambda: None, closed=False)  # all that pyarrow asks of one
+        self._unpacked = pa.CompressedInputStream(pa.PythonFile(file, "r"), "lz4")
+
+    def read1(self, size: int) -> bytes:
+        return bytes(self._unpacked.read(_LZ4_READ_BYTES))
+
+
+_OPENERS: dict[str, Callable[[Any], Any]] = {
+    "gzip": gzip.open,
+    "zstd": _open_zstd,
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+    "lz4": _Lz4File,
+}
 
 
 def decompress(stream: ByteStream, compression: str) -> Iterator[bytes]:

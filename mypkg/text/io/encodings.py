@@ -13,7 +13,8 @@ from collections.abc import Iterable, Iterator
 from .compression import ContentError
 
 # %% auto #0
-__all__ = ['evident_encoding', 'is_binary', 'html_charset', 'guess_encoding', 'TextDecoder', 'decode', 'preview']
+__all__ = ['REPLACE_REMEDY', 'evident_encoding', 'is_binary', 'is_damaged_utf8', 'html_charset', 'guess_encoding', 'TextDecoder',
+           'decode', 'replace_marked', 'preview']
 
 # %% ../../../nbs/text/io/01_encodings.ipynb #d00106d0
 _BYTE_ORDER_MARKS = {
@@ -33,6 +34,11 @@ _MIN_ZERO_RATIO = 10  # of the zero bytes on one side to those on the other
 
 def _count_controls(data: bytes) -> int:
     return len(data.translate(None, _TEXT_BYTES))
+
+
+def _count_invalid(data: bytes) -> int:
+    """How many bytes of `data` are no part of a character in UTF-8."""
+    return len(data) - len(data.decode(errors="ignore").encode())
 
 
 def _try_decode(data: bytes, encoding: str) -> str | None:
@@ -67,8 +73,8 @@ def evident_encoding(head: bytes, given: str | None = None) -> str | None:
     return given or _unmarked_utf16(head[:_SAMPLE_BYTES])
 
 
-def is_binary(head: bytes, encoding: str | None = None) -> bool:
-    """Whether a file that starts with `head` is something other than text."""
+def is_binary(head: bytes, encoding: str | None = None, *, allows_damage: bool = False) -> bool:
+    """Whether a file that starts with `head` is something other than text, or than text with a few bad bytes."""
     sample = head[:_SAMPLE_BYTES]
     if sample.startswith(_BINARY_SIGNATURES):
         return True
@@ -77,7 +83,8 @@ def is_binary(head: bytes, encoding: str | None = None) -> bool:
         return False
     text = _try_decode(sample, evident_encoding(head, encoding) or "utf-8")
     if text is None:
-        return True
+        n_invalid = _count_invalid(sample)
+        return not allows_damage or control_bytes + n_invalid > _MAX_CONTROL_SHARE * len(sample)
     control_characters = _count_controls(text.encode(errors="replace"))  # far fewer than the bytes, in UTF-16
     return min(control_bytes, control_characters) > _MAX_CONTROL_SHARE * len(text)
 
@@ -104,12 +111,23 @@ _DECLARATION_BYTES = 400
 _HINT_BYTES = 1 << 16
 
 
-def _unknown_encoding(detail: str) -> ContentError:
-    return ContentError("unknown encoding", detail, "Name its encoding with encoding=")
+_FEW_BAD_BYTES = 3
+_MAX_BAD_BYTE_SHARE = 1 / 1000
+REPLACE_REMEDY = "Pass encoding_errors='replace' to replace and count the bad bytes"
+
+
+def _unknown_encoding(detail: str, remedy: str = "Name its encoding with encoding=") -> ContentError:
+    return ContentError("unknown encoding", detail, remedy)
 
 
 def _count_beyond_ascii(text: str) -> int:
     return len(text) - len(text.encode("ascii", errors="ignore"))
+
+
+def is_damaged_utf8(data: bytes) -> bool:
+    """Whether the bytes of `data` that are not UTF-8 are too few to show another encoding."""
+    valid_beyond_ascii = _count_beyond_ascii(data.decode(errors="ignore"))
+    return _count_invalid(data) <= max(valid_beyond_ascii, _MAX_BAD_BYTE_SHARE * len(data), _FEW_BAD_BYTES)
 
 
 def _looks_western(data: bytes) -> bool:
@@ -175,9 +193,11 @@ def guess_encoding(data: bytes) -> str:
         return declared
     if _looks_western(data):
         return "cp1252"
+    detail = "the text is not valid UTF-8, and does not read as Windows-1252"
+    if is_damaged_utf8(data):  # any other encoding would garble the characters that are sound
+        raise _unknown_encoding(detail, f"{REPLACE_REMEDY}, if it is UTF-8 and needs no other encoding=")
     import charset_normalizer
 
-    detail = "the text is not valid UTF-8, and does not read as Windows-1252"
     best = charset_normalizer.from_bytes(data[:_HINT_BYTES]).best()
     if best and best.encoding not in ("ascii", "utf_8"):
         detail += f" (it may be {best.encoding!r})"
@@ -187,12 +207,21 @@ def guess_encoding(data: bytes) -> str:
 _CONTEXT_BYTES = 20  # shown on each side of a byte that cannot be decoded
 
 
-class TextDecoder:
-    """Turns the chunks of one file into text. `encoding` is what they have turned out to be so far."""
+# Each bad byte becomes half of a surrogate pair, which no valid text has. So each document can count its own.
+_MARK_BAD_BYTES = "workbench_mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff" * (error.end - error.start), error.end))
 
-    def __init__(self, head: bytes, encoding: str | None = None) -> None:
+
+class TextDecoder:
+    """Turns the chunks of one file into text. `encoding` is what they have turned out to be so far.
+
+    With `errors="replace"`, each bad byte is marked in the text, for `replace_marked`.
+    """
+
+    def __init__(self, head: bytes, encoding: str | None = None, errors: str = "strict") -> None:
         known = evident_encoding(head, encoding)
         self._is_chosen = known is not None
+        self._marks_bad_bytes = errors == "replace"
         self._is_at_start = True
         self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
         self._switch_to(known or "utf-8")
@@ -200,6 +229,19 @@ class TextDecoder:
     def _switch_to(self, encoding: str) -> None:
         self.encoding = encoding
         self._decoder = codecs.getincrementaldecoder(encoding)()
+        if self._is_chosen:
+            self._choose()
+
+    def _choose(self) -> None:
+        """Stay with the present encoding, whatever comes."""
+        self._is_chosen = True
+        if self._marks_bad_bytes:
+            self._decoder.errors = _MARK_BAD_BYTES
+
+    def _guess(self, data: bytes) -> str:
+        if self._marks_bad_bytes and is_damaged_utf8(data):
+            return _declared_encoding(data) or html_charset(data) or "utf-8"
+        return guess_encoding(data)
 
     def decode(self, data: bytes, final: bool = False) -> str:
         """The text of the next chunk. Raises a `ContentError` if it does not fit the file's encoding."""
@@ -209,14 +251,16 @@ class TextDecoder:
             undecoded = error.object  # with the bytes that the decoder kept from the chunk before
             if self._is_chosen:
                 context = undecoded[max(error.start - _CONTEXT_BYTES, 0) : error.end + _CONTEXT_BYTES]
-                raise _unknown_encoding(f"the text is not valid {self.encoding}, near {context!r}") from None
+                detail = f"the text is not valid {self.encoding}, near {context!r}"
+                remedy = f"{REPLACE_REMEDY}, if it is {self.encoding} and needs no other encoding="
+                raise _unknown_encoding(detail, remedy) from None
             self._is_chosen = True
-            self._switch_to(guess_encoding(undecoded))
+            self._switch_to(self._guess(undecoded))
             return self.decode(undecoded, final)
         except UnicodeError as error:
             raise _unknown_encoding(str(error)) from None
         if not text.isascii():
-            self._is_chosen = True
+            self._choose()
         if text and self._is_at_start:
             text = text.removeprefix("\ufeff")
             self._is_at_start = False
@@ -228,11 +272,16 @@ class TextDecoder:
         yield self.decode(b"", final=True)
 
 
-def decode(data: bytes, encoding: str | None = None) -> tuple[str, str]:
+def decode(data: bytes, encoding: str | None = None, errors: str = "strict") -> tuple[str, str]:
     """The text of a whole file, and the name of its encoding."""
-    decoder = TextDecoder(data, encoding)
+    decoder = TextDecoder(data, encoding, errors)
     text = decoder.decode(data, final=True)
     return text, decoder.encoding
+
+
+def replace_marked(text: str) -> tuple[str, int]:
+    """`text` with U+FFFD for each marked byte and each other half of a surrogate pair, and their number."""
+    return (text, 0) if text.isascii() else re.subn("[\ud800-\udfff]", "\ufffd", text)
 
 
 def preview(head: bytes, encoding: str | None = None) -> str:

@@ -31,6 +31,7 @@ from ..documents import checking_is_shown
 from .compression import chunks_of, printable
 from .formats import expected_format, is_included
 from .remote import Remote, is_http, is_url, version_of, without_secrets
+from .tool_folders import SIDE_FILE, holds_no_rows, side_names, warn_of_splits
 
 # %% auto #0
 __all__ = ['FileEntry', 'FileListing', 'list_files', 'stamp_of', 'open_file', 'any_file', 'identity']
@@ -107,6 +108,8 @@ class _FolderWalk:
     list_folder: Callable[[str], list[_FolderItem]]
     is_wanted: Callable[[str], bool]
     recursive: bool
+    find_side_names: Callable[[str, list[str]], set[str]] | None  # given a folder and the names in it
+    side_files: set[str] = field(default_factory=set)  # all that were met, wanted or not
     files: list[tuple[str, int | None]] = field(default_factory=list)  # with their sizes
     left_out: list[tuple[str, str]] = field(default_factory=list)  # with the reasons
     unmatched: list[str] = field(default_factory=list)  # a few examples
@@ -130,6 +133,9 @@ class _FolderWalk:
             if any(item.name == MARKER for item in items):
                 self.left_out.append((folder.path, _OWN_OUTPUT))
                 continue
+            if self.find_side_names is not None:
+                side = self.find_side_names(location, [item.name for item in items])
+                self.side_files.update(folder.path + name for name in side)
             for item in items:
                 subfolder = self._visit(folder, item)
                 if subfolder is None:
@@ -159,9 +165,12 @@ class _FolderWalk:
             may_hold_matches = any(position < end for position in positions)
             if not (is_taken_whole or may_hold_matches):
                 return None
-            if not self._is_hidden(folder, item.name):
+            if self._is_hidden(folder, item.name):
+                self.left_out.append((f"{path}/", "hidden"))
+            elif path in self.side_files:
+                self.left_out.append((f"{path}/", SIDE_FILE))
+            else:
                 return _PendingFolder(f"{path}/", positions, is_taken_whole)
-            self.left_out.append((f"{path}/", "hidden"))
         elif not (matches and self.is_wanted(path)):
             if len(self.unmatched) < _MAX_EXAMPLES:
                 self.unmatched.append(path)
@@ -169,6 +178,8 @@ class _FolderWalk:
             self.left_out.append((path, "hidden"))
         elif item.kind != "file":
             self.left_out.append((path, "not a regular file"))
+        elif path in self.side_files and item.size and not holds_no_rows(path):  # the source leaves out the others
+            self.left_out.append((path, SIDE_FILE))
         else:
             self.files.append((path, item.size))
             if item.is_link:
@@ -183,12 +194,14 @@ class FileEntry(NamedTuple):
     """A file under the `name` that its documents' ids use. `location` is an absolute path or a URL.
 
     `is_named` says that the user asked for this very file, and not for a folder or a pattern that holds it.
+    `is_side_file` marks the notes of a data tool, which hold no rows.
     """
 
     name: str
     location: str
     size: int | None
     is_named: bool = False
+    is_side_file: bool = False
 
 
 class _SourceFiles(NamedTuple):
@@ -299,7 +312,17 @@ def _warn_of_second_names(walk: _FolderWalk) -> None:
         )
 
 
-def _find_files(source: object, include: tuple[str, ...], recursive: bool, remote: Remote) -> _SourceFiles:
+def _side_names(remote: Remote, folder: str, names: list[str]) -> set[str]:
+    def read(name: str) -> bytes:
+        with open_file(FileEntry(name, posixpath.join(folder, name), None), remote) as file:
+            return file.read()
+
+    return side_names(printable(_without_login(folder).rstrip("/")), names, read)
+
+
+def _find_files(
+    source: object, include: tuple[str, ...], recursive: bool, remote: Remote, is_text: bool
+) -> _SourceFiles:
     source = _without_file_scheme(source)
     location = _location_of(source)
     item = _item_at(remote.pinned(location), remote)
@@ -320,12 +343,17 @@ def _find_files(source: object, include: tuple[str, ...], recursive: bool, remot
         return is_included(path, include) or (item is None and expected_format(path) == "archive")
 
     list_folder = partial(_list_remote_folder, remote) if is_url(root) else _list_local_folder
-    walk = _FolderWalk(remote.pinned(root), steps, list_folder, is_wanted, recursive)
+    find_side_names = None if is_text else partial(_side_names, remote)
+    walk = _FolderWalk(remote.pinned(root), steps, list_folder, is_wanted, recursive, find_side_names)
     walk.run()
     if not walk.files:
         raise _nothing_found(str(source), walk, include)
     _warn_of_second_names(walk)
-    entries = [FileEntry(printable(path), posixpath.join(walk.root, path), size) for path, size in sorted(walk.files)]
+    warn_of_splits(walk.side_files, [path for path, _ in walk.files])
+    entries = [
+        FileEntry(printable(path), posixpath.join(walk.root, path), size, is_side_file=path in walk.side_files)
+        for path, size in sorted(walk.files)
+    ]
     left_out = sorted((printable(path), reason) for path, reason in walk.left_out)
     return _SourceFiles(_without_login(root), entries, left_out)
 
@@ -362,10 +390,18 @@ def _check_unique_names(entries: list[FileEntry]) -> None:
 
 
 def list_files(
-    sources: Sequence[object], *, include: tuple[str, ...] = (), recursive: bool = True, remote: Remote | None = None
+    sources: Sequence[object],
+    *,
+    include: tuple[str, ...] = (),
+    recursive: bool = True,
+    remote: Remote | None = None,
+    is_text: bool = False,
 ) -> FileListing:
-    """The files of `sources` in the order given, and sorted by name within each."""
-    found = [_find_files(source, include, recursive, remote or Remote()) for source in sources]
+    """The files of `sources` in the order given, and sorted by name within each.
+
+    `is_text` says that all are plain text, so that none is the side file of a data tool.
+    """
+    found = [_find_files(source, include, recursive, remote or Remote(), is_text) for source in sources]
     prefixes = _name_prefixes([files.root for files in found])
     entries: list[FileEntry] = []
     left_out: list[tuple[str, str]] = []

@@ -15,7 +15,9 @@ from typing import IO
 
 import xxhash
 
+from ...core.errors import warn
 from mypkg.text.io.compression import (
+    CHUNK,
     ByteStream,
     ContentError,
     ExpansionLimit,
@@ -26,16 +28,18 @@ from mypkg.text.io.compression import (
     even_chunks,
     member_path,
 )
+from .containers import LM_DATAFORMAT, Container, container_of, read_lm_dataformat
 from .encodings import html_charset, is_binary, preview
-from .json import read_json_array, read_jsonl
+from .json import may_be_columns, read_json_array, read_jsonl, rows_of_columns, with_columns_as_rows
 from .plain import read_plain_text
 from .records import BadInput, IgnoredInput, RawRecords, ReadOptions
-from .tables import read_arrow, read_csv
+from .tables import joins_rows, read_arrow, read_csv
+from .tool_folders import SIDE_FILE, holds_no_rows, is_side_path
 from .warc import gunzip_members, is_warc, read_warc
 
 # %% auto #0
 __all__ = ['FORMATS', 'MAX_LAYERS', 'expected_format', 'is_included', 'shuffled_by', 'recognise', 'FileReader',
-           'may_hold_web_pages', 'holds_web_pages']
+           'may_have_been_misread', 'was_misread']
 
 # %% ../../../nbs/text/io/06_formats.ipynb #19e448c1
 FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "warc", "text")
@@ -139,7 +143,8 @@ def _textual_format(head: bytes, expected: str | None, options: ReadOptions) -> 
     """What `head` is if it is not columnar: "binary", "jsonl", "json", "text", or the table that `format=` names."""
     expects_json = expected in ("jsonl", "json")
     # Zero bytes in a JSONL file spoil their own line, and not the whole file.
-    if is_binary(head, options.encoding) and not (expects_json and head.startswith(b'{"')):
+    allows_damage = options.encoding_errors == "replace"
+    if is_binary(head, options.encoding, allows_damage=allows_damage) and not (expects_json and head.startswith(b'{"')):
         return "binary"
     if options.format in ("text", "csv", "tsv"):
         return options.format
@@ -173,9 +178,12 @@ def recognise(name: str, head: bytes, options: ReadOptions) -> str:
         return "parquet"
     if expected in ("csv", "tsv") and found == "text":
         return expected
+    container = container_of(name, head, is_text=False)
+    if container is not None and container is not LM_DATAFORMAT:  # as in "part-0.json.snappy"
+        raise container.refusal()
     promised = "an archive" if expected == "archive" else expected
     detail = f"the file should be {promised}, but starts with {head[:48]!r}"
-    remedy = "Fetch it again or unpack it (gzip, zstd, bzip2, xz, tar and zip are read)"
+    remedy = "Fetch it again or unpack it (gzip, zstd, bzip2, xz, LZ4, tar and zip are read)"
     raise ContentError("damaged file", detail, remedy)
 
 # %% ../../../nbs/text/io/06_formats.ipynb #a72ab3b8
@@ -245,19 +253,50 @@ class FileReader:
                 detail = "this is a Git LFS pointer, not the data"
                 raise ContentError("damaged file", detail, "Fetch it with git lfs pull")
             return [IgnoredInput(self.name, "Git LFS pointer")]
-        found = recognise(self.name, stream.head, self.options)
+        found = self.format_of(stream.head)
+        if isinstance(found, Container):
+            return self._read_container(found, stream)
         if found == "binary" and self.is_named:
             detail = f"this is not text, nor a format that can be read (it starts with {stream.head[:16]!r})"
-            raise ContentError("binary file", detail, "If it is text, name its encoding with encoding=")
-        if found == "text" and self.is_named and self.options.format is None and self.options.text != "text":
-            found = "csv"  # the user named a column, and plain text has none
+            remedy = "If it is text in an encoding such as UTF-16, name that with encoding="
+            if not is_binary(stream.head, allows_damage=True):
+                remedy = "If it is text with a few bad bytes, pass encoding_errors='replace'"
+            raise ContentError("binary file", detail, remedy)
         if found in ("binary", "empty"):
             return [IgnoredInput(self.name, f"{found} file")]
         if found in ("parquet", "arrow"):
             return read_arrow(self.name, stream, self.options, self.limit)
         if found == "warc":
             return read_warc(self.name, stream, self.limit)
-        return _READERS[found](self.name, stream, self.options)
+        raws = _READERS[found](self.name, stream, self.options)
+        if found in ("jsonl", "json") and self.may_be_columns(stream.head):
+            return with_columns_as_rows(self.name, raws, self.options)
+        return raws
+
+    def format_of(self, head: bytes) -> str | Container:
+        """What `recognise` finds, unless that is text or binary, and the file is something more particular."""
+        found = recognise(self.name, head, self.options)
+        if found not in ("text", "binary") or self.options.format is not None:
+            return found
+        if found == "text" and self.is_named and self.options.text != "text":
+            # The user named a column, and plain text has none.
+            return container_of("", head, is_text=True) or "csv"
+        return container_of(self.name, head, is_text=found == "text") or found
+
+    def _read_container(self, container: Container, stream: ByteStream) -> Iterable[RawRecords]:
+        if container is LM_DATAFORMAT:
+            return read_lm_dataformat(self.name, stream, self.options)
+        if self.is_named or not is_binary(stream.head, self.options.encoding):
+            raise container.refusal()
+        # Like any binary file in a folder, it stops no job.
+        warn(f"Each {container.name} among the files is left out, and counted in report(). {container.way}.")
+        return [IgnoredInput(self.name, container.name)]
+
+    def may_be_columns(self, head: bytes) -> bool:
+        """Whether a JSON file that starts with `head` may be one object of columns."""
+        if self.options.orient is not None:
+            return self.options.orient == "columns"
+        return may_be_columns(head, self.options) and (self.options.format or expected_format(self.name)) != "jsonl"
 
     def member_patterns(self) -> tuple[str, ...]:
         """The patterns that choose among an archive's members. Those that chose it, such as "*.tar", do not."""
@@ -282,6 +321,8 @@ class FileReader:
             name = f"{self.name}/{path}"
             if _HIDDEN_PATH.search(path):
                 yield IgnoredInput(name, "hidden")
+            elif self.options.format != "text" and is_side_path(path):
+                yield IgnoredInput(name, SIDE_FILE)
             elif not member.is_file:
                 yield IgnoredInput(name, "not a regular file")
             else:
@@ -292,29 +333,53 @@ _PEEKED_CHUNKS = 4
 _PEEKED_MEMBERS = 16
 
 
-def may_hold_web_pages(name: str) -> bool:
-    """Whether a file of this name could be one that `holds_web_pages`."""
-    return expected_format(name) in (None, "archive", "warc")
+def may_have_been_misread(name: str) -> bool:
+    """Whether a file of this name could be one that `was_misread`."""
+    return expected_format(name) not in ("jsonl", "parquet", "arrow") or name.lower().endswith(".lz4")
 
 
-def holds_web_pages(reader: FileReader, chunks: Iterable[bytes], file: IO[bytes] | None = None) -> bool:
-    """Whether a file is read as a crawl or by a <meta> charset, or is an archive that starts with such files."""
+def _content_was_misread(reader: FileReader, head: bytes) -> bool:
     options = reader.options
+    if options.encoding is None and html_charset(head) is not None:
+        return True
+    found = reader.format_of(head)
+    if isinstance(found, Container):
+        return found is LM_DATAFORMAT or not is_binary(head, options.encoding)
+    if found in ("csv", "tsv"):
+        return joins_rows(reader.name, head, options)
+    if found in ("jsonl", "json") and reader.may_be_columns(head):
+        start = preview(head, options.encoding).strip()
+        try:
+            table = json.loads(start)
+        except json.JSONDecodeError as error:  # either more records follow, or the first is longer than the head
+            return error.msg != "Extra data" and len(head) == CHUNK
+        except (ValueError, RecursionError):
+            return False
+        return rows_of_columns(table, options) is not None
+    return found == "warc"
+
+
+def was_misread(reader: FileReader, chunks: Iterable[bytes], file: IO[bytes] | None = None) -> bool:
+    """Whether release 0.1 gave other documents for a file, as far as its start or its first members show."""
     try:
         stream = ByteStream(itertools.islice(even_chunks(chunks), _PEEKED_CHUNKS), file)
-        inner = replace(reader, layers=reader.layers + 1)
         if reader.layers > MAX_LAYERS:
             return False
         if compression := compression_of(stream.head):
-            return holds_web_pages(inner, decompress(stream, compression))
+            inner = replace(reader, layers=reader.layers + 1)
+            return compression == "lz4" or was_misread(inner, decompress(stream, compression))
         if not _is_collection(reader.name, stream.head):
-            is_crawl = options.format is None and is_warc(stream.head)
-            return is_crawl or (options.encoding is None and html_charset(stream.head) is not None)
+            return _content_was_misread(reader, stream.head)
         for member in itertools.islice(archive_members(stream, reader.limit), _PEEKED_MEMBERS):
-            is_read = member.is_file and is_included(member.name, reader.member_patterns())
-            member_reader = replace(inner, name=member.name)
-            if is_read and may_hold_web_pages(member.name) and holds_web_pages(member_reader, member.chunks()):
-                return True
+            if not (member.is_file and is_included(member.name, reader.member_patterns())):
+                continue
+            if reader.options.format != "text" and is_side_path(member.name):
+                if not holds_no_rows(member.name) and any(member.chunks()):
+                    return True
+            elif may_have_been_misread(member.name):
+                inner = replace(reader, name=member.name, is_named=False, layers=reader.layers + 1)
+                if was_misread(inner, member.chunks()):
+                    return True
     except ContentError:  # the end of what is looked at, or damage that reading will report
         return False
     return False

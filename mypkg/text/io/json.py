@@ -7,22 +7,28 @@ from __future__ import annotations
 
 import codecs
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import orjson
 
+from ...core.errors import warn
 from ..documents import Block
 from .compression import CHUNK, MAX_DOCUMENT_BYTES, ByteStream, ContentError, record_too_large
-from .encodings import TextDecoder, evident_encoding
-from .records import TOO_DEEP, BadInput, PythonRecords, RawRecords, ReadOptions, is_too_deep
+from .encodings import REPLACE_REMEDY, TextDecoder, evident_encoding, preview
+from .records import BadInput, PythonRecords, RawRecords, ReadOptions, find_key, text_of
+from .values import TOO_DEEP, from_json, has_large_float, is_too_deep, to_json, whole_number
 
 # %% auto #0
-__all__ = ['parse_line', 'JsonLines', 'read_jsonl', 'read_json_array']
+__all__ = ['parse_line', 'JsonLines', 'read_jsonl', 'read_json_array', 'may_be_columns', 'rows_of_columns',
+           'with_columns_as_rows']
 
 # %% ../../../nbs/text/io/03_json.ipynb #76e1d50e
 def _invalid_json(cause: object) -> ContentError:
@@ -33,24 +39,37 @@ def _syntax_error(error: json.JSONDecodeError, where: str) -> ContentError:
     return _invalid_json(f"{error.msg.removesuffix(' at')} at {where}")
 
 
-def parse_line(line: bytes) -> Any:
+def _parse_damaged_line(line: bytes, error: UnicodeDecodeError, options: ReadOptions) -> Any:
+    """The value on a line that is not UTF-8, with its bad bytes marked. Only bad bytes in the text are an error."""
+    try:
+        value = from_json(line.decode("utf-8-sig", errors="surrogateescape"))
+        if options.encoding_errors == "strict":
+            text_of(value, options.text)  # which refuses a marked byte
+    except (ValueError, RecursionError, ContentError):
+        detail = f"the line is not valid UTF-8 at byte {error.start + 1}"
+        remedy = f"{REPLACE_REMEDY}; if the whole file has another encoding, name it, as in encoding='cp1252'"
+        raise ContentError("unknown encoding", detail, remedy) from None
+    return value
+
+
+def parse_line(line: bytes, options: ReadOptions) -> Any:
     """The value on one line of JSON, or a `ContentError`."""
+    try:
+        return from_json(line)
+    except UnicodeDecodeError as error:
+        return _parse_damaged_line(line, error, options)
+    except json.JSONDecodeError as error:
+        raise _syntax_error(error, f"column {error.colno}") from None
+    except RecursionError:
+        raise ContentError("broken record", TOO_DEEP) from None
+
+
+def _parse_quickly(options: ReadOptions, line: bytes) -> Any:
+    """As `parse_line`, but an integer beyond 64 bits may come out as a float."""
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError:
-        pass
-    try:
-        # Files that were joined with cat have byte order marks in the middle.
-        return json.loads(line.decode("utf-8-sig").rstrip("\r\n"))
-    except UnicodeDecodeError as error:
-        detail = f"the line is not valid UTF-8 at byte {error.start + 1}"
-        raise ContentError("unknown encoding", detail, "Name its encoding, as in encoding='cp1252'") from None
-    except json.JSONDecodeError as error:
-        raise _syntax_error(error, f"column {error.colno}") from None
-    except ValueError as error:  # an integer of thousands of digits
-        raise _invalid_json(error) from None
-    except RecursionError:
-        raise ContentError("broken record", TOO_DEEP) from None
+        return parse_line(line, options)
 
 
 @dataclass
@@ -72,17 +91,21 @@ class JsonLines(RawRecords):
         if block is not None:
             return block
         numbered = enumerate(lines, self.first)
-        not_blank = ((number, line) for number, line in numbered if line.removeprefix(codecs.BOM_UTF8).strip())
-        return self.load_each(not_blank, parse_line, options)
+        not_blank = [(number, line) for number, line in numbered if line.removeprefix(codecs.BOM_UTF8).strip()]
+        block = self.load_each(not_blank, partial(_parse_quickly, options), options)
+        if has_large_float(to_json(block.metas)):
+            block = self.load_each(not_blank, partial(parse_line, options=options), options)
+        return block
 
 # %% ../../../nbs/text/io/03_json.ipynb #c13d963f
-def _as_utf8(stream: ByteStream, encoding: str | None) -> Iterable[bytes]:
+def _as_utf8(stream: ByteStream, options: ReadOptions) -> Iterable[bytes]:
     """The chunks of `stream` in UTF-8, with lines that end in a line feed. Most files need no conversion."""
-    encoding = evident_encoding(stream.head, encoding) or "utf-8"
+    encoding = evident_encoding(stream.head, options.encoding) or "utf-8"
     ends_lines_with_cr = b"\n" not in stream.head and b"\r" in stream.head
     if encoding == "utf-8" and not ends_lines_with_cr:
         return stream
-    return (text.encode() for text in TextDecoder(stream.head, encoding).texts(stream))
+    texts = TextDecoder(stream.head, encoding, options.encoding_errors).texts(stream)
+    return (text.encode(errors="surrogateescape") for text in texts)  # a marked byte is a bad one again
 
 
 def _count_lines(chunk: bytes) -> int:
@@ -95,7 +118,7 @@ def read_jsonl(file: str, stream: ByteStream, options: ReadOptions) -> Iterator[
     unfinished: list[bytes | memoryview] = []  # the start of a line whose end is still to come
     line_bytes = 0  # the length of that line so far
     try:
-        for chunk in _as_utf8(stream, options.encoding):
+        for chunk in _as_utf8(stream, options):
             first_end = chunk.find(b"\n")
             added = len(chunk) if first_end < 0 else first_end
             if line_bytes <= MAX_DOCUMENT_BYTES < line_bytes + added:
@@ -183,8 +206,9 @@ class _JsonScanner:
                 if may_be_cut and self._grow():
                     continue
                 raise failure from None
-            except ValueError as error:  # an integer of thousands of digits
-                raise _invalid_json(error) from None
+            except ValueError:  # an integer of thousands of digits, for which only a slower parser has a way
+                self._parse = json.JSONDecoder(parse_int=whole_number).raw_decode
+                continue
             except RecursionError:
                 raise ContentError("broken record", TOO_DEEP) from None
             length = stop - self._index
@@ -225,7 +249,8 @@ def _check_nesting(value: object) -> None:
 
 def read_json_array(file: str, stream: ByteStream, options: ReadOptions) -> Iterator[RawRecords]:
     """The elements of a JSON array, or a run of objects that each take several lines."""
-    decoder = TextDecoder(stream.head, evident_encoding(stream.head, options.encoding) or "utf-8")
+    encoding = evident_encoding(stream.head, options.encoding) or "utf-8"
+    decoder = TextDecoder(stream.head, encoding, options.encoding_errors)
     values: list[Any] = []
     first = 1
     n_bytes = 0
@@ -247,3 +272,73 @@ def read_json_array(file: str, stream: ByteStream, options: ReadOptions) -> Iter
         yield PythonRecords(file, first, len(values), n_bytes, values)
     if failure is not None:
         yield BadInput(file, first + len(values), failure)
+
+# %% ../../../nbs/text/io/03_json.ipynb #4397fe36
+_OPENING_BYTES = 1024
+_FIRST_FIELD_HOLDS_MANY = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*[\[{]')
+
+
+def may_be_columns(head: bytes, options: ReadOptions) -> bool:
+    """Whether the file starts with an object whose first field is a list or a mapping."""
+    return _FIRST_FIELD_HOLDS_MANY.match(preview(head[:_OPENING_BYTES], options.encoding)) is not None
+
+
+def rows_of_columns(table: object, options: ReadOptions) -> list[dict[str, Any]] | None:
+    """The rows of `table`, if it is to be read as an object of columns."""
+    key = find_key(table, options.text) if isinstance(table, dict) else None
+    if not isinstance(table, dict) or key is None:
+        return None
+    texts = table[key]
+    is_asked_for = options.orient == "columns"
+    columns = table.values()
+    is_numbered = isinstance(texts, dict) and (is_asked_for or all(map(str.isdecimal, texts)))  # as by pandas
+    if is_numbered and all(isinstance(column, dict) and column.keys() == texts.keys() for column in columns):
+        return [{name: column[index] for name, column in table.items()} for index in texts]
+    is_listed = isinstance(texts, list) and (is_asked_for or (len(table) > 1 and len(texts) > 1))
+    if is_listed and all(isinstance(column, list) and len(column) == len(texts) for column in columns):
+        return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
+    return None
+
+
+def _sole_value(raws: list[RawRecords], options: ReadOptions) -> Any:
+    """The value in `raws` if they hold exactly one, and else None."""
+    match raws:
+        case [PythonRecords(values=[value])]:
+            return value
+        case [JsonLines(data=data)] if b"\n" not in data.strip():
+            with suppress(ContentError):  # loading it will say so
+                return parse_line(data, options)
+    return None
+
+
+def _warn_of_other_reading(table: object, is_columns: bool, options: ReadOptions) -> None:
+    texts = table.get(find_key(table, options.text)) if isinstance(table, dict) else None
+    if not isinstance(table, dict) or not isinstance(texts, list) or len(texts) <= 1:
+        return
+    n_columns = sum(1 for value in table.values() if isinstance(value, list) and len(value) == len(texts))
+    if n_columns > 1 or len(table) == 1:
+        reading = "one document each" if is_columns else "the paragraphs of one document"
+        warn(
+            f"A JSON file is one object with a list of strings under {options.text!r}, which are read as {reading}. "
+            "Pass orient='columns' if each is a document, or orient='records' if the object is one."
+        )
+
+
+def with_columns_as_rows(file: str, raws: Iterator[RawRecords], options: ReadOptions) -> Iterator[RawRecords]:
+    """The `raws` of a JSON file, or if they are one object of columns, its rows."""
+    start = list(itertools.islice(raws, 2))
+    table = _sole_value(start, options)
+    rows = rows_of_columns(table, options)
+    if options.orient is None:
+        _warn_of_other_reading(table, rows is not None, options)
+    elif rows is None:
+        detail = f"the file is not one object of equally long columns, with {options.text!r} among them"
+        raise ContentError("broken record", detail, "Leave orient= out")
+    if rows is None:
+        yield from itertools.chain(start, raws)
+        return
+    bytes_per_row = start[0].n_bytes // max(len(rows), 1) + 1
+    run_length = CHUNK // bytes_per_row + 1
+    for index in range(0, len(rows), run_length):
+        run = rows[index : index + run_length]
+        yield PythonRecords(file, index + 1, len(run), len(run) * bytes_per_row, run)

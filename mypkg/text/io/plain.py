@@ -14,8 +14,8 @@ from typing import Any
 from ...core.errors import warn
 from ..documents import Block
 from .compression import CHUNK, MAX_DOCUMENT_BYTES, ByteStream, ContentError, record_too_large
-from .encodings import TextDecoder, decode
-from .records import BadInput, RawRecords, ReadOptions
+from .encodings import TextDecoder, decode, replace_marked
+from .records import REPLACED_FIELD, BadInput, RawRecords, ReadOptions
 
 # %% auto #0
 __all__ = ['MAX_WHOLE_FILE_BYTES', 'WholeTextFile', 'TextSections', 'cut_at_separator', 'cut_at_breaks', 'read_plain_text']
@@ -24,9 +24,19 @@ __all__ = ['MAX_WHOLE_FILE_BYTES', 'WholeTextFile', 'TextSections', 'cut_at_sepa
 MAX_WHOLE_FILE_BYTES = 16 << 20
 
 
-def _file_meta(file: str, encoding: str) -> dict[str, Any]:
-    folder, filename = posixpath.split(file)
-    return {"folder": folder, "filename": filename, "encoding": encoding}
+def _file_block(raw: RawRecords, texts: list[str], encoding: str, options: ReadOptions) -> Block:
+    """The documents of `raw`, which has these `texts`."""
+    folder, filename = posixpath.split(raw.file)
+    levels = folder.split("/") if folder else []
+    metas: list[dict[str, Any]] = [
+        {"folder": folder, "folders": list(levels), "filename": filename, "encoding": encoding} for _ in texts
+    ]
+    if options.encoding_errors == "replace":
+        for index, meta in enumerate(metas):
+            texts[index], n_replaced = replace_marked(texts[index])
+            if n_replaced:
+                meta[REPLACED_FIELD] = n_replaced
+    return Block(texts, metas, [raw.file] * len(texts), list(range(raw.first, raw.first + len(texts))))
 
 
 @dataclass
@@ -41,10 +51,10 @@ class WholeTextFile(RawRecords):
 
     def load(self, options: ReadOptions) -> Block:
         try:
-            text, encoding = decode(self.data, options.encoding)
+            text, encoding = decode(self.data, options.encoding, options.encoding_errors)
         except ContentError as error:
             return Block(skipped=[self.skip_or_raise(1, error, options)])
-        return Block([text], [_file_meta(self.file, encoding)], [self.file], [1])
+        return _file_block(self, [text], encoding, options)
 
 
 @dataclass
@@ -55,9 +65,7 @@ class TextSections(RawRecords):
     encoding: str
 
     def load(self, options: ReadOptions) -> Block:
-        meta = _file_meta(self.file, self.encoding)
-        records = list(range(self.first, self.first + self.count))
-        return Block(list(self.texts), [meta.copy() for _ in records], [self.file] * self.count, records)
+        return _file_block(self, list(self.texts), self.encoding, options)
 
 # %% ../../../nbs/text/io/04_plain.ipynb #9a132ee8
 def cut_at_separator(texts: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -124,7 +132,7 @@ def read_plain_text(file: str, stream: ByteStream, options: ReadOptions) -> Iter
             "To cut it where its documents end, pass separator=."
         )
         chunks = itertools.chain(start, chunks)
-    decoder = TextDecoder(stream.head, options.encoding)
+    decoder = TextDecoder(stream.head, options.encoding, options.encoding_errors)
     texts = decoder.texts(chunks)
     groups = cut_at_breaks(texts) if options.separator is None else cut_at_separator(texts, options.separator)
     record = 1

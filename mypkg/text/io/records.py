@@ -5,11 +5,9 @@
 # %% ../../../nbs/text/io/02_records.ipynb #4b5f8f16
 from __future__ import annotations
 
-import base64
-import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 import orjson
@@ -18,10 +16,12 @@ from ...core.errors import WorkbenchError
 from ...core.markup import shorten
 from ..documents import Block, Skipped
 from .compression import ContentError
+from .encodings import REPLACE_REMEDY, replace_marked
+from .values import TOO_DEEP, has_large_float, plain_meta
 
 # %% auto #0
-__all__ = ['NO_TEXT', 'TOO_DEEP', 'ReadOptions', 'find_key', 'no_text_field', 'as_json', 'is_too_deep', 'text_and_meta',
-           'RawRecords', 'PythonRecords', 'BadInput', 'IgnoredInput']
+__all__ = ['NO_TEXT', 'REPLACED_FIELD', 'ReadOptions', 'find_key', 'no_text_field', 'text_of', 'text_and_meta', 'RawRecords',
+           'PythonRecords', 'BadInput', 'IgnoredInput']
 
 # %% ../../../nbs/text/io/02_records.ipynb #450f8c52
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,8 @@ class ReadOptions:
     delimiter: str | None = None
     quoted: bool = True
     shuffle_files: int | None = None
+    encoding_errors: str = "strict"
+    orient: str | None = None
 
 # %% ../../../nbs/text/io/02_records.ipynb #f519da94
 NO_TEXT = "no text field"
@@ -56,13 +58,13 @@ def find_key(keys: Iterable[str], wanted: str) -> str | None:
 def no_text_field(keys: Iterable[object], wanted: str) -> ContentError:
     """The error for a record that has `keys`, but not `wanted`."""
     found = shorten(", ".join(map(repr, keys)), 400) or "none"
-    remedy = "Name the right one with text= (to take each file whole, use format='text')"
+    remedy = "Name the right one with text= (for a tree of source code, use format='text')"
     return ContentError(NO_TEXT, f"there is no field {wanted!r}; the fields are {found}", remedy)
 
 
 def _split_off(record: dict[str, Any], wanted: str) -> tuple[Any, dict[str, Any]]:
     """The value at `wanted`, and the record without it."""
-    key = find_key(record, wanted)
+    key = wanted if wanted in record else find_key(record, wanted)
     if key is not None:
         return record[key], {name: value for name, value in record.items() if name != key}
     outer, dot, inner = wanted.partition(".")
@@ -72,7 +74,7 @@ def _split_off(record: dict[str, Any], wanted: str) -> tuple[Any, dict[str, Any]
     raise no_text_field(record, wanted)
 
 # %% ../../../nbs/text/io/02_records.ipynb #d71fcfdb
-TOO_DEEP = "the record is nested more than 250 levels deep"
+REPLACED_FIELD = "replaced_bytes"  # in `meta`: how many `encoding_errors="replace"` replaced, if any
 
 
 def _merge_nested_meta(fields: dict[str, Any]) -> dict[str, Any]:
@@ -95,42 +97,6 @@ def _merge_nested_meta(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def as_json(value: object) -> object:
-    """A stand-in for a value that JSON lacks: the `default=` of `orjson.dumps`."""
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, tuple):
-        return list(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    # By name, so that pandas need not be imported.
-    if type(value).__name__ in ("Decimal", "timedelta", "Timedelta", "PosixPath", "WindowsPath"):
-        return str(value)
-    raise TypeError(f"a {type(value).__name__} has no form in JSON")
-
-
-def is_too_deep(error: TypeError) -> bool:
-    """Whether `orjson.dumps` raised `error` at its limit on nesting. It has one type of error for every cause."""
-    return "Recursion" in str(error)
-
-
-def _as_plain_data(meta: dict[str, Any]) -> dict[str, Any]:
-    """`meta` as it would come back from a JSON file."""
-    try:
-        # Three lists around it leave room for the levels that a writer adds.
-        data = orjson.dumps([[[meta]]], as_json, orjson.OPT_NON_STR_KEYS)
-    except TypeError as error:
-        detail = TOO_DEEP if is_too_deep(error) else f"the record is not plain data ({error})"
-        raise ContentError("broken record", detail) from None
-    return dict(orjson.loads(data)[0][0][0])
-
-
 def _as_text(value: object, key: str) -> str:
     """The value of the field `key` as a string that can be encoded as UTF-8."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -143,18 +109,46 @@ def _as_text(value: object, key: str) -> str:
         text.encode()  # fails on half of a surrogate pair
     except (UnicodeDecodeError, UnicodeEncodeError) as error:
         found = error.object[error.start : error.end]
-        raise ContentError("invalid Unicode", f"the text holds {found!a}, which is not a character") from None
+        raise ContentError(
+            "invalid Unicode", f"the text holds {found!a}, which is not a character", REPLACE_REMEDY
+        ) from None
     return text
 
 
-def text_and_meta(record: object, key: str) -> tuple[str, dict[str, Any]]:
+def text_of(record: object, key: str) -> str:
+    """The text of a record, or a `ContentError`."""
+    return _as_text(_split_off(record, key)[0] if isinstance(record, dict) else record, key)
+
+
+def _replace_in_strings(value: Any, counts: list[int]) -> Any:
+    """`value` with `replace_marked` applied to all its strings. Their counts are added to `counts`."""
+    if isinstance(value, str):
+        text, count = replace_marked(value)
+        counts.append(count)
+        return text
+    if isinstance(value, list):
+        return [_replace_in_strings(item, counts) for item in value]
+    if isinstance(value, dict):
+        return {_replace_in_strings(key, counts): _replace_in_strings(item, counts) for key, item in value.items()}
+    return value
+
+
+def text_and_meta(record: object, key: str, encoding_errors: str = "strict") -> tuple[str, dict[str, Any]]:
     """The text and meta of a record. A bare string is a text, and a list of strings is joined by blank lines."""
-    if isinstance(record, str):
-        return _as_text(record, key), {}
-    if not isinstance(record, dict):
+    if not isinstance(record, str | dict):
         raise ContentError("broken record", f"the record is {shorten(repr(record), 60)}, not an object or a string")
-    value, fields = _split_off(record, key)
-    return _as_text(value, key), _merge_nested_meta(_as_plain_data(fields))
+    value, fields = (record, {}) if isinstance(record, str) else _split_off(record, key)
+    if encoding_errors == "replace":
+        if isinstance(value, bytes):
+            value = value.decode(errors="surrogateescape")
+        counts: list[int] = []
+        try:
+            value, fields = _replace_in_strings([value, fields], counts)
+        except RecursionError:
+            raise ContentError("broken record", TOO_DEEP) from None
+        if any(counts):
+            fields[REPLACED_FIELD] = sum(counts)
+    return _as_text(value, key), _merge_nested_meta(plain_meta(fields))
 
 # %% ../../../nbs/text/io/02_records.ipynb #5058d928
 _Raw = TypeVar("_Raw")
@@ -170,6 +164,7 @@ class RawRecords(ABC):
     first: int
     count: int
     n_bytes: int
+    partition: Mapping[str, Any] | None = field(default=None, kw_only=True)  # columns that the file's folders name
 
     @property
     def unit(self) -> str:
@@ -187,20 +182,20 @@ class RawRecords(ABC):
         place = f"{self.file}, {self.unit} {record}" if self.unit else self.file
         raise WorkbenchError(f"{place}: {error.detail}. {error.remedy}, or pass on_error='skip' to drop and count it.")
 
-    def load_fast(self, values: list[Any], key: str, *, is_json: bool = True) -> Block | None:
+    def load_fast(self, values: list[Any], key: str, *, is_plain: bool = False) -> Block | None:
         """The block of the parsed `values`, or None unless each is a dict with a string under `key`.
 
-        Either way `values` is used up. Pass `is_json=False` if they may hold types that JSON lacks.
+        Either way `values` is used up. They come from `orjson.loads`, unless they are known to be exact plain data.
         """
         try:
             texts = [value.pop(key) for value in values]
-            as_bytes = orjson.dumps([[values]], as_json)  # three lists deep, so it refuses what `_as_plain_data` does
+            # Two lists more, so that this refuses the nesting that `plain_meta` does.
+            if not is_plain and has_large_float(orjson.dumps([[values]])):
+                return None
         except (AttributeError, KeyError, TypeError):
             return None
         if set(map(type, texts)) != {str}:
             return None
-        if not is_json:
-            values = orjson.loads(as_bytes)[0][0]
         metas = [_merge_nested_meta(value) if "meta" in value else value for value in values]
         records = list(range(self.first, self.first + len(texts)))
         return Block(texts, metas, [self.file] * len(texts), records)
@@ -212,7 +207,7 @@ class RawRecords(ABC):
         block = Block()
         for record, raw in numbered:
             try:
-                text, meta = text_and_meta(parse(raw), options.text)
+                text, meta = text_and_meta(parse(raw), options.text, options.encoding_errors)
             except ContentError as error:
                 block.skipped.append(self.skip_or_raise(record, error, options))
                 continue

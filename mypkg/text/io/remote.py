@@ -10,6 +10,7 @@ import io
 import re
 import time
 import urllib.parse
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -246,7 +247,8 @@ def _http_filesystem(url: str, storage_options: Mapping[str, Any]) -> Any:
     return fsspec.filesystem("http", **options)
 
 # %% ../../../nbs/text/io/07_remote.ipynb #9648d407
-_READ_AHEAD_BYTES = 8 * CHUNK
+_READ_AHEAD_CHUNKS = 8
+_MAX_KEPT_CHUNKS = 64  # of a file that is read in several places at once
 
 
 class _RetryingFile(io.RawIOBase):
@@ -281,6 +283,64 @@ class _RetryingFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         limit = _RETRIES_WITHIN_A_FILE if self._has_ranges else 0  # without ranges there is no way back to this place
         data = _with_retries(self._url, partial(self._fetch, len(buffer)), limit)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class _ReadAheadFile(io.RawIOBase):
+    """A seekable file that fetches several chunks in each request, and keeps them for a reader that jumps about.
+
+    Parquet is read a page from each column in turn. A single buffer would be thrown away at each of those jumps.
+    """
+
+    def __init__(self, file: _RetryingFile, size: int) -> None:
+        self._file = file
+        self._size = size
+        self._position = 0
+        self._kept: OrderedDict[int, bytes] = OrderedDict()  # by number, the next to be given up first
+        self._fetched: set[int] = set()
+        self._capacity = _READ_AHEAD_CHUNKS
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        position = max(origins[whence] + offset, 0)
+        if position != self._position:
+            self._capacity = _MAX_KEPT_CHUNKS
+        self._position = position
+        return position
+
+    def _fetch(self, first: int) -> None:
+        """Fetch chunk number `first`, and some after it unless they were fetched before."""
+        stop = first + 1
+        while stop < first + _READ_AHEAD_CHUNKS and stop not in self._fetched:
+            stop += 1
+        data = memoryview(bytearray(min(stop * CHUNK, self._size) - first * CHUNK))
+        self._file.seek(first * CHUNK)
+        n_read = 0
+        while n_read < len(data):
+            n_read += self._file.readinto(data[n_read:])
+        for number, start in enumerate(range(0, len(data), CHUNK), first):
+            self._kept[number] = bytes(data[start : start + CHUNK])
+            self._fetched.add(number)
+        while len(self._kept) > self._capacity:
+            self._kept.popitem(last=False)
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        number, start = divmod(self._position, CHUNK)
+        if number not in self._kept:
+            self._fetch(number)
+        data = memoryview(self._kept[number])[start : start + len(buffer)]
+        is_used_up = start + len(data) == CHUNK
+        self._kept.move_to_end(number, last=not is_used_up)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -456,7 +516,11 @@ class Remote:
         if not has_ranges:
             settings["block_size"] = 0  # this chooses fsspec's streaming file
         with _with_retries(url, lambda: system.open(path, "rb", **settings)) as file:
-            yield cast(IO[bytes], io.BufferedReader(_RetryingFile(url, file, size, has_ranges), _READ_AHEAD_BYTES))
+            retrying = _RetryingFile(url, file, size, has_ranges)
+            if has_ranges and size:
+                yield cast(IO[bytes], io.BufferedReader(_ReadAheadFile(retrying, size)))
+            else:
+                yield cast(IO[bytes], io.BufferedReader(retrying, _READ_AHEAD_CHUNKS * CHUNK))
 
     @contextmanager
     def stream(self, url: str, start: int) -> Iterator[RemoteStream]:

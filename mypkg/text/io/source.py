@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
@@ -23,9 +23,10 @@ from ...core.results import MARKER
 from ..documents import PART_BYTES, Block, Part, PartRange, Source
 from .compression import ExpansionLimit, chunks_of
 from .files import FileEntry, FileListing, any_file, identity, open_file, stamp_of
-from .formats import FileReader, expected_format, holds_web_pages, may_hold_web_pages
+from .formats import FileReader, expected_format, may_have_been_misread, was_misread
 from .records import NO_TEXT, BadInput, IgnoredInput, RawRecords, ReadOptions
 from .remote import Remote, is_url
+from .tool_folders import SIDE_FILE, partition_of, string_columns
 
 # %% auto #0
 __all__ = ['ID_FIELD', 'SizedRecords', 'RANGE_BYTES', 'RecordsPart', 'group_into_parts', 'require_documents', 'FileSource',
@@ -48,6 +49,14 @@ def _restore_ids(block: Block) -> None:
             block.records[row] = int(match["record"])
 
 
+def _add_partition(block: Block, partition: Mapping[str, Any]) -> None:
+    """Put the columns that a file's folders name into each `meta`. A record's own field keeps its name."""
+    for meta in block.metas:
+        for key, value in partition.items():
+            if str(meta.setdefault(key, value)) != str(value):
+                meta[f"partition.{key}"] = value
+
+
 @dataclass
 class RecordsPart(Part):
     """Consecutive raw records, of one file or of many. `is_first` marks the first part of its source."""
@@ -64,7 +73,10 @@ class RecordsPart(Part):
     def load(self) -> Block:
         block = Block()
         for raw in self.raws:
-            block.extend(raw.load(self.options))
+            loaded = raw.load(self.options)
+            if raw.partition:
+                _add_partition(loaded, raw.partition)
+            block.extend(loaded)
         _restore_ids(block)
         if self.is_first and len(block) == 0:
             for skipped in block.skipped:
@@ -136,11 +148,11 @@ def require_documents(parts: Iterable[RecordsPart], name: str) -> Iterator[Recor
 RANGE_BYTES = 64 << 20
 _BYTES_PER_FILE = 1024  # opening a file costs something too
 _READER_VERSION = 1  # raise it when the same files and options would give other documents or other parts
-_WEB_READER_VERSION = 1  # the same, for crawls and for pages with a <meta> charset alone
+_MENDED_READER_VERSION = 1  # the same, for only those kinds of file that release 0.1 misread
 _PEEKED_URLS = 8  # each takes a request, so the first few speak for the rest
 
 
-# Release 0.1 counted empty files as input. This is true during a call that carries on with one of its results.
+# Release 0.1 counted empty files and side files as input. This is true in a call that carries on with its results.
 _counts_empty_files = ContextVar("counts_empty_files", default=False)
 
 
@@ -152,10 +164,11 @@ def _is_empty(entry: FileEntry) -> bool:
 
 
 def _without_empty_files(listing: FileListing) -> FileListing:
-    """`listing` with its empty files left out, so that adding a flag such as _SUCCESS changes no result."""
+    """`listing` without its empty files and side files, so that adding a flag such as _SUCCESS changes no result."""
     if _counts_empty_files.get():
         return listing
-    empty = {entry.name: "empty file" for entry in listing.entries if _is_empty(entry)}
+    empty = {entry.name: SIDE_FILE for entry in listing.entries if entry.is_side_file}
+    empty |= {entry.name: "empty file" for entry in listing.entries if _is_empty(entry)}
     entries = tuple(entry for entry in listing.entries if entry.name not in empty)
     return FileListing(entries, (*listing.left_out, *empty.items()), listing.name)
 
@@ -203,23 +216,24 @@ class FileSource(Source):
             if named:
                 options["named"] = fingerprint(named)
         spec = {"reader": _READER_VERSION, **identity(entries, self.remote), **options}
-        if self._has_web_pages(entries, spec):
-            spec["web_reader"] = _WEB_READER_VERSION
+        if self._was_misread(entries, spec):
+            spec["mended_reader"] = _MENDED_READER_VERSION
         return spec
 
-    def _has_web_pages(self, entries: Sequence[FileEntry], key: object) -> bool:
+    def _was_misread(self, entries: Sequence[FileEntry], key: object) -> bool:
         """Whether some of the files are of the kinds that release 0.1 misread, so that its results are not reused."""
         if any((self.options.format or expected_format(entry.name)) == "warc" for entry in entries):
             return True
 
         def test(entry: FileEntry, file: IO[bytes]) -> bool:
-            reader = FileReader(entry.name, self.options, ExpansionLimit(entry.size))
-            return holds_web_pages(reader, chunks_of(file.read), file if file.seekable() else None)
+            reader = FileReader(entry.name, self.options, ExpansionLimit(entry.size), entry.is_named)
+            return was_misread(reader, chunks_of(file.read), file if file.seekable() else None)
 
-        candidates = [entry for entry in entries if may_hold_web_pages(entry.name)]
+        candidates = [entry for entry in entries if may_have_been_misread(entry.name)]
         local = [entry for entry in candidates if not is_url(entry.location)]
-        urls = [entry for entry in candidates if is_url(entry.location)]
-        return any_file([*local, *urls[:_PEEKED_URLS]], self.remote, test, ["web pages", key])
+        # Shards such as "c4-00000.json.gz" hold lines, and are not worth their requests.
+        urls = [entry for entry in candidates if is_url(entry.location) and not entry.name.endswith(".json.gz")]
+        return any_file([*local, *urls[:_PEEKED_URLS]], self.remote, test, ["misread", _MENDED_READER_VERSION, key])
 
     def left_out(self) -> list[tuple[str, str]]:
         return list(self.listing.left_out)
@@ -231,12 +245,13 @@ class FileSource(Source):
         listing = _without_empty_files(self.listing)
         entries = listing.entries
         stamps = [stamp_of(entry) for entry in entries]
+        strings = string_columns(entry.name for entry in entries)
         ranges = []
         for start, stop in itertools.pairwise([*_range_starts(entries, stamps), len(entries)]):
             is_first = start == 0
             left_out = listing.left_out if is_first else ()
             files = replace(self, listing=FileListing(entries[start:stop], left_out, self.name))
-            ranges.append(FileRange(files, stamps[start:stop], is_first, files.size or 0))
+            ranges.append(FileRange(files, stamps[start:stop], is_first, files.size or 0, strings))
         return ranges
 
     def read_file(self, entry: FileEntry, file: IO[bytes]) -> Iterator[RawRecords]:
@@ -257,6 +272,7 @@ class FileRange(PartRange):
     stamps: list[Stamp | None]
     is_first: bool
     size: int
+    string_columns: frozenset[str] = frozenset()  # among the partition columns of the whole source
 
     def __iter__(self) -> Iterator[RecordsPart]:
         return group_into_parts(self._sized_records(), self.files.options, is_first=self.is_first)
@@ -268,6 +284,8 @@ class FileRange(PartRange):
             counted = 0  # the bytes of this file that are accounted for
             with open_file(entry, self.files.remote, stamp) as file:
                 for raw in self.files.read_file(entry, file):
+                    if "=" in raw.file:
+                        raw.partition = partition_of(raw.file, self.string_columns)
                     position = max(file.tell(), counted)  # zip and Parquet also seek backwards
                     if entry.size is not None:
                         position = min(position, entry.size)

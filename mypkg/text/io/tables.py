@@ -8,12 +8,16 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import re
+import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-import orjson
+import numpy as np
 
+from ...core.errors import warn
 from ..documents import Block
 from mypkg.text.io.compression import (
     CHUNK,
@@ -27,9 +31,11 @@ from mypkg.text.io.compression import (
 )
 from .encodings import TextDecoder
 from .records import NO_TEXT, BadInput, IgnoredInput, RawRecords, ReadOptions, find_key, no_text_field
+from .values import from_json, quickly_plain
 
 # %% auto #0
-__all__ = ['JSON_COLUMN', 'CsvHeader', 'find_header', 'CsvRows', 'read_csv', 'ArrowRows', 'read_arrow']
+__all__ = ['JSON_COLUMN', 'CsvHeader', 'find_header', 'CsvRows', 'read_csv', 'joins_rows', 'batch_records', 'ArrowRows',
+           'read_arrow']
 
 # %% ../../../nbs/text/io/05_tables.ipynb #5b237d13
 _HEADER_LINES = 30  # the header must be among this many
@@ -122,9 +128,10 @@ class CsvRows(RawRecords):
     rows: list[list[str]]
 
     def load(self, options: ReadOptions) -> Block:
-        block = self.load_fast(self._records(), self.header.text_column)
-        if block is not None:
-            return block
+        if options.encoding_errors == "strict":  # the fast path would not look for marked bytes
+            block = self.load_fast(self._records(), self.header.text_column)
+            if block is not None:
+                return block
         return self.load_each(enumerate(self._records(), self.first), dict, options)
 
     def _records(self) -> list[dict[str, str]]:
@@ -160,8 +167,41 @@ def _lines(texts: Iterable[str]) -> Iterator[str]:
     yield rest
 
 
-def _parse_rows(lines: Iterator[str], header: CsvHeader, quoted: bool) -> Iterator[list[str] | ContentError]:
-    """Each row below the header that is not blank, or what is wrong with it."""
+_JOINED_ROWS = "joined rows"
+
+
+def _is_several_rows(row: list[str], header: CsvHeader) -> bool:
+    """Whether each of the lines that a quoted cell ties into `row` would be a whole row by itself."""
+    if len(row) > 1 and "\t" not in "".join(row):
+        return False
+    joined = "\t".join(row)
+    lines = [line.split("\t") for line in joined.split("\n") if line]
+    # A line of code that is indented by a tab would have an empty first cell.
+    return len(lines) > 1 and all(len(cells) == len(header.names) and (cells[0] or not row[0]) for cells in lines)
+
+
+def _joined_rows_error(first_line: int, last_line: int, header: CsvHeader, options: ReadOptions) -> ContentError | None:
+    """The error for such a row, or only a warning if there is reason to trust the quotes."""
+    remedy = "If quotes are ordinary characters in this file, pass quoted=False"
+    if options.format == "csv" or len(header.names) == 1:
+        warn(f"Lines of a table are read as one row, because a quote opens in one and closes in another. {remedy}.")
+        return None
+    detail = f"lines {first_line} to {last_line} are either a row each, or one row with a quoted cell that spans them"
+    return ContentError(_JOINED_ROWS, detail, f"{remedy}; if they enclose cells, pass format='csv'")
+
+
+def _quotes_error(first_line: int, last_line: int, cause: csv.Error, has_backslashes: bool) -> ContentError:
+    detail = f"the quotes in lines {first_line} to {last_line} do not pair up ({cause})"
+    remedy = "If quotes are ordinary characters in this file, pass quoted=False"
+    if has_backslashes:  # quoted=False would leave them in the text
+        remedy = "Its quotes are escaped with backslashes, as Spark does: save it as Parquet, or with escape='\"'"
+    return ContentError("broken record", detail, remedy)
+
+
+def _parse_rows(
+    lines: Iterator[str], header: CsvHeader, options: ReadOptions, start: str
+) -> Iterator[list[str] | ContentError]:
+    """Each row below the header that is not blank, or what is wrong with it. The file begins with `start`."""
     for _ in range(header.line):
         next(lines)
     header_line = next(lines)
@@ -172,7 +212,7 @@ def _parse_rows(lines: Iterator[str], header: CsvHeader, quoted: bool) -> Iterat
         delimiter=header.delimiter,
         strict=True,
         skipinitialspace=has_spaces,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        quoting=csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE,
     )
     lines_above = header.line + 1
     while True:
@@ -180,17 +220,23 @@ def _parse_rows(lines: Iterator[str], header: CsvHeader, quoted: bool) -> Iterat
         try:
             row = next(reader, None)
         except csv.Error as error:
-            detail = f"the quotes in lines {first_line} to {lines_above + reader.line_num} do not pair up ({error})"
-            remedy = "If quotes are ordinary characters in this file, pass quoted=False"
-            yield ContentError("broken record", detail, remedy)
+            has_backslashes = '\\"' in start and header.delimiter != "\t"
+            yield _quotes_error(first_line, lines_above + reader.line_num, error, has_backslashes)
             continue
         except ContentError as error:  # from the decoder or the decompressor, so no more lines can come
             yield error
             return
         if row is None:
             return
-        if any(map(str.strip, row)):
-            yield _width_error(row, header, first_line) or row
+        if not any(map(str.strip, row)):
+            continue
+        fault = _width_error(row, header, first_line)
+        # Only with tabs: the lines of a quoted cell often hold commas, and many TSV files know no quoting.
+        if header.delimiter == "\t" and fault is None:
+            last_line = lines_above + reader.line_num
+            if last_line > first_line and _is_several_rows(row, header):
+                fault = _joined_rows_error(first_line, last_line, header, options)
+        yield fault or row
 
 
 def _delimiters_to_try(file: str, options: ReadOptions) -> str:
@@ -202,14 +248,14 @@ def _delimiters_to_try(file: str, options: ReadOptions) -> str:
 
 def read_csv(file: str, stream: ByteStream, options: ReadOptions) -> Iterator[RawRecords]:
     """The rows below the header, numbered from 1. Blank rows have no number."""
-    texts = TextDecoder(stream.head, options.encoding).texts(stream)
+    texts = TextDecoder(stream.head, options.encoding, options.encoding_errors).texts(stream)
     start = next(texts)
     header = find_header(start, options.text, _delimiters_to_try(file, options))
     lines = _lines(itertools.chain([start], texts))
     rows: list[list[str]] = []
     first = 1  # the number of `rows[0]`
     n_bytes = 0
-    for record, row in enumerate(_parse_rows(lines, header, options.quoted), 1):
+    for record, row in enumerate(_parse_rows(lines, header, options, start), 1):
         # Files that were joined repeat their header. With one column, it cannot be told from a text.
         is_repeated_header = row == header.names and len(header.names) > 1
         if rows and (n_bytes >= CHUNK or is_repeated_header or isinstance(row, ContentError)):
@@ -228,7 +274,16 @@ def read_csv(file: str, stream: ByteStream, options: ReadOptions) -> Iterator[Ra
     if rows:
         yield CsvRows(file, first, len(rows), n_bytes, header, rows)
 
-# %% ../../../nbs/text/io/05_tables.ipynb #13753a6c
+
+def joins_rows(file: str, head: bytes, options: ReadOptions) -> bool:
+    """Whether the start of a table has lines that are refused because quotes would join them."""
+    if b'"' not in head or b"\t" not in head:
+        return False
+    with warnings.catch_warnings(action="ignore"):  # reading it gives them
+        raws = read_csv(file, ByteStream([head]), options)
+        return any(isinstance(raw, BadInput) and raw.reason == _JOINED_ROWS for raw in raws)
+
+# %% ../../../nbs/text/io/05_tables.ipynb #7d2d8963
 JSON_COLUMN = {b"content": b"json"}
 
 
@@ -236,17 +291,99 @@ def _is_json_column(field: Any) -> bool:
     return bool(field.metadata == JSON_COLUMN or getattr(field.type, "extension_name", None) == "arrow.json")
 
 
-def _batch_records(batch: Any) -> list[dict[str, Any]]:
-    """Each row of an Arrow record batch as a dict."""
+_SECONDS_IN_DAY = 24 * 3600
+_NO_PYTHON_VALUE = (ValueError, OverflowError, KeyError)  # the last is for an unknown time zone
+
+
+def _spelled_time(scalar: Any) -> str:
+    """A date, a time or a duration of any size, to its last digit."""
+    import pyarrow as pa
+
+    kind = scalar.type
+    if pa.types.is_date(kind):
+        return str(np.datetime64(scalar.value, "D" if pa.types.is_date32(kind) else "ms"))
+    if pa.types.is_timestamp(kind):
+        return str(np.datetime64(scalar.value, kind.unit)) + ("+00:00" if kind.tz else "")
+    seconds, nanoseconds = divmod(scalar.value, 10**9)
+    if kind == pa.time64("ns") and 0 <= seconds < _SECONDS_IN_DAY:
+        return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{nanoseconds:09}"
+    return f"{scalar.value} {kind.unit}"
+
+
+def _cell_value(scalar: Any) -> Any:
+    """The value of one cell, also where pyarrow has none for it, or would round it."""
+    import pyarrow as pa
+
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.StructScalar):
+        names = _unique_names([field.name for field in scalar.type])
+        return {name: _cell_value(scalar[index]) for index, name in enumerate(names)}
+    if isinstance(scalar, pa.MapScalar):
+        return [[_cell_value(pair[0]), _cell_value(pair[1])] for pair in scalar.values]
+    if isinstance(scalar, pa.ListScalar):
+        return list(map(_cell_value, scalar.values))
+    if scalar.type == pa.time64("ns") and scalar.value % 1000:
+        return _spelled_time(scalar)
+    with suppress(*_NO_PYTHON_VALUE):
+        return scalar.as_py()
+    if isinstance(scalar, pa.BinaryScalar):  # a string that is not UTF-8
+        return scalar.as_buffer().to_pybytes().decode(errors="surrogateescape")
+    if pa.types.is_temporal(scalar.type):
+        return _spelled_time(scalar)
+    return _cell_value(scalar.value)  # what a dictionary, a union or an extension type wraps
+
+
+def _parsed_cell(cell: Any) -> Any:
+    """The value that a cell of a JSON column holds, or the cell itself if that is not JSON."""
     try:
-        rows: list[dict[str, Any]] = batch.to_pylist()
-        json_columns = [field.name for field in batch.schema if _is_json_column(field)]
-        for name in json_columns:
-            for row in rows:
-                row[name] = orjson.loads(row[name] or "null")
-    except (ValueError, OverflowError) as error:
-        raise ContentError("broken record", f"a value cannot be read ({error})") from None
-    return rows
+        return from_json(cell or "null")
+    except (ValueError, RecursionError):
+        return cell
+
+
+def _python_values(field: Any, column: Any) -> list[Any]:
+    """The values of a column. Raises one of `_NO_PYTHON_VALUE` if that takes `_cell_value`."""
+    if "time64[ns]" in str(field.type):
+        raise ValueError("pyarrow would cut these times to microseconds")
+    values: list[Any] = column.to_pylist()
+    return list(map(_parsed_cell, values)) if _is_json_column(field) else values
+
+
+def _as_rows(names: list[str], columns: list[list[Any]]) -> list[dict[str, Any]]:
+    if len(set(names)) < len(names):
+        names = _unique_names(names)
+    return [dict(zip(names, row, strict=False)) for row in zip(*columns, strict=True)]
+
+
+def batch_records(batch: Any) -> list[dict[str, Any]]:
+    """Each row of an Arrow record batch or table as a dict. A repeated name gets its column's number."""
+    columns = []
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        try:
+            columns.append(_python_values(field, column))
+        except _NO_PYTHON_VALUE:
+            columns.append(list(map(_cell_value, column)))
+    return _as_rows(batch.schema.names, columns)
+
+
+_PLAIN_TYPES = re.compile(r"(large_)?string|u?int\d+|bool|null")
+
+
+def _plain_records(batch: Any) -> list[dict[str, Any]] | None:
+    """The rows as plain data, or None if some value needs a closer look."""
+    columns = []
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        try:
+            values = _python_values(field, column)
+        except _NO_PYTHON_VALUE:
+            return None
+        is_plain = _PLAIN_TYPES.fullmatch(str(field.type)) and not _is_json_column(field)
+        plain = values if is_plain else quickly_plain(values, levels_around=3)
+        if plain is None:
+            return None
+        columns.append(plain)
+    return _as_rows(batch.schema.names, columns)
 
 
 @dataclass
@@ -259,15 +396,14 @@ class ArrowRows(RawRecords):
         import pyarrow as pa
 
         batch = pa.ipc.open_stream(self.data).read_next_batch()
-        try:
-            key = find_key(batch.schema.names, options.text) or options.text
-            block = self.load_fast(_batch_records(batch), key, is_json=False)
+        key = find_key(batch.schema.names, options.text) or options.text  # `read_arrow` has seen that it is one
+        # Any other type, such as bytes, would pass for a text once it is plain data.
+        if any(field.name == key and str(field.type).endswith("string") for field in batch.schema):
+            records = _plain_records(batch)
+            block = None if records is None else self.load_fast(records, key, is_plain=True)
             if block is not None:
                 return block
-            return self.load_each(enumerate(_batch_records(batch), self.first), dict, options)
-        except ContentError:  # one value spoiled the whole batch: convert row by row, to find it
-            rows = ((self.first + index, batch.slice(index, 1)) for index in range(self.count))
-            return self.load_each(rows, lambda row: _batch_records(row)[0], options)
+        return self.load_each(enumerate(batch_records(batch), self.first), dict, options)
 
 # %% ../../../nbs/text/io/05_tables.ipynb #7a6c4a28
 _MAX_SLICE_ROWS = 1024
@@ -330,6 +466,19 @@ def _parquet_batches(file: IO[bytes]) -> Iterator[Any]:
         yield from table.iter_batches(batch_rows, row_groups=[index], use_threads=False)
 
 
+def _check_offsets(batch: Any) -> None:
+    """Arrow trusts offsets, and a damaged one would crash the process. An odd value, as of a date, is no damage."""
+    import pyarrow as pa
+
+    for column in batch.columns:
+        if pa.types.is_string(column.type):
+            column.view(pa.binary()).validate(full=True)
+        elif pa.types.is_large_string(column.type):
+            column.view(pa.large_binary()).validate(full=True)
+        elif not pa.types.is_primitive(column.type):
+            column.validate(full=True)
+
+
 def _record_batches(stream: ByteStream) -> Iterator[Any]:
     """The validated record batches of a Parquet, Feather or Arrow stream file."""
     import pyarrow as pa
@@ -345,7 +494,9 @@ def _record_batches(stream: ByteStream) -> Iterator[Any]:
             else:
                 batches = pa.ipc.open_stream(file)
             for batch in batches:
-                batch.validate(full=not is_parquet)  # Arrow trusts offsets, and a damaged one would crash the process
+                batch.validate()
+                if not is_parquet:
+                    _check_offsets(batch)
                 _ = batch.schema.names  # fails if they are not UTF-8
                 yield batch
     except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:

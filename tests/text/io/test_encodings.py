@@ -9,7 +9,12 @@ from tests.text.io.inputs import documents, save, texts
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_text_is_decoded_and_its_encoding_is_recorded(encoding):
     save("d/fr/2020/a.txt", "café naïve\r\n“5 €”".encode(encoding))
-    meta = {"folder": "fr/2020", "filename": "a.txt", "encoding": encoding.removesuffix("-sig")}
+    meta = {
+        "folder": "fr/2020",
+        "folders": ["fr", "2020"],
+        "filename": "a.txt",
+        "encoding": encoding.removesuffix("-sig"),
+    }
     assert documents("d") == [wb.Document("fr/2020/a.txt:1", "café naïve\n“5 €”", meta)]
 
 

@@ -1,11 +1,15 @@
 """`read` on URLs, and the HTTP client and retry policy that it shares with `download`."""
 
 import gzip
+import io
 import json
 import time
 from types import SimpleNamespace
 
 import aiohttp
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import mypkg as wb
@@ -143,3 +147,17 @@ def test_two_callers_of_one_server_each_send_their_own_headers(site):
         wb.download(f"{site.url}/a.bin", key, storage_options={"headers": {"X-API-Key": key}})
     assert wb.download(f"{site.url}/a.bin", "none").read_bytes() == CONTENT
     assert [request["X-API-Key"] for request in site.requests] == ["first", "second", None]
+
+
+def test_each_byte_of_a_parquet_file_with_large_columns_is_fetched_about_once(site):
+    rng = np.random.default_rng(0)
+    columns = {name: rng.integers(97, 123, (2000, 6000), np.uint8).view("S6000").ravel() for name in ("text", "html")}
+    table = pa.table({name: pa.array(column).cast(pa.string()) for name, column in columns.items()})
+    file = io.BytesIO()
+    pq.write_table(table, file, compression="none", use_dictionary=False, write_batch_size=64)
+    site.files["/a.parquet"] = file.getvalue()
+    site.etags = False  # the server would hash the file for each request
+    assert texts(f"{site.url}/a.parquet") == table["text"].to_pylist()
+    spans = [headers["Range"].removeprefix("bytes=").split("-") for headers in site.requests]
+    assert sum(int(last) + 1 - int(first) for first, last in spans) < 1.1 * file.tell()
+    assert len(spans) < 10

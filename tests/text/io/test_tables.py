@@ -99,7 +99,8 @@ def test_columns_that_share_memory_do_not_bloat_the_parts(kind):
     assert sum(len(pickle.dumps(part)) for part in wb.read(name).source.parts()) < 7e6
 
 
-def test_a_cell_that_is_no_unicode_costs_only_its_own_row():
+def test_a_cell_that_is_no_unicode_costs_no_row():
     save("a.csv", b"text,n\nhello,+2AA-\nworld,1\n")  # half of a surrogate pair, in UTF-7
-    report = wb.read("a.csv", encoding="utf-7", on_error="skip").report()
-    assert (report.kept, report.dropped) == (1, {"read: broken record": 1})
+    with pytest.warns(wb.WorkbenchWarning, match="the field 'n'"):
+        found = documents("a.csv", encoding="utf-7")
+    assert [(document.text, document.meta["n"]) for document in found] == [("hello", r"\ud800"), ("world", "1")]

@@ -71,10 +71,10 @@ def test_a_crawl_is_recognised_and_results_of_its_misreading_are_not_reused(name
 
     key = corpus.source.key()
     with monkeypatch.context() as release:  # which had the same spec, but for one entry
-        release.setattr(source.FileSource, "_has_web_pages", lambda *_: False)
+        release.setattr(source.FileSource, "_was_misread", lambda *_: False)
         assert corpus.source.key() != key
         wb.tokenize(corpus, "bytes", "store", executor=SERIAL)
-    with pytest.raises(wb.WorkbenchError, match=r"(?s)web_reader.*overwrite=True"):
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)mended_reader.*overwrite=True"):
         wb.tokenize(corpus, "bytes", "store", executor=SERIAL)
 
 
@@ -102,7 +102,7 @@ def test_an_html_file_is_read_in_the_charset_that_it_declares(charset, text):
     page = f'<html><meta http-equiv="Content-Type" content="text/html; charset={charset}"><p>{text}'
     corpus = saved(page.encode(charset), "page.html")
     assert texts(corpus) == [page]
-    assert "web_reader" in corpus.source.spec()
+    assert "mended_reader" in corpus.source.spec()
 
 
 def test_real_files(shared_data):
