@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from ...core.batch import IGNORE, Ids, Ints
 from ...core.errors import WorkbenchError, check_choice, check_int, warn
 from ...core.files import StrPath, as_path, natural_key
-from ...core.fingerprint import differences, unknowns
+from ...core.fingerprint import differences, fingerprint, unknowns
 from ...core.markup import Html, card, facts, notice, table
 from ...core.progress import progress_bar
 from ...core.ranks import building_once
@@ -46,6 +46,7 @@ from ...tokens.formats.table import in_words, writable_names
 from ...tokens.store.manifest import checksum_message
 from ...tokens.store.shards import FileShard
 from ...tokens.store.store import TokenStore, is_native
+from ...tokens.tokenizer.load import cached_tokenizer
 from ...tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
@@ -93,11 +94,27 @@ def _vocab_size(stream: ExportStream, tokenizer: Tokenizer | None) -> int:
     return 1 + max(int(ids.max(initial=0)) for ids in stream.blocks(0, stream.n_tokens))
 
 
+def _loadable_name(tokenizer: Tokenizer, folder: Path) -> str:
+    """What `from_pretrained` needs to give `tokenizer`: its id on the hub, or else the copy that `folder` gets."""
+    is_local = tokenizer.name == "bytes" or os.path.exists(tokenizer.name)
+    on_hub = None if is_local else cached_tokenizer(tokenizer.name)
+    if on_hub is not None and on_hub.spec() == tokenizer.spec():
+        return tokenizer.name
+    return str(tokenizer_folder(folder.resolve(), fingerprint(tokenizer.spec())))
+
+
 def _stream_shards(
-    stream: ExportStream, tokenizer: Tokenizer | None, format: TokenFormat, recipe: dict[str, Any], advance: _Advance
+    stream: ExportStream,
+    tokenizer: Tokenizer | None,
+    format: TokenFormat,
+    recipe: dict[str, Any],
+    folder: Path,
+    advance: _Advance,
 ) -> Iterator[_PlannedShard]:
     ranges = _shard_ranges(stream, format, recipe["shard_tokens"])
-    options: dict[str, Any] = {"tokenizer_name": None if tokenizer is None else tokenizer.name}
+    options: dict[str, Any] = {}
+    if tokenizer is not None and format.named_tokenizer is not None:
+        options["tokenizer_name"] = _loadable_name(tokenizer, folder)
     if format.holds_rows:
         options |= {"seq_len": recipe["seq_len"], "pad_id": padding_id(tokenizer)}
     vocab_size = _vocab_size(stream, tokenizer)
@@ -321,7 +338,7 @@ def _write_shards(
         receipt = Receipt(recipe, separator=None if data.tokenizer is None else data.tokenizer.eos_id)
     else:
         stream = MixStream(data) if isinstance(data, Mix) else StoreStream(data)
-        shards = _stream_shards(stream, data.tokenizer, format, recipe, advance)
+        shards = _stream_shards(stream, data.tokenizer, format, recipe, destination.folder, advance)
         receipt = Receipt(recipe, separator=stream.separator, separator_first=stream.separator_first)
     for number, shard in enumerate(shards):
         name = destination.file_name(number if recipe["shard_tokens"] else None)
@@ -344,7 +361,8 @@ _MAX_FILES_SHOWN = 8
 class Export:
     """What `export` wrote. `files` includes the indexes, and `n_tokens` counts positions if they hold finished rows.
 
-    `cautions` say how the files differ from what `Batches` would draw from the same mix.
+    `cautions` say how the files differ from what `Batches` would draw from the same mix, and what another trainer
+    would fail to load.
     """
 
     format: str
@@ -362,6 +380,17 @@ class Export:
         values = {"format": self.format, "tokens": self.n_tokens, "files": len(self.files)}
         files = table(["file"], [[file] for file in self.files[:_MAX_FILES_SHOWN]])
         return card("Export", facts(values), *map(notice, self.cautions), files)
+
+
+def _tokenizer_cautions(data: _Exportable, format: TokenFormat, files: tuple[Path, ...]) -> Iterator[str]:
+    """An export that was moved, or made by release 0.1, may name its tokenizer in a way that does not load."""
+    if data.tokenizer is None or format.named_tokenizer is None:
+        return
+    names = {format.named_tokenizer(file) for file in files if file.suffix in format.suffixes}
+    loadable = _loadable_name(data.tokenizer, files[0].parent)
+    for name in sorted(filter(None, names - {loadable})):
+        if not os.path.isdir(name):
+            yield f"The files name the tokenizer {name!r}, which may not load. overwrite=True writes {loadable!r}."
 
 
 def _cautions(data: _Exportable) -> Iterator[str]:
@@ -428,4 +457,4 @@ def export(
                 new = _write_shards(staged, data, token_format, recipe, destination, bar.update)
                 receipt = publish(staged, folder, destination.key, receipt, new, data.tokenizer)
     files = tuple(folder / name for name in sorted(receipt.files, key=natural_key))
-    return Export(format, n_tokens, files, tuple(_cautions(data)))
+    return Export(format, n_tokens, files, (*_cautions(data), *_tokenizer_cautions(data, token_format, files)))

@@ -152,6 +152,9 @@ class TokenFormat:
     combine: Callable[[TokenFiles], None] | None = None
     find_tokenizer: Callable[[TokenFiles], Path | None] | None = None
 
+    # For files that name their tokenizer: the name in one file. `export` gives `write` one that transformers loads.
+    named_tokenizer: Callable[[Path], str | None] | None = None
+
     # For a format of finished training rows. Given a path, the number of rows, their length L, and blocks of shape
     # (n, 3, L) with inputs, loss mask and labels, it writes them. `export` then also takes `Batches` and `seq_len`.
     write_rows: Callable[[Path, int, int, Iterable[NDArray[Any]]], None] | None = None

@@ -27,6 +27,7 @@ from mypkg.tokens.formats.base import (
     read_head,
     write_ids,
 )
+from .receipts import RECEIPTS
 from ..store.manifest import id_dtype
 from ..store.shards import Extent, FileShard
 
@@ -134,15 +135,19 @@ def is_datatrove(path: Path, head: bytes) -> bool:
     return _INDEX.beside(path).exists() or _METADATA.beside(path).exists()
 
 
+def _named_tokenizer(path: Path) -> str | None:
+    metadata = read_metadata(path)
+    return metadata.tokenizer if metadata else None
+
+
 def _combine(files: TokenFiles) -> None:
     """Take the tokenizer's name from the metadata, and note any loss masks."""
-    names = {}
-    for path in files.paths:
-        metadata = read_metadata(path)
-        if metadata and metadata.tokenizer:
-            names[path] = metadata.tokenizer
+    names = {path: name for path in files.paths if (name := _named_tokenizer(path))}
     if names:
-        files.tokenizer_name = common_value("tokenizer", names, "Choose some of them with a glob.")
+        # Each folder of exports has its own copy of a tokenizer, whose last step says which it is.
+        identities = {path: name.rpartition(RECEIPTS)[2] for path, name in names.items()}
+        common_value("tokenizer", identities, "Choose some of them with a glob.")
+        files.tokenizer_name = next(iter(names.values()))
     if any(Path(f"{path}.loss").exists() for path in files.paths):
         files.notes.append("The loss masks in the .ds.loss files are not applied: every token counts.")
 
@@ -157,6 +162,7 @@ DATATROVE = TokenFormat(
     has_index=True,
     max_id=2**32 - 1,
     combine=_combine,
+    named_tokenizer=_named_tokenizer,
     used_by="datatrove",
     recognised_by="either side file",
     ids_written_as="uint16, or uint32 above 65,536 entries",

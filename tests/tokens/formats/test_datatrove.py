@@ -29,3 +29,22 @@ def test_token_counts_are_spelled_as_datatrove_spells_them():
 
     for count in [*range(1, 20_000), *range(999_400, 999_600), 9_995_000, 99_950_000, 9_035_582_198, 15 * 10**12]:
         assert _readable_count(count) == humanize.metric(count, unit="T")
+
+
+def test_the_metadata_names_a_tokenizer_that_transformers_loads(tmp_path):
+    from transformers import AutoTokenizer
+
+    corpus = wb.Corpus.from_texts(["The tide is high, and the ferry is late."] * 5)
+    tokenizer = wb.train_tokenizer(corpus, vocab_size=400, executor=wb.Serial())
+    store = wb.tokenize(corpus, tokenizer, tmp_path / "store", executor=wb.Serial())
+    assert not wb.export(store, tmp_path / "all/a", format="datatrove").cautions
+    name = (tmp_path / "all/a/train.ds.metadata").read_text().partition("|")[0]
+    assert AutoTokenizer.from_pretrained(name).encode("The tide") == list(tokenizer.encode("The tide"))
+
+    (tmp_path / "all/a").rename(tmp_path / "all/moved")
+    (caution,) = wb.export(store, tmp_path / "all/moved", format="datatrove").cautions
+    assert "overwrite=True" in caution
+    assert not wb.export(store, tmp_path / "all/moved", format="datatrove", overwrite=True).cautions
+
+    wb.export(store, tmp_path / "all/b", format="datatrove")
+    assert wb.open_tokens(tmp_path / "all/*/train.ds").n_tokens == 2 * store.n_tokens
