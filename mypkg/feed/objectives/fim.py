@@ -31,6 +31,7 @@ from mypkg.feed.objectives.fim_cuts import (
     encode_fragments,
     end_ids,
     head_index,
+    is_end,
     round_to_character,
     token_bytes_of,
 )
@@ -46,12 +47,12 @@ _ID, _ORIGIN, _SKIP = range(3)  # the lines of a scratch array
 @kernel
 def _write_tokens(window: Ints, start: int, stop: int, scratch: Ints, at: int) -> int:
     """Write `window[start:stop]` to `scratch` from column `at`, and return the next free column."""
-    for i in range(start, stop):
-        scratch[_ID, at] = window[i]
-        scratch[_ORIGIN, at] = i
-        scratch[_SKIP, at] = -1
-        at += 1
-    return at
+    for i in range(stop - start):
+        column = np.uint64(at + i)  # with no test for a negative index, several tokens are copied at once
+        scratch[_ID, column] = window[np.uint64(start + i)]
+        scratch[_ORIGIN, column] = start + i
+        scratch[_SKIP, column] = -1
+    return at + max(stop - start, 0)
 
 
 @kernel
@@ -139,13 +140,11 @@ class RearrangedWindows(NamedTuple):
 def _append(out: RearrangedWindows, row: int, scratch: Ints, start: int, stop: int, role: int) -> None:
     """Append the columns of `scratch` from `start` to before `stop` to a row."""
     at = out.lengths[row]
-    tokens = out.tokens[row, at:]
-    origins = out.origins[row, at:]
-    skips = out.skips[row, at:]
     for i in range(stop - start):
-        tokens[i] = scratch[_ID, start + i]
-        origins[i] = scratch[_ORIGIN, start + i]
-        skips[i] = scratch[_SKIP, start + i]
+        column, position = np.uint64(start + i), np.uint64(at + i)  # as in `_write_tokens`
+        out.tokens[row, position] = scratch[_ID, column]
+        out.origins[row, position] = scratch[_ORIGIN, column]
+        out.skips[row, position] = scratch[_SKIP, column]
     out.roles[row, at : at + stop - start] = role
     out.lengths[row] += stop - start
 
@@ -206,7 +205,8 @@ def _fill_rows(
                     full_row = row
                     continue
                 out.trimmed[row] -= text_stop - text_start
-                start = stop - 1 if window[stop - 1] in end_ids else stop  # only a real end token follows the middle
+                # Only a real end token follows the middle.
+                start = stop - 1 if is_end(window[stop - 1], end_ids) else stop
         # What is left is copied as it is: a plain document, or the end token of a rearranged one.
         room = out.tokens.shape[1] - out.lengths[row]
         n_copied = _write_tokens(window, start, min(stop, start + room), scratch, 0)

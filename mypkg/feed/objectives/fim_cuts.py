@@ -19,7 +19,7 @@ from ...tokens.tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['PLAIN', 'PSM', 'SPM', 'N_PARTS', 'N_MARKERS', 'MAX_GROWTH', 'FRAGMENTS_PER_DOCUMENT', 'TokenBytes', 'token_bytes_of',
-           'bytes_of', 'starts_mid_character', 'round_to_character', 'DocumentCuts', 'end_ids', 'choose_cuts',
+           'bytes_of', 'starts_mid_character', 'round_to_character', 'DocumentCuts', 'end_ids', 'is_end', 'choose_cuts',
            'Fragments', 'head_index', 'encode_fragments']
 
 # %% ../../../nbs/feed/objectives/02_fim_cuts.ipynb #f360abe4
@@ -158,9 +158,11 @@ def _draw_cuts(
     other = lowest + below(key, _DRAW_SECOND_CUT, highest - lowest + 1)
     for which, n in enumerate((min(one, other), max(one, other))):
         if by_token:
-            cuts[which] = round_to_character(vocab, tokens, start, stop, start + n), 0
+            token, skip = round_to_character(vocab, tokens, start, stop, start + n), 0
         else:
-            cuts[which] = _character_cut(vocab, tokens, start, stop, n)
+            token, skip = _character_cut(vocab, tokens, start, stop, n)
+        cuts[which, 0] = token
+        cuts[which, 1] = skip
     return True
 
 # %% ../../../nbs/feed/objectives/02_fim_cuts.ipynb #0e1700c6
@@ -194,6 +196,12 @@ def end_ids(windows: Windows) -> tuple[int, int]:
 
 
 @kernel
+def is_end(token: int, end_ids: tuple[int, int]) -> bool:
+    """Whether `token` is one of `end_ids`. The operator `in` takes far longer to compile."""
+    return token == end_ids[0] or token == end_ids[1]
+
+
+@kernel
 def _choose_cuts(
     vocab: TokenBytes,
     tokens: Ints,
@@ -207,16 +215,13 @@ def _choose_cuts(
     spm_rate: float,
     by_token: bool,
     keep_space: bool,
-) -> tuple[Ints, Ints, Ints, Ints, Ints]:
-    """The arrays of `DocumentCuts`. `bos_id` is -1 if documents have no start token."""
-    max_documents = np.count_nonzero(ends) + len(tokens)
-    if bos_id >= 0:
-        max_documents += np.count_nonzero(tokens == bos_id)
-    rows = np.empty(max_documents, np.int64)
-    starts = np.empty(max_documents, np.int64)
-    stops = np.empty(max_documents, np.int64)
-    orders = np.full(max_documents, PLAIN, np.int64)
-    cuts = np.zeros((max_documents, N_PARTS + 1, 2), np.int64)
+    out: DocumentCuts,
+) -> int:
+    """Fill the start of `out`, which holds zeros, and return the number of documents.
+
+    `bos_id` is -1 if documents have no start token.
+    """
+    rows, starts, stops, orders, cuts = out
     reserved = N_MARKERS if by_token else N_MARKERS + MAX_GROWTH
     expected_growth = N_MARKERS if by_token else N_MARKERS + _USUAL_GROWTH
 
@@ -236,24 +241,29 @@ def _choose_cuts(
             stops[document] = stop
             key = draw(keys[row], document - first_document)
             if uniform(key, _DRAW_REARRANGE) < rate:
-                text_stop = stop - 1 if window[stop - 1] in end_ids else stop
+                text_stop = stop - 1 if is_end(window[stop - 1], end_ids) else stop
                 first, last = _whole_characters(vocab, window, start, text_stop)
                 sure_to_fit = round_to_character(vocab, window, first, last, min(last, first + room - reserved))
                 if _draw_cuts(vocab, window, first, sure_to_fit, by_token, keep_space, key, cuts[document, 1:N_PARTS]):
                     orders[document] = SPM if uniform(key, _DRAW_ORDER) < spm_rate else PSM
-                    cuts[document, 0] = first, 0
-                    cuts[document, N_PARTS] = last, 0
+                    cuts[document, 0, 0] = first
+                    cuts[document, N_PARTS, 0] = last
                     room -= expected_growth
             room -= stop - start
             start = stop
             document += 1
-    return rows[:document], starts[:document], stops[:document], orders[:document], cuts[:document]
+    return document
 
 
 def choose_cuts(windows: Windows, *, rate: float, spm_rate: float, by_token: bool) -> DocumentCuts:
     """Cut `rate` of the documents in `windows`, `spm_rate` of those for SPM order, for rows of `seq_len + 1` tokens."""
     tokenizer = windows.tokenizer
-    arrays = _choose_cuts(
+    most = np.count_nonzero(windows.ends) + len(windows.lengths)
+    if tokenizer.bos_id is not None:
+        most += np.count_nonzero(windows.tokens == tokenizer.bos_id)
+    rows, starts, stops, orders = np.zeros((4, most), np.int64)
+    out = DocumentCuts(rows, starts, stops, orders, cuts=np.zeros((most, N_PARTS + 1, 2), np.int64))
+    n_documents = _choose_cuts(
         token_bytes_of(tokenizer),
         windows.tokens,
         windows.lengths,
@@ -266,8 +276,9 @@ def choose_cuts(windows: Windows, *, rate: float, spm_rate: float, by_token: boo
         spm_rate,
         by_token,
         tokenizer.adds_prefix_space,
+        out,
     )
-    return DocumentCuts(*arrays)
+    return DocumentCuts(*(array[:n_documents] for array in out))
 
 # %% ../../../nbs/feed/objectives/02_fim_cuts.ipynb #1ccd9032
 FRAGMENTS_PER_DOCUMENT = 2 * N_PARTS
@@ -314,18 +325,18 @@ def _append_bytes(
 
 
 @kernel
-def _find_fragments(vocab: TokenBytes, tokens: Ints, rows: Ints, cuts: Ints) -> tuple[Ints, NDArray[np.uint8], Ints]:
-    """The `bodies`, `data` and `offsets` of `Fragments`."""
-    bodies = np.zeros((len(rows), N_PARTS, 2), np.int64)
-    offsets = np.zeros(len(rows) * FRAGMENTS_PER_DOCUMENT + 1, np.int64)
+def _find_fragments(
+    vocab: TokenBytes, tokens: Ints, rows: Ints, cuts: Ints, bodies: Ints, offsets: Ints
+) -> NDArray[np.uint8]:
+    """Fill the `bodies` and `offsets` of `Fragments`, and return its `data`."""
     data = np.empty(1024, np.uint8)  # it grows as needed
     size = 0
     for document in range(len(rows)):
         window = tokens[rows[document]]
         text_start, text_stop = cuts[document, 0, 0], cuts[document, N_PARTS, 0]
         for part in range(N_PARTS):
-            first, skip = cuts[document, part]
-            last, take = cuts[document, part + 1]
+            first, skip = cuts[document, part, 0], cuts[document, part, 1]
+            last, take = cuts[document, part + 1, 0], cuts[document, part + 1, 1]
             # Shrink the part's whole tokens to word boundaries. The two ends of the document count as boundaries.
             left = first + 1 if skip > 0 else first
             while left <= last and text_start < left < text_stop and not _is_word_boundary(vocab, window, left):
@@ -338,20 +349,24 @@ def _find_fragments(vocab: TokenBytes, tokens: Ints, rows: Ints, cuts: Ints) -> 
                 head_stop = tail_start = (last, take)
             else:
                 head_stop, tail_start = (left, 0), (right, 0)
-            bodies[document, part] = left, right
+            bodies[document, part, 0] = left
+            bodies[document, part, 1] = right
 
             head = head_index(document, part)
             data, size = _append_bytes(vocab, window, (first, skip), head_stop, data, size)
             offsets[head + 1] = size
             data, size = _append_bytes(vocab, window, tail_start, (last, take), data, size)
             offsets[head + 2] = size
-    return bodies, data[:size], offsets
+    return data[:size]
 
 
 def encode_fragments(windows: Windows, documents: DocumentCuts) -> Fragments:
     """Find the fragments around the cuts of `documents`, and tokenize each alone."""
     tokenizer = windows.tokenizer
-    bodies, data, offsets = _find_fragments(token_bytes_of(tokenizer), windows.tokens, documents.rows, documents.cuts)
+    n_documents = len(documents.rows)
+    bodies = np.empty((n_documents, N_PARTS, 2), np.int64)
+    offsets = np.zeros(n_documents * FRAGMENTS_PER_DOCUMENT + 1, np.int64)
+    data = _find_fragments(token_bytes_of(tokenizer), windows.tokens, documents.rows, documents.cuts, bodies, offsets)
 
     raw = data.tobytes()
     nonempty = np.flatnonzero(offsets[1:] > offsets[:-1])
