@@ -30,31 +30,29 @@ TASK_LEAKS = "task_leaks.json"
 # By the keys of a task and of a store: "unchecked", with a reason, or "items", each as [index, words, document's id].
 TaskFindings: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 _NGRAM = 13
-_LEAKED_SHARE = 0.5
-_LEAST_QUESTION_WORDS = 8
+_RULE_VERSION = 2  # raise it whenever a search would find other items, so that no older finding is reused
 
 
 def task_key(task: Task) -> str:
-    """A digest of the text that is sought. The task's name and its shots do not change that."""
+    """A digest of the text that is sought, and of the rule. The task's name and its shots do not change that."""
     spec = task.spec()
-    return fingerprint([spec["items"], spec["delimiter"]])
+    return fingerprint([spec["items"], spec["delimiter"], _RULE_VERSION])
 
 
 def search_tasks(
     store: TokenStore, tasks: Sequence[Task], executor: Executor | None = None, progress: bool = False
 ) -> list[dict[str, Any]]:
     """The finding on each of `tasks` in `store`, from one pass."""
-    from mypkg.tokens.store.item_overlap import find_items, item_texts  # they load numba
+    from mypkg.tokens.store.item_overlap import LEAKED_SHARE, find_items, is_leaked, item_texts  # they load numba
 
     if store.tokenizer is None:
         return [{"unchecked": "That store names no tokenizer."} for _ in tasks]
     try:
         items = [item for task in tasks for item in item_texts(task)]
         whole, questions = find_items(store, items, _NGRAM, executor, progress)
-        is_whole = whole.share >= _LEAKED_SHARE
-        is_asked = (questions.share >= _LEAKED_SHARE) & (questions.n_words >= _LEAST_QUESTION_WORDS)
-        places = np.where(is_whole, whole.positions, questions.positions).tolist()
-        documents = {row: store.document_around(places[row]).id for row in np.flatnonzero(is_whole | is_asked).tolist()}
+        places = np.where(whole.share >= LEAKED_SHARE, whole.positions, questions.positions).tolist()
+        leaked_rows = np.flatnonzero(is_leaked(whole, questions)).tolist()
+        documents = {row: store.document_around(places[row]).id for row in leaked_rows}
     except WorkbenchError as error:  # a bad index, say, need not stop a study that never reads it
         return [{"unchecked": str(error)} for _ in tasks]
 
@@ -92,7 +90,7 @@ _TRIVIAL_SHARE = 0.01
 
 
 class TaskLeak(NamedTuple):
-    """The indices of the `items` of a task that one variant's training data holds, and what to say of that."""
+    """The indices of the `items` of a task that one variant's stores hold, and what to say of that."""
 
     items: frozenset[int]
     cautions: list[Caution]
@@ -129,7 +127,7 @@ def task_leak(task: Task, sources: Mapping[str, str], findings: TaskFindings) ->
         if max(n_words.values()) <= _CHANCE_WORDS and len(n_words) < _TRIVIAL_SHARE * len(task):
             notes.append(f"{sentence} So few and so short, that may be chance.")
         else:
-            remedy = "That may flatter the score. store.overlap(task) lists them."
+            remedy = 'That may flatter the score. store.overlap(task) marks them in its column "leaked".'
             cautions.insert(0, Caution("task items leaked", f"{sentence} {remedy}"))
     return TaskLeak(frozenset(n_words), cautions, notes)
 
@@ -138,6 +136,6 @@ def _leak_sentence(task: Task, leaked: Mapping[str, Sequence[Any]], n_leaked: in
     amounts = ", ".join(f"{len(items):,} in {source}" for source, items in leaked.items())
     index, _, document = max((item for items in leaked.values() for item in items), key=lambda item: item[1])
     return (
-        f"{n_leaked:,} of the {len(task):,} items of {task.name!r} leaked into the training data ({amounts}), such as "
-        f"{task.items[index].id} into {document}."
+        f"{n_leaked:,} of the {len(task):,} items of {task.name!r} are in the training stores ({amounts}) and may "
+        f"have been read, such as {task.items[index].id} in {document}."
     )

@@ -42,6 +42,9 @@ class Query:
     sought: str
     ignore_case: bool
     notes: tuple[str, ...]  # what a reader of the matches should know
+    # The tokenizer drops white space at a document's edge, so there the edge stands for a space of `sought`.
+    start_is_space: bool = False
+    end_is_space: bool = False
 
     @classmethod
     def of(cls, store: TokenStore, text: str, ignore_case: bool = False) -> Query:
@@ -67,7 +70,11 @@ class Query:
         if unknown and sought.count(unknown) > text.count(unknown):
             notes.append(f"{tokenizer.name} makes {unknown} of a part of the text, so any unknown text matches there.")
             warn(notes[-1])
-        return cls(text, sought, bool(ignore_case), tuple(notes))
+        ids = tokenizer.encode(sought)
+        has_words = not sought.isspace()
+        start_is_space = has_words and sought[0] == " " and np.array_equal(ids, tokenizer.encode(sought.lstrip()))
+        end_is_space = has_words and sought[-1] == " " and np.array_equal(ids, tokenizer.encode(sought.rstrip()))
+        return cls(text, sought, bool(ignore_case), tuple(notes), start_is_space, end_is_space)
 
     @property
     def lead(self) -> int:
@@ -161,6 +168,7 @@ def _scan(
     spelling: Spelling,
     automaton: NDArray[np.uint32],
     n_characters: int,
+    end_is_space: bool,
     table: NDArray[np.int64],
     rows: Ints,
 ) -> int:
@@ -207,6 +215,16 @@ def _scan(
                     state = entry & (_ENDS_MATCH - 1)
                     count += entry >= _ENDS_MATCH
                     token += 1
+
+        if end_is_space and chunk.ends_here[text] and automaton[state, ord(" ")] == len(automaton) - 1:
+            if count < len(rows):
+                end = offsets[ids[stop - 1] + 1]
+                first_token, n_before = _match_start(ids, stop - 1, end, n_characters - 1, data, offsets)
+                rows[count, 0] = chunk.position + first_token
+                rows[count, 1] = chunk.position + stop
+                rows[count, 2] = n_before
+                rows[count, 3] = end - offsets[ids[stop - 1]]
+            count += 1
     return count
 
 # %% ../../../nbs/tokens/store/14_find.ipynb #9a97cb9f
@@ -217,7 +235,8 @@ class _Scanner:
     """Scans chunks for one query, and keeps the table of (token, state) between them."""
 
     def __init__(self, query: Query, spelling: Spelling) -> None:
-        self._spelling = spelling
+        self._spelling = spelling._replace(adds_prefix_space=spelling.adds_prefix_space and not query.start_is_space)
+        self._end_is_space = query.end_is_space
         self._n_characters = len(query.sought)
         self._automaton = byte_automaton(query.sought, query.ignore_case)
         self._table = np.full(len(spelling.offsets) - 1, -1, np.int64)  # all bits set: nothing is tabled
@@ -225,10 +244,10 @@ class _Scanner:
     def scan(self, chunk: TextChunk, limit: int) -> tuple[int, Ints]:
         """The number of matches in `chunk`, and the rows of the first `limit`."""
         rows = np.empty((min(limit, _USUAL_MATCHES), 4), np.int64)
-        count = _scan(chunk, self._spelling, self._automaton, self._n_characters, self._table, rows)
+        count = _scan(chunk, self._spelling, self._automaton, self._n_characters, self._end_is_space, self._table, rows)
         if len(rows) < min(count, limit):
             rows = np.empty((min(count, limit), 4), np.int64)
-            _scan(chunk, self._spelling, self._automaton, self._n_characters, self._table, rows)
+            _scan(chunk, self._spelling, self._automaton, self._n_characters, self._end_is_space, self._table, rows)
         return count, rows[:count].copy()
 
 

@@ -5,8 +5,10 @@
 # %% ../../../nbs/tokens/store/17_item_overlap.ipynb #115b3ec4
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -28,9 +30,54 @@ if TYPE_CHECKING:
     from mypkg.tokens.store.store import TokenStore
 
 # %% auto #0
-__all__ = ['MAX_CHARACTERS', 'Items', 'Questions', 'ItemText', 'item_texts', 'Shares', 'find_items', 'overlap_frame']
+__all__ = ['MAX_CHARACTERS', 'Items', 'LEAKED_SHARE', 'Questions', 'ItemText', 'item_texts', 'Shares', 'find_items', 'is_leaked',
+           'overlap_frame']
 
 # %% ../../../nbs/tokens/store/17_item_overlap.ipynb #1c78249f
+_LEADING_LABEL = re.compile(r"\s*[^\W\d]{1,12}(:\s+|：\s*)(?=\S)")
+_TRAILING_LABEL = re.compile(r"(?<=[\n.?!。？！])[ \t]*[^\W\d]{1,12}[:：]\s*\Z")
+_NEARLY_ALL = 0.9
+_LEAST_QUESTIONS = 3  # fewer may share words by chance
+_LEAST_OWN_WORDS = 4
+
+
+def _shared_words(questions: Sequence[Sequence[str]]) -> list[str]:
+    """The words with which nearly all `questions` begin."""
+    least = max(_NEARLY_ALL * len(questions), _LEAST_QUESTIONS)
+    shared: list[str] = []
+    while True:
+        questions = [words for words in questions if len(words) > len(shared)]
+        commonest = Counter(words[len(shared)] for words in questions).most_common(1)
+        if not commonest or commonest[0][1] < least:
+            return shared
+        word = commonest[0][0]
+        questions = [words for words in questions if words[len(shared)] == word]
+        shared.append(word)
+
+
+def _own_parts(questions: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Where each of `questions` starts and stops, without its labels and the words that nearly all share."""
+    distinct = [question.split() for question in dict.fromkeys(questions)]
+    leading = _shared_words(distinct)
+    trailing = _shared_words([words[::-1] for words in distinct])[::-1]
+    for question in questions:
+        words = question.split()
+        n_leading = len(leading) if words[: len(leading)] == leading else 0
+        n_trailing = len(trailing) if words[len(words) - len(trailing) :] == trailing else 0
+        start = 0
+        stop = len(question)
+        if len(words) - n_leading - n_trailing >= _LEAST_OWN_WORDS:
+            start = len(question) - len(question.split(maxsplit=n_leading)[-1])
+            stop = len(question.rsplit(maxsplit=n_trailing)[0])
+        label = _LEADING_LABEL.match(question, start, stop)
+        if label:
+            start = label.end()
+        label = _TRAILING_LABEL.search(question, start, stop)
+        if label:
+            stop = label.start()
+        yield start, stop
+
+# %% ../../../nbs/tokens/store/17_item_overlap.ipynb #ceb74cc0
 MAX_CHARACTERS = 100_000_000  # of all items together, since each worker holds their n-grams
 
 
@@ -42,26 +89,50 @@ class Questions(Protocol):
         """For each item: its id, its context, and that followed by the right answer."""
 
 
-Items: TypeAlias = Questions | Corpus | Sequence[str]
+Items: TypeAlias = Questions | Corpus | Iterable[str]
 
 
 class ItemText(NamedTuple):
-    """An item as it is sought. Only that of a task has a `question`."""
+    """An item as it is sought. Only that of a task has a `question`.
+
+    `labelled` is `text` with what was left out between the question and the answer, or empty if nothing was.
+    """
 
     id: str
     question: str
     text: str
+    labelled: str = ""
+
+
+def _task_texts(task: Questions) -> Iterator[ItemText]:
+    solved = list(task.solved())
+    parts = _own_parts([context for _, context, _ in solved])
+    for (item_id, context, text), (start, stop) in zip(solved, parts, strict=True):
+        question = context[start:stop]
+        if context[stop:].strip():
+            yield ItemText(item_id, question, f"{question} {text[len(context) :].lstrip()}", text[start:])
+        else:
+            yield ItemText(item_id, question, text[start:])
+
+
+def _plain_texts(texts: Iterable[object]) -> Iterator[ItemText]:
+    for number, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise WorkbenchError(f"overlap takes a list of texts, but item {number:,} is {text!r:.80}.")
+        yield ItemText(str(number), "", str(text))
 
 
 def item_texts(items: Items) -> list[ItemText]:
-    """The items of a task, the documents of a corpus, or the texts of a list, whose ids count from 0."""
+    """The items of a task, the documents of a corpus, or any other texts, whose ids count from 0."""
     texts: Iterable[ItemText]
+    # To iterate over a str, a dict or a table would give its characters, its keys or the names of its columns.
+    is_misread = isinstance(items, str | bytes | Mapping) or getattr(items, "ndim", 1) != 1
     if isinstance(items, Questions):
-        texts = map(ItemText._make, items.solved())
+        texts = _task_texts(items)
     elif isinstance(items, Corpus):
         texts = (ItemText(document.id, "", document.text) for document in items)
-    elif isinstance(items, list | tuple) and all(isinstance(text, str) for text in items):
-        texts = (ItemText(str(number), "", text) for number, text in enumerate(items))
+    elif isinstance(items, Iterable) and not is_misread:
+        texts = _plain_texts(items)
     else:
         raise WorkbenchError(
             f"overlap takes a task from wb.read_task, a corpus from wb.read or a list of texts, not {items!r:.80}."
@@ -78,14 +149,18 @@ def item_texts(items: Items) -> list[ItemText]:
         listed.append(text)
     return listed
 
-# %% ../../../nbs/tokens/store/17_item_overlap.ipynb #ceb74cc0
-def _sought_text(text: str, tokenizer: Tokenizer) -> str:
-    """`text` as the tokens would hold it, or nothing if most of its letters would be lost."""
-    stored = as_stored(text, tokenizer)
+# %% ../../../nbs/tokens/store/17_item_overlap.ipynb #445f8bef
+def _sought_text(text: str, tokenizer: Tokenizer) -> tuple[str, bool]:
+    """`text` as the tokens would hold it, or nothing if most of its letters would be lost, and if a part is unknown."""
+    stored = as_stored(text, tokenizer) if text else ""
     if stored == text:
-        return text
-    n_known = sum(map(str.isalnum, stored.replace(tokenizer.roles.get("unk", ""), "")))
-    return stored if 2 * n_known > sum(map(str.isalnum, text)) else ""
+        return text, False
+    unknown = tokenizer.roles.get("unk", "")
+    has_unknown = bool(unknown) and stored.count(unknown) > text.count(unknown)
+    if has_unknown:
+        stored = stored.replace(unknown, " ")
+    is_known = 2 * sum(map(str.isalnum, stored)) > sum(map(str.isalnum, text))
+    return stored if is_known else "", has_unknown
 
 # %% ../../../nbs/tokens/store/17_item_overlap.ipynb #2782c404
 _MAX_STEP_TOKENS = 64  # from one word of a passage to the next
@@ -109,15 +184,16 @@ class Shares:
     n_ngrams: Ints
     n_found: Ints
     positions: Ints
+    has_unknown: NDArray[np.bool_]  # the tokenizer does not know a part of the text
 
     @property
     def share(self) -> NDArray[np.float64]:
         """The part of each text's n-grams that was found, or NaN if it has none."""
         return self.n_found / np.where(self.n_ngrams > 0, self.n_ngrams, np.nan)
 
-    def part(self, rows: slice) -> Shares:
+    def part(self, rows: Ints) -> Shares:
         """The shares of some of the texts."""
-        return Shares(self.n_words[rows], self.n_ngrams[rows], self.n_found[rows], self.positions[rows])
+        return Shares(*(getattr(self, column.name)[rows] for column in fields(self)))
 
 
 def find_items(
@@ -127,16 +203,30 @@ def find_items(
     if check_int("ngram", ngram, 1) > MAX_NGRAM:
         raise WorkbenchError(f"ngram must be at most {MAX_NGRAM}, not {ngram:,}.")
     tokenizer = store.require_tokenizer("a search for text")
-    texts = [item.text for item in items] + [item.question for item in items]
-    ngrams = text_ngrams([_sought_text(text, tokenizer) for text in texts], int(ngram))
+    texts = [item.text for item in items] + [item.question for item in items] + [item.labelled for item in items]
+    sought = [_sought_text(text, tokenizer) for text in texts]
+    ngrams = text_ngrams([text for text, _ in sought], int(ngram))
     positions = first_positions(store, ngrams, executor, progress)
 
     n_found = np.diff(np.append(0, (positions != NOT_FOUND).cumsum())[ngrams.offsets])
     places = np.full(len(texts), NOT_FOUND, np.int64)
     for row in np.flatnonzero(n_found).tolist():
         places[row] = _longest_passage(positions[ngrams.offsets[row] : ngrams.offsets[row + 1]])
-    shares = Shares(ngrams.n_words, np.diff(ngrams.offsets), n_found, places)
-    return shares.part(slice(len(items))), shares.part(slice(len(items), None))
+    has_unknown = np.array([each for _, each in sought], bool)
+    shares = Shares(ngrams.n_words, np.diff(ngrams.offsets), n_found, places, has_unknown)
+    plain, questions, labelled = np.arange(len(texts)).reshape(3, len(items))
+    better = np.where(shares.share[labelled] > shares.share[plain], labelled, plain)
+    return shares.part(better), shares.part(questions)
+
+# %% ../../../nbs/tokens/store/17_item_overlap.ipynb #555db0be
+LEAKED_SHARE = 0.5
+_LEAST_QUESTION_WORDS = 8
+
+
+def is_leaked(whole: Shares, questions: Shares) -> NDArray[np.bool_]:
+    """For each item of `find_items`, whether it counts as leaked. A study's warning follows this rule too."""
+    is_asked = (questions.share >= LEAKED_SHARE) & (questions.n_words >= _LEAST_QUESTION_WORDS)
+    return (whole.share >= LEAKED_SHARE) | is_asked
 
 
 def overlap_frame(
@@ -153,11 +243,18 @@ def overlap_frame(
             f"{n_unsought:,} of the {len(listed):,} items could not be sought, and have a share of NaN: they have no "
             "words, or the store's tokenizer does not know most of their letters."
         )
+    n_unsure = np.count_nonzero(whole.has_unknown & (whole.n_found + questions.n_found > 0))
+    if n_unsure:
+        warn(
+            f"{n_unsure:,} of the items that were found have characters that the store's tokenizer does not know. "
+            "Those were not compared, so the store may have other text in their place."
+        )
 
     places = np.where(questions.n_found > whole.n_found, questions.positions, whole.positions).tolist()
     documents = {place: store.document_around(place).id for place in sorted(set(places) - {NOT_FOUND})}
     columns = {
         "id": [item.id for item in listed],
+        "leaked": is_leaked(whole, questions),
         "share": whole.share,
         "question_share": questions.share,
         "words": whole.n_words,

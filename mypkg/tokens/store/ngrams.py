@@ -155,7 +155,10 @@ class WordReader(NamedTuple):
 
 @lru_cache(maxsize=2)
 def _reader_of(tokenizer: Tokenizer) -> WordReader:
-    return WordReader(spelling_of(tokenizer), _plain_table(tokenizer.decoded_pieces))
+    pieces = list(tokenizer.decoded_pieces)
+    if "unk" in tokenizer.roles:  # it stands for lost text, so its name is no word
+        pieces[tokenizer.token_id(tokenizer.roles["unk"])] = b" "
+    return WordReader(spelling_of(tokenizer), _plain_table(pieces))
 
 
 def _words_of(texts: Sequence[str]) -> Hashes:

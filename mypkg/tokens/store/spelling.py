@@ -50,17 +50,26 @@ def spelling_of(tokenizer: Tokenizer) -> Spelling:
     return Spelling(np.frombuffer(bytearray().join(pieces), np.uint8), offsets, tokenizer.adds_prefix_space)
 
 # %% ../../../nbs/tokens/store/13_spelling.ipynb #3a972716
+def _decoded(text: str, tokenizer: Tokenizer) -> str:
+    return tokenizer.decode(tokenizer.encode(text, continuation=True), continuation=True)
+
+
+def _is_space(character: str, tokenizer: Tokenizer) -> bool:
+    """Whether it is white space, or the tokenizer makes that of it, as SentencePiece does of "▁"."""
+    return character.isspace() or (not character.isascii() and _decoded(character, tokenizer).isspace())
+
+
 def as_stored(text: str, tokenizer: Tokenizer) -> str:
     """What the ids of `text` decode to in the middle of a document. It may begin and end inside a word."""
     if tokenizer.lossless:
         return text
-    decoded = tokenizer.decode(tokenizer.encode(text, continuation=True), continuation=True)
+    decoded = _decoded(text, tokenizer)
     # The tokenizer takes the ends of `text` for those of words, and may add or drop a space there.
-    if not text[:1].isspace():
+    if not _is_space(text[:1], tokenizer):
         decoded = decoded.removeprefix(" ")
     elif not decoded[:1].isspace():
         decoded = " " + decoded
-    if not text[-1:].isspace():
+    if not _is_space(text[-1:], tokenizer):
         decoded = decoded.removesuffix(" ")
     elif not decoded[-1:].isspace():
         decoded += " "
@@ -79,6 +88,7 @@ class TextChunk(NamedTuple):
     n_lead: int
     texts: Ints  # [documents, 2]: where in `ids` each one's text starts and stops, without its separator
     is_open: bool  # the last of them may go on in the next chunk
+    ends_here: NDArray[np.bool_]  # for each text, whether its document's end belongs to this chunk and to no other
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,12 @@ class Stretch:
             n_lead = max(len(carried), self.start - ids_start)
             carried = ids[max(len(ids) - self.lead, edges.max(initial=0)) :]
             is_open = len(carried) > 0 and ids_start + len(ids) < self.store_end
-            yield TextChunk(ids_start, ids, n_lead, self._texts(ids, edges), is_open)
+            texts, is_filled = self._texts(ids, edges)
+            # Without an index, a leading separator shows that a document has ended only when it is read itself.
+            seen_at = edges if index is None and self.separator_first else edges - 1
+            ends_store = ids_start + len(ids) == self.store_end and n_lead < len(ids)
+            ends_here = np.append(seen_at >= n_lead, ends_store)[is_filled]
+            yield TextChunk(ids_start, ids, n_lead, texts, is_open, ends_here)
 
     def _check_ids(self, ids: Ids, shard: Shard) -> None:
         if ids.max() >= self.vocab_size or (ids.dtype.kind == "i" and ids.min() < 0):
@@ -132,7 +147,8 @@ class Stretch:
             return np.empty(0, np.int64)
         return np.flatnonzero(ids == self.separator) + (0 if self.separator_first else 1)
 
-    def _texts(self, ids: Ids, edges: Ints) -> Ints:
+    def _texts(self, ids: Ids, edges: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """The text in each part of `ids` between `edges` that has a token, and which parts those are."""
         texts = np.column_stack([np.append(0, edges), np.append(edges, len(ids))])
         is_ended = np.arange(len(texts)) < len(edges)
         is_filled = texts[:, 0] < texts[:, 1]
@@ -144,7 +160,7 @@ class Stretch:
         if self.bos_id is not None:
             has_text = texts[:, 0] < texts[:, 1]
             texts[has_text, 0] += ids[texts[has_text, 0]] == self.bos_id
-        return texts
+        return texts, is_filled
 
 
 def stretches(store: TokenStore, lead: int) -> Iterator[Stretch]:

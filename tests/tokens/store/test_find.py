@@ -6,6 +6,7 @@ import re
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers, trainers
@@ -122,18 +123,20 @@ def test_it_agrees_with_a_search_of_the_decoded_documents(tok, layout, tiny_cuts
         ignore_case = rng.random() < 0.4
         found = store.find(query, limit=None, ignore_case=ignore_case)
         flags = re.IGNORECASE if ignore_case else 0
-        expected = [(text, at) for text in decoded for at in places(found.sought, text, flags)]
+        is_wordpiece = spelling.spelling_of(tok).of(tok.eos_id).startswith(b" ")
+        edge = " " if is_wordpiece and query.strip() else ""  # it drops spaces there, so an edge stands for one
+        expected = [(text, at) for text in decoded for at in places(found.sought, edge + text + edge, flags)]
         assert found.count == len(found) == len(expected), query
         chunks = list(match_chunks(store, query, ignore_case=ignore_case))
         assert [row for chunk in chunks for row in chunk.tolist()] == found.tokens.tolist()
         assert store.find(query, limit=2, ignore_case=ignore_case).tokens.tolist() == found.tokens[:2].tolist()
 
         for (start, stop), (text, at) in list(zip(found.tokens.tolist(), expected, strict=True))[:20]:
-            wanted = text[at : at + len(found.sought)].encode()
+            wanted = (edge + text)[at : at + len(found.sought)].encode()
             pieces = [tok.decoded_pieces[each] for each in store.tokens(start, stop)]
             assert wanted in b"".join(pieces)
             assert len(b"".join(pieces[1:-1])) <= len(wanted) - 2 or len(pieces) == 1  # it touches both ends
-        if not spelling.spelling_of(tok).of(tok.eos_id).startswith(b" "):  # WordPiece's text is not the decoded one
+        if not is_wordpiece:  # whose text is not the decoded one
             origins = [(store.document_around(origin.position).text, origin.start, origin.end) for origin in found]
             assert origins == [(text, at, at + len(found.sought)) for text, at in expected], query
         n_matches += found.count
@@ -297,3 +300,77 @@ def test_an_item_that_cannot_be_sought_is_not_called_clean_or_leaked():
     with pytest.warns(wb.WorkbenchWarning, match="2 of the 3 items could not be sought"):
         frame = store.overlap(["кот", "?!", "ab"])
     assert frame["share"].isna().tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_documents_edge_stands_for_a_space_that_was_dropped_there(layout, tiny_cuts):
+    tok = trained("wordpiece")
+    texts = [f"{'ab ' * (number % 7)}{'k' if number % 5 else 'kab'}\n" for number in range(150)]
+    store = store_of(texts, tok, layout)
+    for query, word in [("k\n", "k"), (" k ", "k"), ("\nab ", "ab"), (" kab\n", "kab")]:
+        found = store.find(query, limit=None)
+        assert found.count == sum(text.split().count(word) for text in texts), query
+        assert np.concatenate(list(match_chunks(store, query))).tolist() == found.tokens.tolist()
+
+
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-t5/t5-small"])
+def test_pasted_text_is_found_at_a_documents_edges(name, hub, tmp_path):
+    texts = ["The harbour office kept a ledger.\n", " Indented start.", "Unindented starts"]
+    store = wb.tokenize(wb.Corpus.from_texts(texts), wb.load_tokenizer(hub(name)), tmp_path / "web", **SERIAL)
+    for text in texts[:2]:
+        assert [each.text.strip() for each in store.find(text)] == [text.strip()]
+    assert store.find(" indented starts\n").count == store.find("Unindented start\n").count == 0
+
+
+def test_sentencepieces_mark_is_sought_as_the_space_that_it_becomes():
+    store = store_of(["ab▁ba bb", "b"], trained("sentencepiece"))
+    found = [store.find(text) for text in ("▁b", "▁", "a▁")]
+    assert [(each.sought, each.count) for each in found] == [(" b", 2), (" ", 2), ("a ", 1)]
+
+
+def test_the_unknown_token_is_no_word(hub):
+    store = store_of(["The bread rose 🎉 today."], wb.load_tokenizer(hub("google-bert/bert-base-uncased")))
+    with pytest.warns(wb.WorkbenchWarning, match="1 of the items that were found have characters"):
+        frame = store.overlap(["The bread rose 🦖 today.", "The bread rose unk today", "The bread rose today"])
+    assert frame["share"].tolist() == [1, 0, 1]  # as with any tokenizer, since a symbol is no word
+
+
+QUIZ = {
+    "Which gas do plants take in?": "Carbon dioxide",
+    "How many legs has a spider?": "Eight",
+    "Who hunts at night?": "Owls",
+}
+
+
+@pytest.mark.parametrize(
+    ("form", "n_items"),
+    [("Question: {}", 1), ("Q: {}\nA:", 1), ("Question: {} Answer: ", 3), ("Think hard. {} The answer is", 3)],
+)
+def test_labels_hide_no_item_whether_or_not_the_store_has_them(form, n_items):
+    pairs = list(QUIZ.items())[:n_items]
+    task = wb.read_task(
+        [{"query": form.format(query), "choices": [answer, "No"], "gold": 0} for query, answer in pairs]
+    )
+    for stored in ("{}", form):
+        frame = store_of([f"{stored.format(query)} {answer}." for query, answer in pairs]).overlap(task)
+        assert frame["share"].tolist() == [1] * n_items and frame["leaked"].all()
+    assert not store_of([f"{form.format('Why?')} {answer}." for _, answer in pairs]).overlap(task)["leaked"].any()
+
+
+def test_words_that_all_items_share_stay_if_they_are_the_question():
+    capitals = {"Peru": "Lima", "Cuba": "Havana", "Mali": "Bamako"}
+    records = [
+        {"query": f"Name the capital of {land}", "choices": [city, "No"], "gold": 0} for land, city in capitals.items()
+    ]
+    frame = store_of(["Flights: Peru, Lima. Name the capital of Cuba: Havana"]).overlap(wb.read_task(records))
+    assert frame["leaked"].tolist() == [False, True, False]
+
+
+def test_overlap_takes_any_texts_but_no_table():
+    store = store_of(["a cat sat"])
+    texts = ["cat sat", "dog sat"]
+    for items in (pd.Series(texts, index=[7, 3]), np.array(texts), iter(texts)):
+        assert store.overlap(items).equals(store.overlap(texts))
+    for items in (pd.DataFrame({"cat": texts}), {"cat": "sat"}, pd.Series(["cat", None]), 3):
+        with pytest.raises(wb.WorkbenchError, match="list of texts"):
+            store.overlap(items)

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import mypkg as wb
+from mypkg.runs.tasks import leaks
 from mypkg.runs.tasks.leaks import task_key, task_leak
 from mypkg.training.experiments import task_leaks
 from tests.training.test_loop import TINY
@@ -40,7 +41,7 @@ def test_a_task_that_is_added_later_is_sought_in_what_each_variant_draws_from(tm
     }
     path = tmp_path / "study"
     wb.ablate(variants, path, steps=2, **OPTIONS)
-    with pytest.warns(wb.WorkbenchWarning, match="2 of the 10 items of 'cats' leaked"):
+    with pytest.warns(wb.WorkbenchWarning, match="2 of the 10 items of 'cats' are in the training stores"):
         wb.ablate(variants, path, steps=2, tasks=TASK, **OPTIONS)
 
     monkeypatch.setattr(task_leaks, "search_tasks", lambda *_: pytest.fail("searched again"))
@@ -53,10 +54,10 @@ def test_a_task_that_is_added_later_is_sought_in_what_each_variant_draws_from(tm
     assert not leak_warnings(study, "base", "unused")
     assert ["leaked" in each for each in study.table("accuracy/cats")["caution"]] == [False, True, False]
     assert not study.verdict("base", "mixed").cautions
-    assert "leaked into" in wb.html_report(study, tmp_path / "report.html").read_text("utf-8")
+    assert "may have been read" in wb.html_report(study, tmp_path / "report.html").read_text("utf-8")
     view = wb.inspect(study)
     view.metric.value = "accuracy/cats"
-    assert "leaked into" in view._repr_html_()
+    assert "may have been read" in view._repr_html_()
 
     (path / "task_leaks.json").unlink()
     assert "was not searched" in study.verdict("base", "mixed", metric="accuracy/cats").evidence
@@ -81,3 +82,20 @@ def test_only_a_few_tiny_items_pass_for_chance(n_words, n_leaked, warns):
     finding = {"items": [[index, n_words, "web:1"] for index in range(n_leaked)], "unsought": 0}
     leak = task_leak(task, {"key": "'web'"}, {task_key(task): {"key": finding}})
     assert (len(leak.cautions), len(leak.notes)) == ((1, 0) if warns else (0, 1))
+
+
+def test_a_study_finds_what_overlap_calls_leaked_and_reuses_no_finding_of_another_rule(tmp_path, monkeypatch):
+    queries = ["Which gas do plants take from the air?", "Who hunts at night?", "Why is ice cold?"]
+    task = wb.read_task([{"query": f"Question: {query}", "choices": ["Owls", "No"], "gold": 0} for query in queries])
+    store = store_of(tmp_path / "web", queries[0], f"{queries[1]} Owls.", queries[2])
+    assert store.overlap(task)["leaked"].tolist() == [True, True, False]
+
+    def search():
+        return task_leaks.find_task_leaks(tmp_path, [task], [batches_of(store)], [], wb.Serial(), False)
+
+    with monkeypatch.context() as older:
+        older.setattr(leaks, "_RULE_VERSION", 1)
+        older.setattr(task_leaks, "search_tasks", lambda *_: [{"items": [], "unsought": 0}])
+        search()
+    (finding,) = search()[task_key(task)].values()
+    assert [index for index, _, _ in finding["items"]] == [0, 1]
