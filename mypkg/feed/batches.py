@@ -330,7 +330,7 @@ class Batches(HasSpec):
         text: str,
         *,
         steps: int,
-        limit: int = 10_000,
+        limit: int | None = 10_000,
         ignore_case: bool = False,
         executor: Executor | None = None,
         progress: bool = True,
@@ -338,8 +338,9 @@ class Batches(HasSpec):
         """A DataFrame of each "step", "row" and "pos" at which the first `steps` steps hold `text`, however tokenized.
 
         A line has the "source" and "document_id", and says whether the text was "scored", "masked", "cut" by an end of
-        the row, or "trimmed" by the objective. The earliest `limit` are listed, with a warning if there are more.
-        `.n_feedings` counts them all, `.n_matches` the matches in the stores, and `.n_unfed` those that lie in no row.
+        the row, or "trimmed" by the objective. The earliest `limit` are listed, with a warning if there are more,
+        or all with None. `.n_feedings` counts them all, `.n_matches` the matches in the stores, and `.n_unfed` those
+        that lie in no row.
         """
         from mypkg.feed.search.feedings import find_feedings  # it imports pandas
 

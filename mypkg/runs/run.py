@@ -284,7 +284,7 @@ class Run:
         text: str,
         *,
         checkpoint: int | None = None,
-        limit: int = 10_000,
+        limit: int | None = 10_000,
         ignore_case: bool = False,
         executor: Executor | None = None,
         progress: bool = True,

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import tee
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -24,9 +24,9 @@ from ...core.progress import progress_bar
 from ..objectives.base import Causal
 from ..objectives.mlm import MLM
 from ..rows import SourceSampler
-from .feedings import Feedings, counted, feedings_of
+from .feedings import Feedings, Tally, counted, earliest_matches, feedings_of
 from .readings import Reader, by_store, total_steps
-from ...tokens.store.longest import Copy, SpelledText, difference, longest_copies, union
+from ...tokens.store.longest import Copy, SpelledText, all_copies, difference, longest_copies, union
 from ...tokens.store.shards import ArrayShard
 from ...tokens.store.spelling import Spelling, Stretch, spelling_of, stretches
 from ...tokens.store.store import Origin, TokenStore
@@ -39,13 +39,13 @@ _WINDOWS_PER_REGION = 2**21
 _NO_RANGES: Ints = np.empty((0, 2), np.int64)
 
 
-def _unread(sampler: SourceSampler, n_counts: int, ranges: Ints) -> Ints:
-    """The positions of `ranges` that lie in none of the first `n_counts` windows of `sampler`."""
+def _unread(sampler: SourceSampler, n_windows: int, ranges: Ints) -> Ints:
+    """The positions of `ranges` that lie in none of the first `n_windows` windows of `sampler`."""
     waiting = [_NO_RANGES]
-    for counts in sampler.counts_reading(ranges[:, 0], ranges[:, 1], n_counts):
+    for window_numbers in sampler.counts_reading(ranges[:, 0], ranges[:, 1], n_windows):
         if len(ranges) == 0:
             break
-        windows = sampler.ranges(counts)
+        windows = sampler.ranges(window_numbers)
         read = np.column_stack([windows.starts, windows.starts + windows.lengths])
         is_news = np.searchsorted(ranges[:, 1], read[:, 0], side="right") < np.searchsorted(ranges[:, 0], read[:, 1])
         waiting.append(read[is_news])
@@ -60,10 +60,10 @@ def _read_ranges(readers: Sequence[Reader], start: int, stop: int) -> Ints:
     region = np.array([[start, stop]])
     unread = region
     for reader in readers:
-        first_epoch = min(reader.sampler.per_epoch, reader.n_counts)
+        first_epoch = min(reader.sampler.per_epoch, reader.n_windows_read)
         unread = _unread(reader.sampler, first_epoch, unread)
-        if reader.n_counts > first_epoch:  # only the little that is left is sought in all the other epochs
-            unread = _unread(reader.sampler, reader.n_counts, unread)
+        if reader.n_windows_read > first_epoch:  # only the little that is left is sought in all the other epochs
+            unread = _unread(reader.sampler, reader.n_windows_read, unread)
     return difference(region, unread)
 
 
@@ -91,7 +91,7 @@ def _trimmed(readers: Sequence[Reader], start: int, stop: int) -> Ints:
     unfed = np.arange(start, stop)
     for reader in readers:
         for hits in reader.hits(np.array([[start, stop]])):
-            for row in reader.read(reader.row_numbers(np.unique(hits.counts))):
+            for row in reader.read(reader.row_numbers(np.unique(hits.window_numbers))):
                 unfed = np.setdiff1d(unfed, row.positions[row.fates.fed])
                 if len(unfed) == 0:
                     return _NO_RANGES
@@ -116,7 +116,32 @@ class _Found(NamedTuple):
         return int(first_token), int(last_token) + 1
 
 
-def _search(data: bytes, spelling: Spelling, min_bytes: int, task: tuple[Stretch, Ints]) -> list[Copy]:
+_Result = TypeVar("_Result")
+
+
+def _search_read(
+    search: Callable[[tuple[Stretch, Ints]], _Result],
+    readers: Sequence[Reader],
+    lead: int,
+    executor: Executor,
+    progress: bool,
+) -> Iterator[tuple[_Result, Stretch, Ints]]:
+    """What `search` finds in each stretch of the store of `readers`, with the stretch and what they read of it."""
+    store = readers[0].sampler.store
+    if any(isinstance(shard, ArrayShard) for shard in store.stream.shards):
+        executor = Serial()  # sending the ids to a worker would take longer than searching them
+    tasks, sent = tee(_tasks(readers, lead))
+    with (
+        progress_bar(f"Searching {store.name}", total=store.n_tokens, unit="token", show=progress) as bar,
+        closing(executor.map(search, sent)) as results,
+    ):
+        for result, (stretch, ranges) in zip(results, tasks, strict=True):
+            yield result, stretch, ranges
+            bar.update(stretch.stop - bar.n)
+        bar.update(store.n_tokens - bar.n)
+
+
+def _longest_in(data: bytes, spelling: Spelling, min_bytes: int, task: tuple[Stretch, Ints]) -> list[Copy]:
     return longest_copies(data, spelling, min_bytes, *task)
 
 
@@ -129,28 +154,20 @@ def _fed_copies(
     """
     store = readers[0].sampler.store
     spelling = spelling_of(store.require_tokenizer("a search for text"))
-    search = partial(_search, data, spelling, min_bytes)
-    if any(isinstance(shard, ArrayShard) for shard in store.stream.shards):
-        executor = Serial()  # sending the ids to a worker would take longer than searching them
-    tasks, sent = tee(_tasks(readers, len(data)))
-    with (
-        progress_bar(f"Searching {store.name}", total=store.n_tokens, unit="token", show=progress) as bar,
-        closing(executor.map(search, sent)) as results,
-    ):
-        for copies, (stretch, ranges) in zip(results, tasks, strict=True):
-            while True:
-                new = [_Found(copy, readers, spelling) for copy in copies if copy.start < reach[copy.stop - 1]]
-                trimmed = union(_NO_RANGES, *(_trimmed(readers, *each.positions(*each.copy[:2])) for each in new))
-                if len(trimmed) == 0:
-                    break
-                ranges = difference(ranges, trimmed)
-                copies = search((stretch, ranges))
-            for each in new:
-                covered = reach[each.copy.start : each.copy.stop]
-                np.minimum(covered, each.copy.start, out=covered)
-                yield each
-            bar.update(stretch.stop - bar.n)
-        bar.update(store.n_tokens - bar.n)
+    search = partial(_longest_in, data, spelling, min_bytes)
+    for copies, stretch, ranges in _search_read(search, readers, len(data), executor, progress):
+        while True:
+            new = [_Found(copy, readers, spelling) for copy in copies if copy.start < reach[copy.stop - 1]]
+            places = [each.positions(each.copy.start, each.copy.stop) for each in new]
+            trimmed = union(_NO_RANGES, *(_trimmed(readers, start, stop) for start, stop in places))
+            if len(trimmed) == 0:
+                break
+            ranges = difference(ranges, trimmed)
+            copies = search((stretch, ranges))
+        for each in new:
+            covered = reach[each.copy.start : each.copy.stop]
+            np.minimum(covered, each.copy.start, out=covered)
+            yield each
 
 # %% ../../../nbs/feed/search/02_attribution.ipynb #642d70e5
 def _choose(spelled: SpelledText, copies: Sequence[Copy], min_bytes: int) -> list[tuple[int, int, int]]:
@@ -174,20 +191,69 @@ def _choose(spelled: SpelledText, copies: Sequence[Copy], min_bytes: int) -> lis
             heapq.heappush(heap, (start - stop, index, start, stop))
     return sorted(chosen)
 
+# %% ../../../nbs/feed/search/02_attribution.ipynb #4c67700a
+_CANDIDATES = 100  # feedings of each span, since the earliest rows may hold only a few of its tokens
+_COPIES_AT_ONCE = 2**18
+
+
+def _copies_in(
+    data: bytes, spelling: Spelling, spans: Sequence[tuple[int, int]], task: tuple[Stretch, Ints]
+) -> list[tuple[int, Ints]]:
+    return list(all_copies(data, spelling, spans, *task))
+
+
+def _tally_copies(
+    readers: Sequence[Reader], data: bytes, spans: Sequence[tuple[int, int]], executor: Executor, progress: bool
+) -> list[Tally]:
+    """For each of `spans` of `data`, the tally of its copies of which `readers` read every token."""
+    tallies = [Tally(readers, _CANDIDATES) for _ in spans]
+    for group in by_store(readers):
+        spelling = spelling_of(group[0].sampler.store.require_tokenizer("a search for text"))
+        search = partial(_copies_in, data, spelling, spans)
+        waiting: list[list[Ints]] = [[] for _ in spans]  # random draws are made again for each lot that is added
+        for found, _, _ in _search_read(search, group, len(data), executor, progress):
+            for index, places in found:
+                waiting[index].append(places)
+                if sum(map(len, waiting[index])) >= _COPIES_AT_ONCE:
+                    tallies[index].add(group, np.concatenate(waiting[index]))
+                    waiting[index] = []
+        for tally, rest in zip(tallies, waiting, strict=True):
+            if rest:
+                tally.add(group, np.concatenate(rest))
+    return tallies
+
+
+def _earliest_copy(tally: Tally) -> tuple[Sequence[Reader], tuple[int, int]] | None:
+    """The readers and the positions of the first copy that a row held whole, or else that rows held in parts."""
+    group_of = {reader: group for group in by_store(tally.readers) for reader in group}
+    parts = []
+    for reader, start, stop, is_whole in earliest_matches(tally):
+        if is_whole:
+            return group_of[reader], (start, stop)
+        parts.append((group_of[reader], (start, stop)))
+    for readers, positions in parts:
+        if len(_trimmed(readers, *positions)) == 0:
+            return readers, positions
+    return None
+
 # %% ../../../nbs/feed/search/02_attribution.ipynb #b47a8e59
-_LISTED_FEEDINGS = 100  # of each span
 _SHOWN_SPANS = 20
 SPAN_STYLE = "background:rgba(255,213,74,.35);border-bottom:2px solid #b07800"
 
 
 @dataclass(frozen=True, eq=False)
 class CopiedSpan:
-    """Characters `start` to before `end` of the text, with one `origin` that has them and its earliest `feedings`."""
+    """Characters `start` to before `end` of the text, of which the run read `n_copies` copies.
+
+    `origin` is the earliest: the first that a row held whole, or if none of the span's first 100 rows did, the first to
+    reach a row. `feedings` has every row that held any of that copy.
+    """
 
     start: int
     end: int
     text: str
     origin: Origin
+    n_copies: int
     store: TokenStore = field(repr=False)
     feedings: Feedings = field(repr=False)
 
@@ -202,6 +268,27 @@ class CopiedSpan:
         """The steps of those."""
         return sorted(set(self.fed["step"].tolist()))
 
+    @property
+    def whole_step(self) -> int | None:
+        """The first step at which one row held all of this copy, or None if it was fed only in parts."""
+        whole = self.feedings[self.feedings["tokens_fed"] == self.feedings["tokens"]]
+        return int(whole["step"].iloc[0]) if len(whole) else None
+
+    @property
+    def summary(self) -> str:
+        """When this copy was fed, and how many there are, in words."""
+        steps = self.steps
+        if self.whole_step is None:
+            when = f"step {steps[0]:,}"
+            if len(steps) > 1:
+                when = f"{len(steps):,} steps from {steps[0]:,} to {steps[-1]:,}"
+            fed = f"whole in no row, but fed in parts at {when}"
+        elif self.whole_step > steps[0]:
+            fed = f"first fed in part at step {steps[0]:,}, and whole at step {self.whole_step:,}"
+        else:
+            fed = f"first fed at step {steps[0]:,}"
+        return fed if self.n_copies == 1 else f"{fed} (this copy, the earliest of {self.n_copies:,})"
+
 
 def _origin(store: TokenStore, start: int, stop: int, text: str) -> Origin:
     """The origin of `text`, which the tokens from `start` to before `stop` hold."""
@@ -213,22 +300,23 @@ def _origin(store: TokenStore, start: int, stop: int, text: str) -> Origin:
     return store.origin_in(document, start, (first, end) if exact < 0 else (exact, exact + len(text)))
 
 
-def _span(spelled: SpelledText, start: int, stop: int, found: _Found, steps: int) -> CopiedSpan:
-    """The span of bytes `start` to before `stop`, which lie within `found`."""
+def _span(spelled: SpelledText, start: int, stop: int, found: _Found, tally: Tally, steps: int) -> CopiedSpan:
+    """The span of bytes `start` to before `stop`, which lie within `found`, and whose copies `tally` has."""
     first, end = spelled.characters(start, stop)
     text = spelled.text[first:end]
-    positions = found.positions(start, stop)
-    feedings = feedings_of(found.readers, lambda store: [np.array([positions])], text, steps, _LISTED_FEEDINGS)
-    store = found.readers[0].sampler.store
+    earliest = _earliest_copy(tally) if tally.n_matches > 1 else None
+    readers, positions = earliest or (found.readers, found.positions(start, stop))
+    feedings = feedings_of(readers, lambda store: [np.array([positions])], text, steps, limit=None)
+    store = readers[0].sampler.store
     origin = replace(_origin(store, *positions, text), source=feedings["source"].iloc[0])
-    return CopiedSpan(first, end, text, origin, store, feedings)
+    return CopiedSpan(first, end, text, origin, tally.n_matches, store, feedings)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Attribution:
     """The longest `spans` of `text`, of `min_bytes` or more, that the first `steps` steps were fed. None overlap.
 
-    A span names one document that holds it, and the steps of that one. `run.find(span.text)` lists them all.
+    A span names the copy that was fed first, and the steps of that one. `run.find(span.text)` lists all copies.
     """
 
     text: str
@@ -244,14 +332,20 @@ class Attribution:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A line for each span, with its first "step", "row" and "pos", and the number of "rows" that read it."""
+        """A line for each span, with the number of "copies" that were read. The rest is of the one that was fed first.
+
+        "step", "row" and "pos" say where any of it was first fed, and "rows" how many rows held some. "whole_step" is
+        the first step at which one row held it all, and is missing if none did. "last_step" is the last with any of it.
+        """
         lines = []
         for span in self.spans:
             first = span.fed[["step", "row", "pos"]].iloc[0].tolist()
-            source = [span.origin.source, span.origin.document_id]
-            lines.append([span.start, span.end, span.text, *source, *first, span.feedings.n_feedings])
-        columns = ["start", "end", "text", "source", "document_id", "step", "row", "pos", "rows"]
-        return pd.DataFrame(lines, columns=columns)
+            source = [span.n_copies, span.origin.source, span.origin.document_id]
+            later = [span.feedings.n_feedings, span.whole_step, span.steps[-1]]
+            lines.append([span.start, span.end, span.text, *source, *first, *later])
+        columns = ["start", "end", "text", "copies", "source", "document_id", "step", "row", "pos"]
+        frame = pd.DataFrame(lines, columns=[*columns, "rows", "whole_step", "last_step"])
+        return frame.astype({"whole_step": "Int64"})
 
     @property
     def summary(self) -> str:
@@ -274,9 +368,7 @@ class Attribution:
     def __repr__(self) -> str:
         lines = [self.summary, *self.notes]
         for span in self.spans[:_SHOWN_SPANS]:
-            lines.append(
-                f"  {shorten(span.text, 60)!r}: {span.origin.document_id}, first fed at step {span.steps[0]:,}"
-            )
+            lines.append(f"  {shorten(span.text, 60)!r}: {span.origin.document_id}, {span.summary}")
         if len(self.spans) > _SHOWN_SPANS:
             lines.append(f"  and {len(self.spans) - _SHOWN_SPANS:,} more: see .table")
         return "\n".join(lines)
@@ -290,12 +382,11 @@ class Attribution:
         style = f"{MONO};white-space:pre-wrap;overflow-wrap:anywhere;margin:8px 0"
         parts.append(tag("div", self.marked(draw), style=style))
         lines = [
-            (number, shorten(str(line.text), 60), line.source, line.document_id, line.step, line.row, line.rows)
-            for number, line in enumerate(self.table.head(_SHOWN_SPANS).itertuples(), 1)
+            (number, shorten(span.text, 60), span.origin.source, span.origin.document_id, span.summary)
+            for number, span in enumerate(self.spans[:_SHOWN_SPANS], 1)
         ]
         if lines:
-            parts.append(table(["", "span", "source", "document", "first step", "row", "rows in all"], lines))
-            parts.append(tag("div", "The steps are those of the document named. Others may hold it too.", style=MUTED))
+            parts.append(table(["", "span", "source", "document", "steps"], lines))
         if len(self.spans) > _SHOWN_SPANS:
             parts.append(tag("div", f"The first {_SHOWN_SPANS} spans. See .table for all.", style=MUTED))
         return card("Copied spans", *parts)
@@ -320,7 +411,12 @@ def attribute(
         found += _fed_copies(group, spelled.data, min_bytes, reach, executor, progress)
     chosen = _choose(spelled, [each.copy for each in found], min_bytes)
     steps = total_steps(readers)
-    spans = tuple(_span(spelled, start, stop, found[index], steps) for start, stop, index in chosen)
+    bounds = [(start, stop) for start, stop, _ in chosen]
+    tallies = _tally_copies(readers, spelled.data, bounds, executor, progress) if chosen else []
+    spans = tuple(
+        _span(spelled, start, stop, found[index], tally, steps)
+        for (start, stop, index), tally in zip(chosen, tallies, strict=True)
+    )
     note = f"{tokenizer.name} changes this text, so spans are those of what its tokens decode to."
     notes = () if spelled.data == spelled.text.encode() else (note,)
     return Attribution(spelled.text, spans, steps, min_bytes, notes)

@@ -5,6 +5,7 @@
 # %% ../../../nbs/feed/search/01_feedings.ipynb #51f5d901
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -23,12 +24,12 @@ from ...tokens.store.find import Query, match_chunks
 from ...tokens.store.store import TokenStore
 
 # %% auto #0
-__all__ = ['counted', 'Feedings', 'feedings_of', 'find_feedings']
+__all__ = ['Tally', 'earliest_matches', 'counted', 'Feedings', 'feedings_of', 'find_feedings']
 
 # %% ../../../nbs/feed/search/01_feedings.ipynb #fe7230c8
 _MATCHES_AT_ONCE = 2**18
 _LISTED_UNFED = 100
-_STEP, _ROW, _START, _STOP, _READER = range(5)  # the columns of `_Tally.earliest`
+_STEP, _ROW, _START, _STOP, _READER = range(5)  # the columns of `Tally.earliest`
 
 
 def _joined(chunks: Iterable[Ints]) -> Iterator[Ints]:
@@ -45,15 +46,15 @@ def _joined(chunks: Iterable[Ints]) -> Iterator[Ints]:
 
 def _first_hits(hits: Hits, limit: int) -> Hits:
     """The hits of the fewest first windows that hold `limit` feedings."""
-    order = np.argsort(hits.counts)
-    n_so_far = np.cumsum((hits.stop - hits.first)[order])
+    order = np.argsort(hits.window_numbers)
+    n_so_far = np.cumsum((hits.stop_match - hits.first_match)[order])
     last = min(int(np.searchsorted(n_so_far, limit)), len(order) - 1)
-    kept = hits.counts <= hits.counts[order[last]]
-    return Hits(hits.counts[kept], hits.first[kept], hits.stop[kept])
+    kept = hits.window_numbers <= hits.window_numbers[order[last]]
+    return Hits(hits.window_numbers[kept], hits.first_match[kept], hits.stop_match[kept])
 
 
 @dataclass
-class _Tally:
+class Tally:
     """What a search of `readers` has found so far. `unfed` lists the source, the document and the position."""
 
     readers: Sequence[Reader]
@@ -70,9 +71,9 @@ class _Tally:
         edges = np.zeros(len(matches) + 1, np.int64)
         for reader in group:
             for hits in reader.hits(matches):
-                self.n_feedings += int((hits.stop - hits.first).sum())
-                np.add.at(edges, hits.first, 1)
-                np.add.at(edges, hits.stop, -1)
+                self.n_feedings += int((hits.stop_match - hits.first_match).sum())
+                np.add.at(edges, hits.first_match, 1)
+                np.add.at(edges, hits.stop_match, -1)
                 self._keep_earliest(reader, _first_hits(hits, self.limit), matches)
         unfed = matches[np.cumsum(edges[:-1]) == 0, 0]
         self.n_matches += len(matches)
@@ -82,8 +83,8 @@ class _Tally:
             self.unfed.append((sampler.name, sampler.store.document_around(position).id, position))
 
     def _keep_earliest(self, reader: Reader, hits: Hits, matches: Ints) -> None:
-        chosen, owners = expand_ranges(hits.first, hits.stop)
-        steps, rows = np.divmod(reader.row_numbers(hits.counts)[owners], reader.batch_size)
+        chosen, owners = expand_ranges(hits.first_match, hits.stop_match)
+        steps, rows = np.divmod(reader.row_numbers(hits.window_numbers)[owners], reader.batch_size)
         which = np.full(len(rows), self.readers.index(reader))
         found = np.column_stack([reader.first_step + steps, rows, matches[chosen], which])
         found = np.concatenate([self.earliest, found])
@@ -134,8 +135,16 @@ def _outcomes(reader: Reader, found: Ints) -> Iterator[_Outcome]:
             yield _outcome(row, start, stop, reader.stream.layout.overlap)
 
 
+def earliest_matches(tally: Tally) -> Iterator[tuple[Reader, int, int, bool]]:
+    """For each of its earliest feedings: the reader, the match's start and stop, and whether the row fed all of it."""
+    for line in tally.earliest:
+        reader = tally.readers[line[_READER]]
+        (outcome,) = _outcomes(reader, line[None])
+        yield reader, int(line[_START]), int(line[_STOP]), outcome.tokens_fed == outcome.tokens
+
+
 def _columns(readers: Sequence[Reader], found: Ints) -> dict[str, Any]:
-    """The columns of `Feedings`, for rows of `_Tally.earliest`."""
+    """The columns of `Feedings`, for rows of `Tally.earliest`."""
     outcomes: dict[int, _Outcome] = {}
     for which in np.unique(found[:, _READER]).tolist():
         own = np.flatnonzero(found[:, _READER] == which)
@@ -216,7 +225,7 @@ class Feedings(pd.DataFrame):
         if self.n_unfed:
             sentences.append(f"{counted(self.n_unfed, 'match', 'matches')} reached none.")
         if not self.is_complete:
-            sentences.append(f"Only the earliest {len(self):,} are listed: see limit= of find.")
+            sentences.append(f"Only the earliest {len(self):,} are listed.")
         elif "tokens_fed" in self and not self["tokens_fed"].any():
             sentences.append("Each time the objective left it out, so the model never saw it.")
         return " ".join(sentences)
@@ -240,11 +249,11 @@ def feedings_of(
     matches_in: Callable[[TokenStore], Iterable[Ints]],
     text: str,
     steps: int,
-    limit: int,
+    limit: int | None,
     notes: Iterable[str] = (),
 ) -> Feedings:
     """The feedings of `text`, whose matches in a store `matches_in` gives as `match_chunks` does."""
-    tally = _Tally(readers, limit)
+    tally = Tally(readers, sys.maxsize if limit is None else limit)
     for group in by_store(readers):
         for matches in _joined(matches_in(group[0].sampler.store)):
             tally.add(group, matches)
@@ -260,16 +269,23 @@ def feedings_of(
 
 
 def find_feedings(
-    readers: Sequence[Reader], text: str, *, limit: int, ignore_case: bool, executor: Executor | None, progress: bool
+    readers: Sequence[Reader],
+    text: str,
+    *,
+    limit: int | None,
+    ignore_case: bool,
+    executor: Executor | None,
+    progress: bool,
 ) -> Feedings:
     """What `Batches.find` returns."""
 
     def matches_in(store: TokenStore) -> Iterator[Ints]:
         return match_chunks(store, text, ignore_case=ignore_case, executor=executor, progress=progress)
 
-    limit = check_int("limit", limit, 1)
+    if limit is not None:
+        limit = check_int("limit", limit, 1)
     notes = [note for reader in readers for note in Query.of(reader.sampler.store, text, ignore_case).notes]
     feedings = feedings_of(readers, matches_in, text, total_steps(readers), limit, notes)
     if not feedings.is_complete:
-        warn(feedings.summary)
+        warn(f"{feedings.summary} Pass a higher limit, or limit=None for all.")
     return feedings

@@ -23,8 +23,11 @@ from ..windows import expand_ranges
 __all__ = ['Fates', 'row_fates', 'Hits', 'ReadRow', 'Reader', 'total_steps', 'by_store']
 
 # %% ../../../nbs/feed/search/00_readings.ipynb #521bfb15
-def _nearest_with_id(window: Ints, token: int, anchor: int, is_input: NDArray[np.bool_]) -> int:
-    """The index nearest to `anchor` at which `window` has `token`, or -1. Of two, one that is no input comes first."""
+def _guess_target_origin(window: Ints, token: int, anchor: int, is_input: NDArray[np.bool_]) -> int:
+    """The index nearest to `anchor` at which `window` has `token`, or -1. Of two, one that is no input comes first.
+
+    It places a target that is no input of its row: the last one of Causal and PrefixLM, or any of a user's objective.
+    """
     candidates = np.flatnonzero(window == token)
     candidates = candidates[(candidates != anchor) | ~is_input[candidates]]
     if len(candidates) == 0:
@@ -58,8 +61,12 @@ class _Tokens(NamedTuple):
         return indices, positions[owners]
 
 
-def _targets(window: Ints, inputs: _Tokens, ids: Ints, last_target: tuple[int, int], in_place: bool) -> _Tokens:
-    """The targets `ids` of a row, with their origins. One that is not scored has none."""
+def _traced_targets(window: Ints, inputs: _Tokens, ids: Ints, last_target: tuple[int, int], in_place: bool) -> _Tokens:
+    """The targets `ids` of a row, with their origins. One that is not scored has none.
+
+    MLM's targets are `in_place`: each has the origin of its own input. Those of the other objectives have that of the
+    next input. FIM gives `last_target`, the origin and the skip of the last one, which is (-1, -1) for all others.
+    """
     origins, skips = inputs.origins.copy(), inputs.skips
     if not in_place:
         origins = np.append(origins[1:], last_target[0])
@@ -72,7 +79,7 @@ def _targets(window: Ints, inputs: _Tokens, ids: Ints, last_target: tuple[int, i
     for pos in np.flatnonzero((ids != IGNORE) & ~is_explained):
         earlier = inputs.origins[: pos + 1]
         anchors = earlier[earlier >= 0]
-        origins[pos] = _nearest_with_id(window, ids[pos], anchors[-1] if len(anchors) else 0, is_input)
+        origins[pos] = _guess_target_origin(window, ids[pos], anchors[-1] if len(anchors) else 0, is_input)
     origins[ids == IGNORE] = -1
     return _Tokens(ids, origins, skips)
 
@@ -104,7 +111,7 @@ def row_fates(windows: Windows, rows: Rows, *, in_place: bool) -> Iterator[Fates
         skips = np.full(len(origins), -1) if rows.skips is None else rows.skips[row].astype(np.int64)
         last_target = (-1, -1) if rows.last_target is None else (rows.last_target[0][row], rows.last_target[1][row])
         inputs = _Tokens(rows.inputs[row], origins, skips)
-        targets = _targets(window, inputs, rows.targets[row], last_target, in_place)
+        targets = _traced_targets(window, inputs, rows.targets[row], last_target, in_place)
         byte_offsets = None if rows.skips is None else windows.tokenizer.token_bytes[1]
         input_indices, input_positions = inputs.in_window(window, byte_offsets)
         target_indices, _ = targets.in_window(window, byte_offsets)
@@ -127,14 +134,15 @@ _TOKENS_AT_ONCE = 2**16  # of the rows that are built together
 
 
 class Hits(NamedTuple):
-    """Ranges of a store that were read. Each holds a part of the sought ranges from `first` to before `stop`.
+    """Which windows hold which matches, with an entry for each unbroken piece of a window that holds any.
 
-    `counts` says how many windows the source gave before the one that each belongs to.
+    window_numbers: the piece's window, numbered in the order in which its source gives them, over all epochs.
+    first_match, stop_match: it holds some of each of `matches[first_match:stop_match]`.
     """
 
-    counts: Ints
-    first: Ints
-    stop: Ints
+    window_numbers: Ints
+    first_match: Ints
+    stop_match: Ints
 
 
 class ReadRow(NamedTuple):
@@ -161,25 +169,25 @@ class Reader:
         return self.stream.samplers[self.source]
 
     @cached_property
-    def n_counts(self) -> int:
+    def n_windows_read(self) -> int:
         """How many windows it reads."""
         return self.stream.interleaving.taken(self.n_steps * self.batch_size)[self.source]
 
-    def row_numbers(self, counts: Ints) -> Ints:
-        """The rows that it gives after `counts` earlier ones."""
-        return self.stream.interleaving.rows_of(self.source, counts, self.n_steps * self.batch_size)
+    def row_numbers(self, window_numbers: Ints) -> Ints:
+        """The rows that hold its windows of these numbers."""
+        return self.stream.interleaving.rows_of(self.source, window_numbers, self.n_steps * self.batch_size)
 
-    def hits(self, sought: Ints) -> Iterator[Hits]:
-        """In blocks, where it reads any of `sought`, whose rows are (start, stop). Neither column may ever fall."""
-        starts, stops = np.ascontiguousarray(sought.T)
-        for counts in self.sampler.counts_reading(starts, stops, self.n_counts):
-            ranges = self.sampler.ranges(counts)
+    def hits(self, matches: Ints) -> Iterator[Hits]:
+        """In blocks, where it reads any of `matches`, whose rows are (start, stop). Neither column may ever fall."""
+        starts, stops = np.ascontiguousarray(matches.T)
+        for window_numbers in self.sampler.counts_reading(starts, stops, self.n_windows_read):
+            ranges = self.sampler.ranges(window_numbers)
             first = np.searchsorted(stops, ranges.starts, side="right")
             stop = np.searchsorted(starts, ranges.starts + ranges.lengths)
             found = np.flatnonzero(first < stop)
             if len(found):
                 windows = np.searchsorted(ranges.bounds, found, side="right") - 1
-                yield Hits(counts[windows], first[found], stop[found])
+                yield Hits(window_numbers[windows], first[found], stop[found])
 
     def read(self, numbers: Ints) -> Iterator[ReadRow]:
         """Build the numbered rows, which must be of this source."""

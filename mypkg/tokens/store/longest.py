@@ -5,6 +5,7 @@
 # %% ../../../nbs/tokens/store/20_longest.ipynb #c8e4fc30
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,13 +15,13 @@ from numpy.typing import NDArray
 from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
 from ...core.kernels import kernel
-from .spelling import Spelling, Stretch, as_stored, spelling_of
+from .spelling import Spelling, Stretch, TextChunk, as_stored, spelling_of
 from ..tokenizer.engines import well_formed
 from ..tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['MAX_TEXT_BYTES', 'union', 'intersection', 'difference', 'SpelledText', 'Automaton', 'suffix_automaton', 'Copy',
-           'longest_copies']
+           'longest_copies', 'all_copies']
 
 # %% ../../../nbs/tokens/store/20_longest.ipynb #763bea06
 def union(*ranges: Ints) -> Ints:
@@ -172,7 +173,7 @@ def suffix_automaton(symbols: NDArray[np.uint8], n_symbols: int) -> Automaton:
 
 # %% ../../../nbs/tokens/store/20_longest.ipynb #a0e2802c
 _HEAD, _TAIL, _IS_WHOLE = range(3)
-_LENGTH, _POSITION, _N_USED = range(3)
+_LENGTH, _POSITION, _N_USED, _STATE = range(4)
 
 
 @kernel
@@ -206,8 +207,15 @@ def _scan(
     bounds: NDArray[np.int32],
     min_bytes: int,
     best: Ints,
-) -> None:
-    """Keep in `best` the first longest match of each state, in the ranges `texts` of `ids`, which lie at `position`."""
+    least_listed: Ints,
+    listed: Ints,
+) -> int:
+    """Keep in `best` the first longest match of each state, in the ranges `texts` of `ids`, which lie at `position`.
+
+    Also count the matches of `least_listed[state]` bytes or more, and fill `listed` with the first of them: each one's
+    length, position and bytes used, as in `best`, and its state.
+    """
+    n_listed = 0
     moves, limits = automaton.moves, automaton.limits
     for text in range(len(texts)):
         unread = texts[text, 0]  # the first token that the automaton has not read
@@ -236,8 +244,44 @@ def _scan(
                         best[state, _LENGTH] = length
                         best[state, _POSITION] = position + read
                         best[state, _N_USED] = at + 1 - first
+                    if length >= least_listed[state]:
+                        if n_listed < len(listed):
+                            listed[n_listed, _LENGTH] = length
+                            listed[n_listed, _POSITION] = position + read
+                            listed[n_listed, _N_USED] = at + 1 - first
+                            listed[n_listed, _STATE] = state
+                        n_listed += 1
             unread = token + 1
             bound = length
+    return n_listed
+
+
+_USUAL_LISTED = 1 << 12  # in a chunk; one with more is scanned again
+
+
+class _Scanner:
+    """Scans chunks for the spans of `data` that have `min_bytes` or more. `best` and `least_listed` are `_scan`'s."""
+
+    def __init__(self, data: bytes, spelling: Spelling, min_bytes: int) -> None:
+        own_bytes = np.frombuffer(data, np.uint8)
+        alphabet = np.setdiff1d(own_bytes, np.frombuffer(_NO_TEXT, np.uint8))
+        symbol_of = np.full(256, len(alphabet), np.uint8)
+        symbol_of[alphabet] = np.arange(len(alphabet))
+        own_symbols = np.where(own_bytes == _NO_TEXT[0], len(alphabet) + 1, symbol_of[own_bytes]).astype(np.uint8)
+        self.automaton = suffix_automaton(own_symbols, len(alphabet) + 2)
+        self.best = np.zeros((len(self.automaton.links), 3), np.int64)
+        self.least_listed = np.full(len(self.automaton.links), len(data) + 1)  # so long that none is listed
+
+        symbols = symbol_of[spelling.data]
+        bounds = _token_bounds(self.automaton, symbols, spelling.offsets, min_bytes)
+        self._tables = (self.automaton, symbols, spelling.offsets, bounds, min_bytes)
+
+    def scan(self, chunk: TextChunk, ranges: Ints, room: int = _USUAL_LISTED) -> Ints:
+        """Scan what `chunk` has of `ranges`, and return the matches that are listed."""
+        texts = intersection(chunk.texts, ranges - chunk.position)
+        listed = np.empty((room, 4), np.int64)
+        n_listed = _scan(chunk.ids, chunk.position, texts, *self._tables, self.best, self.least_listed, listed)
+        return listed[:n_listed] if n_listed <= room else self.scan(chunk, ranges, n_listed)
 
 # %% ../../../nbs/tokens/store/20_longest.ipynb #6a71049a
 class Copy(NamedTuple):
@@ -278,17 +322,50 @@ def longest_copies(data: bytes, spelling: Spelling, min_bytes: int, stretch: Str
 
     The lead of `stretch` must be as long as `data`.
     """
-    own_bytes = np.frombuffer(data, np.uint8)
-    alphabet = np.setdiff1d(own_bytes, np.frombuffer(_NO_TEXT, np.uint8))
-    symbol_of = np.full(256, len(alphabet), np.uint8)
-    symbol_of[alphabet] = np.arange(len(alphabet))
-    own_symbols = np.where(own_bytes == _NO_TEXT[0], len(alphabet) + 1, symbol_of[own_bytes]).astype(np.uint8)
-    automaton = suffix_automaton(own_symbols, len(alphabet) + 2)
-
-    symbols = symbol_of[spelling.data]
-    bounds = _token_bounds(automaton, symbols, spelling.offsets, min_bytes)
-    best = np.zeros((len(automaton.links), 3), np.int64)
+    scanner = _Scanner(data, spelling, min_bytes)
     for chunk in stretch.chunks():
-        texts = intersection(chunk.texts, ranges - chunk.position)
-        _scan(chunk.ids, chunk.position, texts, automaton, symbols, spelling.offsets, bounds, min_bytes, best)
-    return _copies(automaton, best, min_bytes)
+        scanner.scan(chunk, ranges)
+    return _copies(scanner.automaton, scanner.best, min_bytes)
+
+# %% ../../../nbs/tokens/store/20_longest.ipynb #a3435c07
+def _spans_by_state(automaton: Automaton, spans: Sequence[tuple[int, int]]) -> list[list[int]]:
+    """For each state, the indices of the `spans` with which its longest span ends."""
+    links, lengths = automaton.links.tolist(), automaton.lengths.tolist()
+    ending: list[list[int]] = [[] for _ in links]
+    for index, (start, stop) in enumerate(spans):
+        state = int(automaton.prefixes[stop - 1])
+        while lengths[links[state]] >= stop - start:
+            state = links[state]
+        ending[state].append(index)
+    for state in np.argsort(lengths)[1:].tolist():
+        ending[state] += ending[links[state]]
+    return ending
+
+
+def all_copies(
+    data: bytes, spelling: Spelling, spans: Sequence[tuple[int, int]], stretch: Stretch, ranges: Ints
+) -> Iterator[tuple[int, Ints]]:
+    """In store order for each span: an index in `spans` of `data`, and the (start, stop) positions of some copies."""
+    sizes = [stop - start for start, stop in spans]
+    scanner = _Scanner(data, spelling, min(sizes))
+    ending = _spans_by_state(scanner.automaton, spans)
+    for state, indices in enumerate(ending):
+        if indices:
+            scanner.least_listed[state] = min(sizes[index] for index in indices)
+
+    token_sizes = np.diff(spelling.offsets)
+    for chunk in stretch.chunks():
+        listed = scanner.scan(chunk, ranges)
+        listed = listed[listed[:, _POSITION] >= chunk.position + chunk.n_lead]
+        if len(listed) == 0:
+            continue
+        states_of: dict[int, list[int]] = {}
+        for state in np.unique(listed[:, _STATE]).tolist():
+            for index in ending[state]:
+                states_of.setdefault(index, []).append(state)
+        byte_starts = np.append(0, token_sizes[chunk.ids].cumsum())
+        for index, states in states_of.items():
+            own = listed[np.isin(listed[:, _STATE], states) & (listed[:, _LENGTH] >= sizes[index])]
+            first_bytes = byte_starts[own[:, _POSITION] - chunk.position] + own[:, _N_USED] - sizes[index]
+            starts = chunk.position + np.searchsorted(byte_starts, first_bytes, side="right") - 1
+            yield index, np.column_stack([starts, own[:, _POSITION] + 1])

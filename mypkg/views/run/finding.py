@@ -60,6 +60,7 @@ def span_source_html(span: CopiedSpan, number: int) -> Html:
         "record": origin.record or "unknown",
         "characters, as rewritten" if origin.rewritten else "characters": f"{origin.start:,} to {origin.end:,}",
         "rows that read it": span.feedings.n_feedings,
+        "steps": span.summary,
     }
     others = link("Find it in all documents", "find", number=number)
     return join([facts(where), excerpt, feedings_html(span.fed.head(_SHOWN_FEEDINGS)), live(others)])

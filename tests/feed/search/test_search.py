@@ -1,6 +1,7 @@
 """`find` and `attribute`, judged by a replay of every row."""
 
 import pickle
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -159,6 +160,7 @@ def test_a_limit_keeps_the_earliest_however_the_work_is_cut(order, monkeypatch):
     with pytest.warns(wb.WorkbenchWarning, match="Only the earliest 25"):
         some = batches.find("e", steps=80, limit=25)
     assert some.to_dict("records") == whole.head(25).to_dict("records")
+    assert batches.find("e", steps=80, limit=None).equals(whole) and "limit" not in some.summary
     assert (some.n_feedings, some.is_complete, whole.is_complete) == (len(whole), False, True)
     assert "Only the earliest 25" in some._repr_html_() and repr(pickle.loads(pickle.dumps(some))) == repr(some)
 
@@ -255,6 +257,7 @@ def test_attribute_agrees_with_a_replay(batches, steps, text, min_bytes):
     assert all(longest_fed(text[start:end]) < min_bytes for start, end in zip(edges[::2], edges[1::2], strict=True))
     for span in spans:
         assert span.text == text[span.start : span.end] == span.origin.text and span.text.encode() in fed
+        assert span.n_copies >= len(re.findall(b"(?=%s)" % re.escape(span.text.encode()), fed)) > 0
         for line in span.fed.head(2).itertuples():
             origin = batches.trace(line.step, line.row, line.pos)
             assert (origin.source, origin.document_id) == (span.origin.source, span.origin.document_id)
@@ -308,3 +311,41 @@ def test_workers_give_the_same_results(tmp_path, monkeypatch):
         for each in (wb.Serial(), wb.Processes(2))
     ]
     assert all(len(ours) > 2 and ours.equals(theirs) for ours, theirs in zip(*results, strict=True))
+
+
+@pytest.mark.parametrize("order", ["shuffle", "random"])
+def test_attribute_names_the_copy_that_was_fed_first_and_counts_all(order, monkeypatch):
+    monkeypatch.setattr(spelling, "STRETCH_TOKENS", 300)
+    monkeypatch.setattr(spelling, "CHUNK_TOKENS", 70)
+    monkeypatch.setattr(attribution, "_COPIES_AT_ONCE", 5)
+    stores = {name: store_of([f"page {i}: {PHRASE}. Filler." for i in range(20)], BYTES, name) for name in "ab"}
+    stores["b"] = stores["b"].take(stores["b"].n_tokens - 1)
+    batches = batches_of(wb.Mix(stores), seq_len=64, batch_size=1, order=order, packing="documents")
+    result = batches.attribute(PHRASE, steps=400)
+    found = batches.find(PHRASE, steps=400)
+    columns = ["source", "document_id", "step", "row", "pos"]
+    assert result.table[columns].values.tolist() == found[columns].head(1).values.tolist()
+    n_copies = found.n_matches - found.n_unfed
+    assert result.table["copies"].tolist() == [n_copies] and f"the earliest of {n_copies})" in repr(result)
+
+
+def test_a_span_has_all_its_steps_and_says_if_no_row_held_it_whole():
+    batches = batches_of(store_of([f"So {PHRASE}.", "Filler. " * 9], BYTES), seq_len=16, batch_size=1)
+    result = batches.attribute(PHRASE, steps=600)
+    steps = sorted(set(batches.find(PHRASE, steps=600).dropna(subset="pos")["step"]))
+    assert result.spans[0].steps == steps and len(steps) > 100
+    said = f"whole in no row, but fed in parts at {len(steps)} steps from {steps[0]} to {steps[-1]}"
+    assert said in repr(result) and said in result._repr_html_() and result.table["whole_step"].isna().all()
+
+
+def test_a_row_with_a_few_tokens_of_one_copy_does_not_hide_a_whole_one_after_it():
+    store = store_of([f"page {i}: {PHRASE}." + " filler" * 20 for i in range(40)], BYTES)
+    n_earlier_parts = 0
+    for seed in range(8):
+        batches = batches_of(store, seq_len=64, batch_size=1, seed=seed)
+        found = batches.find(PHRASE, steps=100)
+        first = found[found["tokens_fed"] == found["tokens"]].iloc[0]
+        (span,) = batches.attribute(PHRASE, steps=100).spans
+        assert (span.origin.document_id, span.whole_step) == (first["document_id"], first["step"])
+        n_earlier_parts += first["step"] > found["step"][0]
+    assert n_earlier_parts > 0
