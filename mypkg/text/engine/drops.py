@@ -169,8 +169,8 @@ class StageResult:
         """The rows dropped under each "stage: reason" that occurs."""
         drops = {}
         for reason in dict.fromkeys(rule.reason for rule in self._rules):
-            indices = [index for index, rule in enumerate(self._rules) if rule.reason == reason]
-            rows = np.flatnonzero(np.isin(self.failures, indices))
+            has_reason = np.array([rule.reason == reason for rule in self._rules] + [False])  # the last is for -1
+            rows = np.flatnonzero(has_reason[self.failures])
             if len(rows):
                 drops[f"{self.label}: {reason}"] = rows
         return drops

@@ -100,7 +100,7 @@ class PartState:
         self.results: list[StageResult] = []
         self.warnings: list[str] = []
         self._letters: NDArray[np.int32] | None = None  # by position, a letter of each document's script
-        self._script_counts: ScriptCounts = {}
+        self.script_counts: ScriptCounts = {}
         self.lists_cuts = False  # whether a stage that cuts spans is to list them, which takes the text
 
     def _load(self) -> Block:
@@ -181,7 +181,7 @@ class PartState:
         """Note a stage's result on the living documents, and drop those that fail one of its rules."""
         is_kept = result.failures < 0
         if self._letters is not None:
-            self._script_counts[result.label] = count_scripts(self._letters[self.alive], is_kept)
+            self.script_counts[result.label] = count_scripts(self._letters[self.alive], is_kept)
         self.results.append(result)
         self.alive = self.alive[is_kept]
 
@@ -200,7 +200,7 @@ class PartState:
         for result in self.results:
             for reason, rows in result.drops().items():
                 dropped[reason] = len(rows)
-        return Tally(len(self.ids.files) + len(self.ids.skipped), len(self.alive), dropped, dict(self._script_counts))
+        return Tally(len(self.ids.files) + len(self.ids.skipped), len(self.alive), dropped, dict(self.script_counts))
 
     def drops(self, per_reason: int | None = None) -> Iterator[Decision]:
         """The drops, stage by stage: all of them, or the first few for each reason."""

@@ -93,7 +93,7 @@ def part_summary(state: PartState) -> dict[str, Any]:
                 values = result.values[:, result.stage.measures.index(measure)]
                 kept = values[np.isin(result.positions, state.alive)]
                 scores[name] = [list(_rounded_counts(each).items()) for each in (values, kept)]
-    return {"edits": vars(EditTotals.of(state)), "scores": scores, "scripts": state.tally().scripts}
+    return {"edits": vars(EditTotals.of(state)), "scores": scores, "scripts": state.script_counts}
 
 # %% ../../../nbs/text/engine/23_summary.ipynb #4b379eb1
 def save_part_summary(file: Path, part: int, summary: dict[str, Any]) -> None:

@@ -27,11 +27,10 @@ from mypkg.text.filters.characters import (
     Chars,
     Kinds,
     Spans,
-    characters,
 )
 from .heuristics import Heuristic, check_strings
 from .lines import is_thai_sentence, line_spans, strip_spans
-from .words import token_spans, with_spaces
+from .words import spaced_characters, token_spans
 from ..stages import Rule
 
 # %% auto #0
@@ -104,9 +103,9 @@ def _count_sentences(chars: Chars, kinds: Kinds, tokens: Spans) -> int:
             count += 1
             has_ended = False
             sentence_start = start
-        if stop - start == 1 and kinds[start] & SENTENCE_END:
-            has_ended = True
-        elif stop < len(chars) and kinds[stop] & SPACE and is_thai_sentence(chars, sentence_start, stop):
+        is_end_mark = stop - start == 1 and (kinds[start] & SENTENCE_END) != 0
+        is_before_space = stop < len(chars) and (kinds[stop] & SPACE) != 0
+        if is_end_mark or (is_before_space and is_thai_sentence(chars, sentence_start, stop)):
             has_ended = True
     return count
 
@@ -158,7 +157,7 @@ class C4Quality(Heuristic):
         """The cleaned text, and the counts of "lorem ipsum" and of braces in the lines that reach those rules."""
         if self.remove_citations:
             text = _CITATION.sub("", text)
-        chars, kinds = characters(with_spaces(text))
+        chars, kinds = spaced_characters(text)
         spans = strip_spans(kinds, line_spans(chars, kinds))
         min_words = self.min_line_words or 0
         max_length = self.max_word_length or len(text)
@@ -181,7 +180,7 @@ class C4Quality(Heuristic):
 
     def measure_text(self, text: str) -> Sequence[float]:
         cleaned, lorem_ipsum, braces = self._clean(text)
-        chars, kinds = characters(with_spaces(cleaned))
+        chars, kinds = spaced_characters(cleaned)
         return lorem_ipsum, braces, _count_sentences(chars, kinds, token_spans(chars, kinds))
 
     def rewrite(self, block: Block) -> Block:

@@ -120,6 +120,8 @@ def _look_up(chars: Chars, table: Kinds) -> Kinds:
 
 def chars_of(text: str) -> Chars:
     """The code point of each character of `text`."""
+    if text.isascii():  # the quickest way, where it works
+        return np.frombuffer(text.encode(), np.uint8).astype(np.uint32)
     return np.array([text]).view(np.uint32)[: len(text)]  # NumPy keeps a string as code points
 
 

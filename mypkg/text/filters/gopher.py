@@ -97,9 +97,25 @@ def _count_present(chars: Chars, tokens: Spans, word_chars: Chars, words: Spans)
     return count
 
 
-def _count(text: str, part: str) -> int:
-    """`text.count(part)`. Finding that one character is absent is far quicker."""
-    return text.count(part) if part[0] in text else 0
+@kernel
+def _count_signs(chars: Chars) -> tuple[int, int]:
+    """The # signs and the ellipses, as `str.count` counts them."""
+    hashes = 0
+    ellipses = 0
+    n_three_dots = 0  # with overlaps
+    for at in range(len(chars)):  # without a branch, the processor does many characters at once
+        hashes += chars[at] == ord("#")
+        ellipses += chars[at] == ord("…")
+    for at in range(len(chars) - 2):
+        n_three_dots += (chars[at] == ord(".")) & (chars[at + 1] == ord(".")) & (chars[at + 2] == ord("."))
+    if n_three_dots:  # few texts need this slower loop
+        dots = 0  # in a row
+        for at in range(len(chars)):
+            dots = (dots + 1) * (chars[at] == ord("."))
+            if dots == 3:
+                ellipses += 1
+                dots = 0
+    return hashes, ellipses
 
 
 @lru_cache(16)
@@ -165,10 +181,9 @@ class GopherQuality(SplitHeuristic):
         words, mean_length, with_letter = _count_words(split.kinds, tokens)
         bullets, cut_off = _count_lines(chars, split.stripped)
         n_tokens = max(len(tokens), 1)
-        hashes = _count(split.text, "#") / n_tokens
-        ellipses = (_count(split.text, "...") + _count(split.text, "…")) / n_tokens
+        hashes, ellipses = _count_signs(chars)
         stop_words = _count_present(chars, tokens, *_as_spans(tuple(self.stop_words)))
-        return words, mean_length, with_letter, bullets, cut_off, hashes, ellipses, stop_words
+        return words, mean_length, with_letter, bullets, cut_off, hashes / n_tokens, ellipses / n_tokens, stop_words
 
     def rules(self) -> tuple[Rule, ...]:
         return (

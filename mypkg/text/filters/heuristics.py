@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError, check_number
 from ..documents import Block
-from .characters import Chars, Kinds, Spans, characters
+from .characters import Chars, Kinds, Spans
 from .lines import line_spans, strip_spans
-from .words import token_spans, with_spaces
+from .words import spaced_characters, token_spans
 from ..stages import Filter, Rule, first_failures
 
 # %% auto #0
@@ -89,7 +89,7 @@ class SplitText(NamedTuple):
 def split_text(text: str, block: Block | None = None) -> SplitText:
     """Split `text`, unless that was done for `block` before."""
     memo = {} if block is None else block.memo
-    chars, kinds = characters(with_spaces(text))  # these are large and quick to make, so they are not kept
+    chars, kinds = spaced_characters(text)  # these are large and quick to make, so they are not kept
     key = ("spans", id(text))  # hashing the text would cost much of what is saved
     if key not in memo:
         tokens = token_spans(chars, kinds).copy()  # without the spare room

@@ -137,7 +137,26 @@ def first_occurrences(keys: NDArray[np.uint64]) -> Indices:
 @kernel
 def count_repeats(chars: Chars, spans: Spans) -> tuple[int, int]:
     """The number of spans that equal an earlier one, and the characters in them."""
-    firsts = first_occurrences(span_hashes(chars, spans))
+    # The length and three characters tell most lines apart. Only those that agree in them are hashed whole.
+    keys = np.empty(len(spans), np.uint64)
+    for i in range(len(spans)):
+        start, size = spans[i, 0], spans[i, 1] - spans[i, 0]
+        key = np.uint64(size)
+        for quarter in range(1, 4 if size else 1):
+            key = key * _MULTIPLIER + chars[start + size * quarter // 4]
+        keys[i] = key
+    firsts = first_occurrences(keys)
+    suspects = np.zeros_like(spans)  # any other span stays empty here
+    for i in range(len(spans)):
+        if firsts[i] != i:
+            for j in (i, np.int64(firsts[i])):
+                suspects[j, 0] = spans[j, 0]
+                suspects[j, 1] = spans[j, 1]
+    hashes = span_hashes(chars, suspects)
+    for i in range(len(spans)):
+        keys[i] += hashes[i]
+
+    firsts = first_occurrences(keys)
     count = 0
     length = 0
     for i in range(len(spans)):

@@ -31,7 +31,7 @@ from mypkg.text.filters.characters import (
 )
 
 # %% auto #0
-__all__ = ['token_spans', 'with_spaces', 'split_tokens', 'split_words']
+__all__ = ['token_spans', 'spaced_characters', 'split_tokens', 'split_words']
 
 # %% ../../../nbs/text/filters/02_words.ipynb #2e130622
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -217,58 +217,98 @@ def _cut_piece(chars: Chars, kinds: Kinds, start: int, stop: int, cuts: NDArray[
         at += max(length, 1)
 
 # %% ../../../nbs/text/filters/02_words.ipynb #4fd1ab98
+@_inlined
+def _piece_end(kinds: Kinds, start: int, known: int) -> int:
+    """Where the piece from `start` ends, which is known not to be before `known`."""
+    script = kinds[start] & UNSPACED
+    stop = max(known, start + 1)
+    while stop < len(kinds):
+        kind = kinds[np.uint64(stop)]  # unsigned, which saves numba's test for a negative index
+        # One comparison finds a space, the start of a word and a change of script.
+        if (kind & (SPACE | STARTS_WORD | UNSPACED)) != script and not kind & MARK:
+            break
+        stop += 1
+    return stop
+
+
+@_inlined
+def _add_span(spans: Spans, count: int, start: int, stop: int) -> int:
+    """Write a span after the first `count`, and return their new number. An empty one does not count."""
+    spans[np.uint64(count), 0] = start
+    spans[np.uint64(count), 1] = stop
+    return count + (start < stop)
+
+
 @kernel
 def token_spans(chars: Chars, kinds: Kinds) -> Spans:
     """The words and punctuation marks of a text, in order. Each character but the spaces lies in exactly one."""
     size = len(chars)
-    spans = np.empty((size, 2), np.int64)
+    # The processor cannot predict where a word ends. So all that is no plain letter is listed first, without a branch.
+    others = np.empty(size + 1, np.int64)
+    n_others = 0
+    for at in range(size):
+        others[np.uint64(n_others)] = at
+        n_others += (kinds[at] & (LETTER | UNSPACED)) != LETTER
+    others[n_others] = size
+
+    spans = np.empty((size + 1, 2), np.int64)
     cuts = np.zeros(size + 1, np.bool_)
     count = 0
-    stop = 0
-    while stop < size:
-        start = stop
-        common = kinds[start]  # the bits that all characters of the piece have
-        stop += 1
-        if common & SPACE:
+    start = 0
+    for i in range(n_others + 1):
+        other = others[i]  # only letters lie between `start` and this
+        if other < start:
             continue
-        script = common & UNSPACED
-        while stop < size:
-            kind = kinds[np.uint64(stop)]  # unsigned, which saves numba's test for a negative index
-            # One comparison finds a space, the start of a word and a change of script.
-            if (kind & (SPACE | STARTS_WORD | UNSPACED)) != script and not kind & MARK:
-                break
-            common &= kind
-            stop += 1
-        if not (common & LETTER or script):  # most pieces are all letters, and need no cutting
-            _cut_piece(chars, kinds, start, stop, cuts)
-            for at in range(start + 1, stop):
-                if cuts[at] and not kinds[at] & MARK:
-                    spans[count, 0] = start
-                    spans[count, 1] = at
-                    count += 1
-                    start = at
-        spans[count, 0] = start
-        spans[count, 1] = stop
-        count += 1
+        if other == size or kinds[np.uint64(other)] & SPACE:  # most pieces are a plain word
+            count = _add_span(spans, count, start, other)
+            start = other + 1
+            continue
+        if kinds[other] & OUTER_PUNCTUATION and other + 1 < size and kinds[other + 1] & SPACE:  # or one and a comma
+            count = _add_span(spans, count, start, other)
+            start = other
+            continue
+        while start <= other:
+            stop = _piece_end(kinds, start, other)
+            if stop - start > 1 and not kinds[start] & UNSPACED:
+                _cut_piece(chars, kinds, start, stop, cuts)
+                for at in range(start + 1, stop):
+                    if cuts[at] and not kinds[at] & MARK:
+                        count = _add_span(spans, count, start, at)
+                        start = at
+            count = _add_span(spans, count, start, stop)
+            start = stop
     return spans[:count]
 
 
-def with_spaces(text: str) -> str:
-    """`text` at the same length, with a space for each mark that parts Ethiopic words or Tibetan syllables."""
+_ETHIOPIC_WORD_MARK = ord("፡")
+_TIBETAN_SYLLABLE_MARK = ord("་")
+
+
+@kernel
+def _has_word_marks(chars: Chars) -> bool:
+    found = False
+    for at in range(len(chars)):  # without a branch, the processor does many characters at once
+        found |= (chars[at] == _ETHIOPIC_WORD_MARK) | (chars[at] == _TIBETAN_SYLLABLE_MARK)
+    return found
+
+
+def spaced_characters(text: str) -> tuple[Chars, Kinds]:
+    """As `characters`, with a space for each mark that parts Ethiopic words or Tibetan syllables."""
+    chars, kinds = characters(text)
+    if text.isascii() or not _has_word_marks(chars):
+        return chars, kinds
     text = text.replace("፡፡", "። ")  # two word marks are the usual way to type the full stop
-    return text.replace("፡", " ").replace("་", " ")
+    return characters(text.replace("፡", " ").replace("་", " "))
 
 
 def split_tokens(text: str) -> list[str]:
     """The words and punctuation marks of `text`, as the quality filters count them."""
-    text = with_spaces(text)
-    return [text[start:stop] for start, stop in token_spans(*characters(text))]
+    return [text[start:stop] for start, stop in token_spans(*spaced_characters(text))]
 
 # %% ../../../nbs/text/filters/02_words.ipynb #cb368ea3
 def split_words(text: str) -> list[str]:
     """The pieces of `text` between spaces. One that holds Chinese, Japanese, Thai or the like is cut into its words."""
-    text = with_spaces(text)
-    chars, kinds = characters(text)
+    chars, kinds = spaced_characters(text)
     starts, stops = token_spans(chars, kinds).T
     if not len(starts):
         return []
