@@ -4,6 +4,15 @@ The path is: read .jsonl.zst, both Gopher filters, MinHash dedup, tokenize with 
 plain JSONL folder, and has a task for each core. Each side runs in a new process with nothing cached. The imports of
 that process are outside the clock. "Cold" includes starting the workers. "Without start-up" is the ratio that a large
 corpus tends to: our workers have first run on filler, and datatrove's time for a few documents is taken off its own.
+
+The two keep different numbers of documents, by design. Of the 8,448 in the Linux and Python manuals, the Debian
+Administrator's Handbook and the Gutenberg passages, datatrove keeps 2,953 and we keep 3,177. Step by step:
+
+- 23 more, because MinHash has other hash functions and its own word splitter. Four seeds give from 23 to 56 more.
+- 50 more, because we drop a document only as a copy of one that is kept. datatrove keeps one of each chain of
+  matches, and so also drops a page that resembles only a dropped one.
+- 151 more, from the filters. datatrove splits words as in English, and drops 163 Chinese and Japanese pages for the
+  words that it finds there. On other pages the two differ 11 times one way and 17 the other.
 """
 
 import os
@@ -140,14 +149,14 @@ def run(bench: Bench) -> Iterator[Result]:
     filler, _ = even_files(bench.scratch / "pipeline-filler", pages, cores)
     peer, peer_kept = _race(bench, "datatrove", tokenizer, source)
     start_up, _ = _race(bench, "datatrove", tokenizer, few)
-    for label, first, peers in (("cold", [], peer), ("without start-up", [filler], peer - start_up)):
+    for label, first, peers, target in (("cold", [], peer, 50), ("without start-up", [filler], peer - start_up, 80)):
         ours, kept = sorted(_race(bench, "ours", tokenizer, *first, source) for _ in range(3))[1]
         yield Result(
             f"Read, filter, dedup and tokenize {size:.0f} MB on {cores} cores, {label}",
             f"{ours:.2f} s, keeps {kept:,} of {len(texts):,}",
             f"datatrove: {peers:.0f} s, keeps {peer_kept:,}",
             peers / ours,
-            "at least 50",
+            f"at least {target}",
         )
     yield from limits(bench, source, texts, tokenizer)
 
