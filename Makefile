@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+COMPILED := .venv/.compiled
 
 .PHONY: demo test pytest lint docs pictures lab bench gpu-check
 
-demo: $(READY)
+demo: $(COMPILED)
 	$(BIN)/workbench demo
 
 test: lint pytest
@@ -27,7 +28,7 @@ docs: $(READY)
 pictures: $(READY)
 	$(BIN)/python -m tools.pictures $(ONLY)
 
-lab: $(READY)
+lab: $(COMPILED)
 	$(BIN)/jupyter lab $(LAB_FLAGS) nbs/tutorials/00_tour.ipynb
 
 # make bench DATA=folder ONLY="tokenize batches"
@@ -37,6 +38,10 @@ bench: $(READY)
 # make gpu-check FLAGS="--minutes 20"; FLAGS=--cpu tries it out without a GPU
 gpu-check: $(READY)
 	$(BIN)/python -m tools.gpu_check $(FLAGS)
+
+# A failure does not stop `make lab`, which is where a broken module gets mended.
+$(COMPILED): $(READY) $(shell find mypkg -name '*.py')
+	-$(BIN)/workbench compile && touch $@
 
 $(READY): settings.ini constraints.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

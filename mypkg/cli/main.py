@@ -13,6 +13,7 @@ import typer
 
 from .arguments import for_the_shell
 from .cache import cache
+from .compile import compile_ahead
 from .demo import demo
 from .jobs import save_pretrained, tokenize, train
 from .tokens import check, export, fim, find, peek
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 for _command in (demo, tokenize, train, save_pretrained, check, peek, find, export, fim, cache):
     app.command()(for_the_shell(_command))
+app.command("compile")(for_the_shell(compile_ahead))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
