@@ -85,6 +85,8 @@ def tokenize(
     label: Annotated[str | None, typer.Option(help="The classifier's good label, if unclear.")] = None,
     top: Annotated[float | None, typer.Option(help="Keep this share of the documents, such as 0.1.")] = None,
     card: Annotated[Path | None, typer.Option(help="An HTML file for the store's data card.")] = None,
+    eos: Annotated[str | None, typer.Option(help="The token that ends a document, if not the tokenizer's.")] = None,
+    bos: Annotated[bool | None, typer.Option(help="Whether documents and prompts get a start token.")] = None,
 ) -> None:
     """Read, clean and tokenize text into a store.
 
@@ -157,7 +159,8 @@ def tokenize(
             corpus, vocab_size=size, path=f"{out}-tokenizer", overwrite=overwrite, executor=executor
         )
     else:
-        tok = wb.load_tokenizer(tokenizer)
+        tok = wb.load_tokenizer(tokenizer, eos=eos)
+    tok = wb.load_tokenizer(tok, eos=eos, bos=bos)
     typer.echo(tok)
 
     if held_out is not None and val_out is not None:  # first, since a small corpus may leave it empty

@@ -50,6 +50,9 @@ def _named_stores(stores: object) -> dict[str, TokenStore]:
 
 def _common_tokenizer(stores: Mapping[str, TokenStore]) -> Tokenizer | None:
     """The tokenizer that reads every store. Stores may differ only in special tokens that were appended."""
+    loaded: dict[str, Tokenizer] = {}
+    for store in stores.values():
+        store.share_tokenizer(loaded)
     known = {name: store.tokenizer for name, store in stores.items() if store.tokenizer is not None}
     if not known:
         return None

@@ -476,7 +476,7 @@ def tokenize(
 
     for caution in boundary_cautions(tok):  # before the work, which the user may want to interrupt
         warn(caution)
-    settings = {"tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
+    settings: dict[str, Any] = {"tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
     if tok.definition.markers:
         if not overwrite and _keeps_older_recipe(path, tok, allowed):
             settings["allow_special"] = [name for name in allowed if name not in tok.definition.markers]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
@@ -38,8 +39,8 @@ def boundary_cautions(tok: Tokenizer) -> Iterator[str]:
     if eos in _TURN_ENDS and not tok.eos_is_chosen:
         better = next((name for name in USUAL_NAMES["eos"] if name in tok.special_tokens), END_OF_TEXT)
         yield (
-            f"Documents end in {eos}, with which {tok.name} ends a turn of a chat. For pretraining, pass "
-            f"wb.load_tokenizer(..., eos={better!r}). To keep it, pass eos={eos!r} there."
+            f"Documents end in {eos}, with which {tok.name} ends a turn of a chat. For pretraining, load the "
+            f"tokenizer with eos={better!r}. To keep this end, load it with eos={eos!r}."
         )
     if tok.source_adds_bos and tok.adds_bos is None:
         yield (
@@ -83,6 +84,7 @@ def _sample_ids(store: TokenStore) -> Ids:
     return np.concatenate([store.tokens(start, start + _WINDOW_TOKENS) for start in range(0, store.n_tokens, step)])
 
 
+@cache
 def _script(character: str) -> str | None:
     """The script of a letter or mark, as the first word of its name tells it. None for Latin and all else."""
     if character.isascii() or unicodedata.category(character)[0] not in "LM":

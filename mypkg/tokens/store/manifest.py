@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from ...core.fingerprint import fingerprint
 from ...core.results import read_recipe, refuse_newer
 from .shards import DocumentLabel, Extent, FileShard
 from ..tokenizer.load import load_tokenizer
-from ..tokenizer.tokenizer import SETTINGS_FILE, TOKENIZER_FILE, Tokenizer
+from ..tokenizer.tokenizer import Tokenizer
 
 # %% auto #0
 __all__ = ['KIND', 'VERSION', 'MANIFEST_FILE', 'TOKENIZER_FOLDER', 'id_dtype', 'ShardContents', 'ShardEntry', 'write_shard',
@@ -276,27 +276,6 @@ def rewriting_stages(recipe: Mapping[str, Any]) -> tuple[str, ...]:
 
 # %% ../../../nbs/tokens/store/02_manifest.ipynb #3debedbc
 @dataclass(frozen=True)
-class _TokenizerCopy:
-    """A saved tokenizer. Its copies in other folders are equal to it, since the settings hold its checksum."""
-
-    fingerprint: str
-    settings: bytes
-    file_bytes: int
-    folder: Path = field(compare=False)
-
-
-@lru_cache(maxsize=8)  # the stores of a mix each hold a copy of one tokenizer, and loading it is slow
-def _load_copy(copy: _TokenizerCopy) -> Tokenizer:
-    tokenizer = load_tokenizer(copy.folder)
-    if fingerprint(tokenizer.spec()) != copy.fingerprint:
-        raise WorkbenchError(
-            f"{copy.folder} no longer holds the tokenizer that made these tokens. If the store was built again, "
-            "open it again. Otherwise restore that folder."
-        )
-    return tokenizer
-
-
-@dataclass(frozen=True)
 class SavedTokenizer:
     """The tokenizer in `folder`, loaded on first use. If `candidate` has the same fingerprint, it is used instead."""
 
@@ -308,14 +287,15 @@ class SavedTokenizer:
     def loaded(self) -> Tokenizer:
         if self.candidate is not None and fingerprint(self.candidate.spec()) == self.fingerprint:
             return self.candidate
-        try:
-            settings = (self.folder / SETTINGS_FILE).read_bytes()
-            file_bytes = (self.folder / TOKENIZER_FILE).stat().st_size
-        except OSError as error:
+        if not self.folder.is_dir():
+            raise WorkbenchError(f"{self.folder} is missing. Restore it, or build the store again.")
+        tokenizer = load_tokenizer(self.folder)
+        if fingerprint(tokenizer.spec()) != self.fingerprint:
             raise WorkbenchError(
-                f"{self.folder} is missing, or a file in it is. Restore it, or build the store again."
-            ) from error
-        return _load_copy(_TokenizerCopy(self.fingerprint, settings, file_bytes, self.folder))
+                f"{self.folder} no longer holds the tokenizer that made these tokens. If the store was built again, "
+                "open it again. Otherwise restore that folder."
+            )
+        return tokenizer
 
 
 def resolve_tokenizer(tokenizer: Tokenizer | SavedTokenizer | None) -> Tokenizer | None:

@@ -9,7 +9,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -186,6 +186,16 @@ class TokenStore(HasSpec):
         """The tokenizer that made the ids, or None if it is not known."""
         return resolve_tokenizer(self._tokenizer)
 
+    def share_tokenizer(self, loaded: dict[str, Tokenizer]) -> None:
+        """Take our tokenizer from `loaded`, by its fingerprint, or load it and add it there for other stores."""
+        saved = self._tokenizer
+        if not isinstance(saved, SavedTokenizer):
+            return
+        if saved.fingerprint in loaded:
+            self._tokenizer = replace(saved, candidate=loaded[saved.fingerprint])
+        else:
+            loaded[saved.fingerprint] = saved.loaded
+
     def require_tokenizer(self, purpose: str) -> Tokenizer:
         """The tokenizer, or an error which says that `purpose` (such as "FIM") needs one."""
         tokenizer = self.tokenizer
@@ -350,7 +360,9 @@ class TokenStore(HasSpec):
         "share" is the part of the item's runs of `ngram` words that occur anywhere in the store, whatever their case,
         accents and punctuation. A shorter item is sought whole, also inside a page, and one without words has NaN.
         "document_id" and "position" say where its longest passage begins. An item of a task is its context followed by
-        its right answer, and "question_share" is the share of the context alone. This reads every token once.
+        its right answer, and "question_share" is the share of the context alone. Labels such as "Question:", and words
+        with which nearly all contexts begin or end, are left out. "leaked" applies a study's rule: half of the item, or
+        half of a context of 8 words or more. This reads every token once.
         """
         from mypkg.tokens.store.item_overlap import overlap_frame
 

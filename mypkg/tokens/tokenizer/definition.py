@@ -199,7 +199,7 @@ def template_of(config: Config) -> Template:
         if step["type"] == "TemplateProcessing":
             names = [piece["SpecialToken"]["id"] if "SpecialToken" in piece else None for piece in step["single"]]
             text_at = names.index(None) if None in names else len(names)
-            return Template(tuple(names[:text_at]), tuple(filter(None, names[text_at:])))
+            return Template(tuple(filter(None, names[:text_at])), tuple(filter(None, names[text_at:])))
         if step["type"] in _ADDING_PROCESSORS:
             return Template((step["cls"][0],), (step["sep"][0],))
     return Template()

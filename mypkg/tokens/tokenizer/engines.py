@@ -242,6 +242,42 @@ class _GigatokenWithStandIns:
             start = at + 1
         return np.concatenate([*pieces, ids[start:]])
 
+# %% ../../../nbs/tokens/tokenizer/01_engines.ipynb #a21b14fb
+def _starts_with_nfc(config: Config) -> bool:
+    """Whether the config composes a text first, and leaves the names of its added tokens as they are."""
+    names = [token["content"] for token in ordinary_added_tokens(config)]
+    composes = list(steps(config, "normalizer"))[:1] == [{"type": "NFC"}]
+    return composes and all(unicodedata.is_normalized("NFC", name) for name in names)
+
+
+class _Composing:
+    """Encodes one text under a config that `_starts_with_nfc`. `reference` is its `Tokenizer`."""
+
+    def __init__(self, config: Config, reference: Any) -> None:
+        self.reference = reference
+        # These are matched before a text is composed, which may make or break them.
+        self.early_tokens = [token["content"] for token in ordinary_added_tokens(config) if not token["normalized"]]
+        without_nfc = with_steps(config, "normalizer", list(steps(config, "normalizer"))[1:])
+        self.encode = _gigatoken_for(without_nfc, reference)
+
+    def __call__(self, text: str) -> Encoded:
+        if unicodedata.is_normalized("NFC", text):
+            return self.encode(text)
+        # Composing is slow, and passes over a line that needs none.
+        composed = "\n".join([unicodedata.normalize("NFC", line) for line in text.split("\n")])
+        if any(name in text or name in composed for name in self.early_tokens):
+            return _reference_ids(self.reference, [text])[0]
+        return self.encode(composed)
+
+
+def _gigatoken_for(config: Config, reference: Any) -> Callable[[str], Encoded]:
+    """gigatoken, with whatever it needs around it for `config`."""
+    if _starts_with_nfc(config):
+        return _Composing(config, reference)
+    if _needs_stand_ins(config):
+        return _GigatokenWithStandIns(config, reference)
+    return _Gigatoken(config)
+
 # %% ../../../nbs/tokens/tokenizer/01_engines.ipynb #fc1e3719
 _DISPUTED_CODE_POINTS = (  # in hexadecimal; a range includes both its ends
     "295 7FD 88F 897-89F 8CA-8D3 9FE C3C C5C CDC D3B-D3C EBA 1715 1ABF-1AFF 1DF6-1DFA A7CE-A7CF A7D2 A7D4 A7F1 A82C "
@@ -332,8 +368,7 @@ class TokenizerEngine:
         if self.fast is not None:
             return
         try:
-            fast = _GigatokenWithStandIns(config, self.reference) if _needs_stand_ins(config) else _Gigatoken(config)
-            self._use_if_it_agrees("gigatoken", fast, probe_texts)
+            self._use_if_it_agrees("gigatoken", _gigatoken_for(config, self.reference), probe_texts)
         except BaseException as error:
             if not is_rust_error(error):
                 raise

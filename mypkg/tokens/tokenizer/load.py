@@ -121,7 +121,8 @@ def tokenizer_from_config(name: str, config: Config, settings: Mapping[str, Any]
         # Stores know a tokenizer by its digest, and another release of tokenizers may write its config differently.
         definition = replace(definition, digest=settings[_VERIFIED_DIGEST])
 
-    roles = usual_roles(specials) | stated_roles
+    # An unchanged folder of ours states every role that its tokenizer had.
+    roles = stated_roles.copy() if settings.get(_VERIFIED_DIGEST) else usual_roles(specials) | stated_roles
     if "eos" not in roles:
         for token in USUAL_NAMES["eos"]:
             if token in vocab or token in added:  # it is there but not special: start again with it as the end token
@@ -336,6 +337,8 @@ def _from_object(source: Any) -> _TokenizerFiles:
     except Exception as error:  # the library raises nothing more specific
         raise WorkbenchError(f"{name} cannot be saved ({error}). Use only the steps that tokenizers has.") from error
     settings = {key: getattr(source, key, None) for key in _CARRIED_SETTINGS}
+    if BOS_SETTING in getattr(source, "init_kwargs", {}):  # transformers loaded it from a folder of ours
+        settings[BOS_SETTING] = source.init_kwargs[BOS_SETTING]
     return _TokenizerFiles(name, parse_config(data, name), settings | dict(getattr(source, "special_tokens_map", {})))
 
 # %% ../../../nbs/tokens/tokenizer/03_load.ipynb #e75507d5

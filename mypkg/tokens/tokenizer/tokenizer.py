@@ -478,8 +478,6 @@ class Tokenizer(HasSpec):
             "workbench_checksum": checksum(data),
             "workbench_encoding": self.definition.digest,
         }
-        if self.roles.get("bos") not in (None, self.roles["eos"]):
-            settings[BOS_SETTING] = bool(self.adds_bos)
         with writing(file):
             if not overwrite:
                 if self._would_replace_another(file, data, settings_file, settings):
@@ -543,7 +541,10 @@ class Tokenizer(HasSpec):
 
     def _transformers_settings(self) -> dict[str, Any]:
         roles = {f"{role}_token": name for role, name in sorted(self.roles.items())}
-        return {**self.carried_settings, **roles, "clean_up_tokenization_spaces": False}
+        settings = {**self.carried_settings, **roles, "clean_up_tokenization_spaces": False}
+        if self.roles.get("bos") not in (None, self.roles["eos"]):
+            settings[BOS_SETTING] = bool(self.adds_bos)
+        return settings
 
     # Identity and display
 

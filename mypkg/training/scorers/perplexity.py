@@ -80,6 +80,8 @@ def _checked_reader(name: str, loaded: LoadedModel, may_have_bos: bool) -> _Read
         raise WorkbenchError(f"{name} has no tokenizer to read text with. Pass a model with tokenizer=.")
     if not settings.can_continue:
         raise _no_perplexity(name, f"was trained with {settings.objective.name}")
+    if tokenizer.adds_bos is not None:  # it knows how the model was trained
+        may_have_bos = tokenizer.adds_bos
     bos_id = tokenizer.token_id(tokenizer.roles["bos"]) if may_have_bos and "bos" in tokenizer.roles else None
     if bos_id == tokenizer.eos_id:  # as for GPT-2, whose rows may start anywhere
         bos_id = None

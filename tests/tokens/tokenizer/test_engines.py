@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 import pytest
 import tokenizers
+from huggingface_hub import hf_hub_download
 
 import mypkg as wb
 from mypkg.tokens.tokenizer import engines
@@ -122,3 +123,31 @@ for block in range(25):
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 850_000  # kB
+
+
+def test_smollm2_gives_the_references_ids_around_digits_and_missing_bytes(hub):
+    name = hub("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tok = wb.load_tokenizer(name)
+    original = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    alphabet = [*" \n\t'se.019²½٣Ⅷ〇é\u00a0你🙂\U0001d7d8\U0001d2c1", "  ", "\n\n", " the", "th"]
+    missing = [*"\x04\x06\x1d\U00040000"]
+    texts = ["".join(random.Random(i).choices(alphabet + missing * (i % 2), k=i % 40)) for i in range(800)]
+    texts += ["th\x04e", "half \ud800", "".join(f"a  {chr(point)}{chr(point)}" for point in range(0x600, 0x700))]
+    ids, offsets = tok.encode_batch(texts)
+    encoded = np.split(ids, offsets[1:-1])
+    assert tok.engine == "gigatoken"
+    assert [each.tolist() for each in encoded] == [original.encode(engines.well_formed(text)).ids for text in texts]
+    comes_back = [tok.decode(each) == engines.well_formed(text) for each, text in zip(encoded, texts, strict=True)]
+    assert tok.round_trips(texts, ids, offsets).tolist() == comes_back
+
+
+def test_with_nfc_only_a_text_that_is_not_composed_is_decoded(monkeypatch):
+    original = byte_level()
+    original.normalizer = tokenizers.normalizers.NFC()
+    tok = wb.load_tokenizer(original)
+    texts = ["plain", "caf\u00e9 한", "cafe\u0301", "\u212b", "a\u0307\u0323"]
+    decoded = []
+    decode = type(tok)._decode_bytes
+    monkeypatch.setattr(type(tok), "_decode_bytes", lambda self, ids: decoded.append(ids) or decode(self, ids))
+    assert tok.round_trips(texts, *tok.encode_batch(texts)).tolist() == [True, True, False, False, False]
+    assert len(decoded) == 3

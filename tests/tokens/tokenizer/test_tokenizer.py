@@ -76,7 +76,7 @@ class TestPublished:
             "gpt2": ("gigatoken", True, (50256, None, None, None, None)),
             "roberta": ("gigatoken", True, (2, 1, 50264, 0, 2)),
             "llama": ("gigatoken", False, (2, None, None, None, None)),
-            "smollm2": ("tokenizers", False, (2, 2, None, None, None)),
+            "smollm2": ("gigatoken", False, (2, 2, None, None, None)),
             "bert": ("tokenizers", False, (102, 0, 103, 101, 102)),
             "t5": ("tokenizers", False, (1, 0, None, None, None)),
         }[name]

@@ -109,7 +109,12 @@ def test_a_start_token_begins_every_window():
     tokenizer = wb.load_tokenizer("bytes").with_special_tokens(["<s>"])
     bos = tokenizer.token_id("<s>")
     expected = [plain_perplexity(model, text, bos, [bos]) for text in TEXTS]
-    np.testing.assert_allclose(wb.Perplexity(saved(model, tokenizer))(TEXTS), expected, rtol=1e-4)
+    foreign = tokenizer.to_transformers()
+    del foreign.init_kwargs["workbench_bos"]  # as from the hub, where nothing says how the model was trained
+    model.save_pretrained("foreign")
+    foreign.save_pretrained("foreign")
+    for folder in ("foreign", saved(model, wb.load_tokenizer(tokenizer, bos=True))):
+        np.testing.assert_allclose(wb.Perplexity(folder)(TEXTS), expected, rtol=1e-4)
 
 
 def test_later_training_changes_the_next_scorer_only():
