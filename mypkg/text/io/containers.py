@@ -49,7 +49,7 @@ _LINES = Container(
 
 _BY_START = {
     rb"SQLite format 3\0": _to_convert("SQLite database", "sqlite3 or pandas.read_sql"),
-    rb"\x80[\x02-\x05][\x95\](}c\x8cX]|\([ld]p[01]\n|\]q[\0\x01]\(": _PICKLE,
+    rb"\x80[\x02-\x05][\x95\](}c\x8cX]|\([ld]p[01]\n|ccopy_reg\n|\]q[\0\x01]\(": _PICKLE,
     rb"Obj\x01": _to_convert("Avro file", "fastavro"),
     rb"ORC[\0-\x09\x0b\x0c\x0e-\x1f\x80-\xff].{0,64}\0": _to_convert("ORC file", "pyarrow.orc"),
     rb"SEQ[\x04-\x06]": _to_convert("Hadoop sequence file", "Spark"),
@@ -122,18 +122,18 @@ def _is_tfrecord(head: bytes) -> bool:
 
 
 _LENGTH_DIGITS = 16
+_FIRST_LENGTH = re.compile(rb"(?:0{16})*+(0{7}\d{9})")  # after those of any empty texts
 
 
 def _is_lm_dataformat(head: bytes) -> bool:
     """Whether `head` starts with a length, and after that many bytes has another one or ends."""
-    digits = head[:_LENGTH_DIGITS]
-    if not (digits.startswith(b"0000000") and digits.isdigit() and len(digits) == _LENGTH_DIGITS):
+    first = _FIRST_LENGTH.match(head)
+    if first is None:
         return False
-    end = _LENGTH_DIGITS + int(digits)
+    end = first.end() + int(first[1])
     if end + _LENGTH_DIGITS > len(head):
         return end == len(head) or len(head) == CHUNK
-    following = head[end : end + _LENGTH_DIGITS]
-    return following.startswith(b"0000000") and following.isdigit() and end > _LENGTH_DIGITS
+    return _FIRST_LENGTH.match(head, end) is not None or head.startswith(b"0" * _LENGTH_DIGITS, end)
 
 
 def container_of(name: str, head: bytes, *, is_text: bool) -> Container | None:
@@ -141,7 +141,7 @@ def container_of(name: str, head: bytes, *, is_text: bool) -> Container | None:
     filename = name.rpartition("/")[2].lower()
     if start := _STARTS.match(head):
         return list(_BY_START.values())[(start.lastindex or 0) - 1]
-    if _is_lm_dataformat(head) or (".dat" in filename and re.match(rb"0{7}\d{9}", head)):
+    if _is_lm_dataformat(head) or (filename.endswith(".dat.zst") and head[:_LENGTH_DIGITS].isdigit()):
         return LM_DATAFORMAT
     if _is_tfrecord(head):
         return _TFRECORD
