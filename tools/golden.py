@@ -222,6 +222,16 @@ def _arrow_bytes(rows: list[dict[str, Any]]) -> bytes:
     return file.getvalue()
 
 
+def _wet_bytes(rows: list[dict[str, Any]]) -> bytes:
+    records = []
+    for row in rows:
+        text = (row["text"] or "").encode()
+        head = f"WARC/1.1\r\nWARC-Type: conversion\r\nWARC-Target-URI: https://example.org/{row['n']}\r\n"
+        head += f"WARC-Date: 2024-05-18T01:58:10Z\r\nContent-Type: text/plain\r\nContent-Length: {len(text)}\r\n\r\n"
+        records.append(head.encode() + text + b"\r\n\r\n")
+    return b"".join(records)
+
+
 # For each input format, the bytes of a file that holds these rows.
 WRITERS: dict[str, Callable[[list[dict[str, Any]]], bytes]] = {
     "jsonl": lambda rows: "".join(json.dumps(row) + "\n" for row in rows).encode(),
@@ -230,6 +240,7 @@ WRITERS: dict[str, Callable[[list[dict[str, Any]]], bytes]] = {
     "tsv": lambda rows: _table_bytes(rows, "\t"),
     "parquet": _parquet_bytes,
     "arrow": _arrow_bytes,
+    "warc": _wet_bytes,
     "text": lambda rows: _SEPARATOR.join(row["text"] or "" for row in rows).encode(),
 }
 
@@ -266,6 +277,24 @@ def _odd_files() -> dict[str, bytes]:
     }
 
 
+def _tool_files() -> dict[str, bytes]:
+    """Partitions, side files, containers of many documents, bad bytes, and values that orjson would change."""
+    far_date = pa.array([10**15], pa.timestamp("ms"))
+    dated = io.BytesIO()
+    pq.write_table(pa.table({"text": ["late"], "seen": far_date}), dated)
+    return {
+        "table/lang=en/year=2020/part-00000.parquet": dated.getvalue(),
+        "table/_temporary/part-00000.parquet": dated.getvalue(),
+        "numbers.jsonl": json.dumps({"text": "exact", "id": 2**127 + 1, "loss": math.inf}).encode(),
+        "columns.json": b'{"text": {"0": "one", "1": "two"}, "n": {"0": 1, "1": 2}}',
+        "lines.jsonl.lz4": pa.compress(b'{"text": "packed"}', "lz4", asbytes=True),
+        "data_0.dat": b"%016d%b" % (3, b"one") * 2,
+        "dump.xml": b"<corpus><doc>One</doc><doc>Two</doc></corpus>",
+        "joined.tsv": b'n\ttext\n1\t"one\n2\ttwo"\n3\tthree\n',
+        "fr/2020/damaged.txt": "déjà vu".encode() + b"\xff",
+    }
+
+
 def reader_cases(folder: Path) -> Iterator[tuple[str, wb.Corpus]]:
     """Corpora of every kind of source, by name. Their files are written into `folder`."""
     import datasets
@@ -291,6 +320,11 @@ def reader_cases(folder: Path) -> Iterator[tuple[str, wb.Corpus]]:
         (folder / "odd" / name).write_bytes(content)
     yield "odd files", wb.read(folder / "odd", include="*", on_error="skip")
     yield "shuffled files", wb.read(folder / "odd", include="*", on_error="skip", shuffle_files=1)
+
+    for name, content in _tool_files().items():
+        (folder / "tools" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "tools" / name).write_bytes(content)
+    yield "files of tools", wb.read(folder / "tools", include="*", on_error="skip", encoding_errors="replace")
 
 
 def source_values(corpus: wb.Corpus) -> Values:
