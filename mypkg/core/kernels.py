@@ -57,6 +57,7 @@ def compiled(function: _Function, **options: object) -> _Function:
     # not documented, so numba has an upper bound in settings.ini, and tests/core/test_kernels.py checks it.
     real_name = function.__qualname__
     function.__qualname__ = f"{real_name}.{digest[:12]}"
+    options["no_cfunc_wrapper"] = True  # an entry point for calls from C, which nothing here needs
     try:
         result = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # it found no folder for its cache
