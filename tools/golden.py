@@ -26,7 +26,7 @@ import sys
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,9 @@ from mypkg.text.engine import cache
 from mypkg.text.engine.corpus_stages import CorpusStage
 from mypkg.text.engine.functions import FilterFunction, MapFunction, Split, SplitById
 from mypkg.text.engine.reference_stages import ReferenceStage
+from mypkg.text.engine.scores import Score
 from mypkg.text.io.formats import FORMATS
+from mypkg.text.scorers.top import Top
 from mypkg.text.stages import DocumentStage, Stage
 
 FILE = Path(__file__).resolve().parent.parent / "tests" / "text" / "golden.json"
@@ -85,13 +87,34 @@ STAGE_CASES: dict[str, dict[str, Callable[[], Stage]]] = {
     "Decontamination": {
         "13-grams": lambda: Decontamination(held_out().recipe, 13, 0.1),
         "3-grams": lambda: Decontamination(held_out().recipe, 3, 0.1),
+        "phrases": lambda: Decontamination(held_out().recipe, 30, 0.1, 2),
     },
+    "BlockURLs": {
+        "listed": lambda: wb.BlockURLs(["news.example/0", "ads.example"], words=["1"]),
+        "whole site": lambda: wb.BlockURLs(["news.example"]),
+        "another field": lambda: wb.BlockURLs(["ads.example"], field="link", keep_missing=True),
+    },
+    "ExtractText": {"resiliparse": lambda: wb.ExtractText("resiliparse")},
+    "RepeatedLines": {"first copies": lambda: wb.RepeatedLines(1, keep_first=True), "all": lambda: wb.RepeatedLines(1)},
+    "Substrings": {"short": lambda: wb.Substrings(20)},
+    "Top": {"half": lambda: Top("quality.score", 0.5), "lowest": lambda: Top("quality.score", 0.2, lowest=True)},
     "TokensPerChar": {"bytes": lambda: wb.TokensPerChar(1.5, "bytes")},
 }
 # The default tokenizer would be fetched from the hub.
 WITHOUT_DEFAULTS = {"TokensPerChar"}
-# They run a user's code, so any change to the package discards what they cached.
-UNVERSIONED = {FilterFunction, MapFunction}
+# They run a user's code, so any change to the package discards what they cached. A built-in scorer has its own version.
+UNVERSIONED = {FilterFunction, MapFunction, Score}
+# Texts that follow those of `TEXTS`, for the stages that would find nothing to do in those.
+MORE_TEXTS = {
+    "ExtractText": [
+        "<html><body><nav>Home</nav><article><p>The ferry leaves at nine.</p></article></body></html>",
+        "<html><body></body></html>",
+    ],
+    "MaskPII": ["Mail ann@example.org, ring +1 415 555 0132, ping 93.184.216.34, key " + "AKIA" + "A1B2" * 4],
+    "RepeatedLines": ["Home\nNews\nThe tide is out.", "Home\nNews"],
+}
+# No text can vary these in a way that holds on every machine. The stage's own tests do.
+CONSTANT_MEASURES = {"ExtractText: too slow", "ExtractText: failed"}
 
 DIGITS = 9  # of each measurement
 # Language adds float32 logarithms and rounds to four places, so another processor may differ by one in the last.
@@ -133,9 +156,9 @@ def _records() -> list[dict[str, Any]]:
     return [json.loads(line) for line in TEXTS.read_bytes().splitlines()]
 
 
-def texts() -> wb.Corpus:
+def texts(more: Sequence[str] = ()) -> wb.Corpus:
     """The corpus that every stage is run on. No reader takes part, so a change to one leaves these values alone."""
-    metas = _records()
+    metas = [*_records(), *({"text": text} for text in more)]
     return wb.Corpus.from_texts([meta.pop("text") for meta in metas], metas)
 
 
@@ -183,7 +206,7 @@ def stage_entry(cls: type[Stage]) -> Entry:
     """What the class measures now, in each of its cases."""
     makers: dict[str, Callable[[], Stage]] = {"defaults": cls} if _can_use_defaults(cls) else {}
     makers |= STAGE_CASES.get(cls.__name__, {})
-    source = texts().source
+    source = texts(MORE_TEXTS.get(cls.__name__, ())).source
     [part] = source.parts()
     cases = {}
     for name, make in makers.items():
@@ -377,7 +400,7 @@ def constant_measures(entry: Entry) -> list[str]:
     """The measures of a stage that have one value in all cases, so that they could not show a change."""
     seen: dict[str, set[Any]] = {}
     for values in entry["cases"].values():
-        for measure in values.keys() - {"kept", "copies", "collected"}:
+        for measure in values.keys() - {"kept", "copies", "collected", *CONSTANT_MEASURES}:
             seen.setdefault(measure, set()).update(values[measure])
     # A stage may leave a column unmeasured, as Meta does when it is given values.
     return sorted(measure for measure, found in seen.items() if len(found) < 2 and found != {None})

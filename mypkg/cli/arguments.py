@@ -40,7 +40,7 @@ _ARGUMENT = re.compile(
     r"""
       \b(?P<on>overwrite|compile|bos)=True
     | \b(?P<off>quoted|recursive|bos)=False
-    | \b(?P<valued>text|format|include|encoding|on_error|separator|delimiter
+    | \b(?P<valued>text|format|include|encoding_errors|encoding|orient|on_error|separator|delimiter
                   |[a-z]+_tokens|vocab_size|tokenizer|dtype|split|micro_batch_size|precision|label|eos)=
       (?=(?P<value>[^ .,)])?)    # the start of the value, if the message gives one
     | \b(?P<bare>micro_batch_size)\b

@@ -26,6 +26,7 @@ _KINDS = {
     "blocklists": "long lists of domains that were given in memory",
     "checksums": "checksums of input files",
     "corpora": "filter measurements, signatures, duplicates",
+    "languages": "the unpacked model of Language",
     "layouts": "indexes of other tools' token files",
     "models": "weights that Perplexity copied for its workers",
     "packing": "indexes for packing whole documents",

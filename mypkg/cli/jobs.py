@@ -87,6 +87,8 @@ def tokenize(
     card: Annotated[Path | None, typer.Option(help="An HTML file for the store's data card.")] = None,
     eos: Annotated[str | None, typer.Option(help="The token that ends a document, if not the tokenizer's.")] = None,
     bos: Annotated[bool | None, typer.Option(help="Whether documents and prompts get a start token.")] = None,
+    encoding_errors: Annotated[str, typer.Option(help="strict, or replace to replace and count bad bytes.")] = "strict",
+    orient: Annotated[str | None, typer.Option(help="columns or records, for a JSON file that is one object.")] = None,
 ) -> None:
     """Read, clean and tokenize text into a store.
 
@@ -128,11 +130,13 @@ def tokenize(
         separator=_unescaped(separator),
         delimiter=_unescaped(delimiter),
         quoted=quoted,
+        encoding_errors=encoding_errors,
+        orient=orient,
     )
     if block_urls is not None:
         corpus = corpus.filter(wb.BlockURLs(as_path("--block-urls", block_urls)))
     if extract_text or extractor is not None:
-        corpus = corpus.map(wb.ExtractText() if extractor is None else wb.ExtractText(engine=extractor))
+        corpus = corpus.map(wb.ExtractText("resiliparse" if extractor == "resiliparse" else "trafilatura"))
     if min_length is not None:
         corpus = corpus.filter(wb.Length(min_length))
     if min_unique_words is not None:

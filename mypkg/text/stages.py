@@ -159,6 +159,11 @@ class Stage(HasSpec):
         return None
 
     @property
+    def keeps_as_first_version(self) -> bool:
+        """Whether the stage, with these settings, keeps the same documents and texts as its version 1 did."""
+        return self.version == 1
+
+    @property
     def is_built_in(self) -> bool:
         """Whether the stage's class is part of this package."""
         return type(self).__module__.startswith("mypkg.")

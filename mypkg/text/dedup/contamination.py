@@ -138,6 +138,10 @@ class Decontamination(ReferenceStage):
                     "shorter than one n-gram, so lower it or leave it out."
                 )
 
+    @property
+    def keeps_as_first_version(self) -> bool:
+        return True  # `min_words` came later, and is part of the spec
+
     def collect(self, block: Block) -> list[HeldOut]:
         return [HeldOut.of(text, self.ngram, self.min_words) for text in block.texts]
 

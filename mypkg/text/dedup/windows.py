@@ -63,7 +63,7 @@ def _runs(text: Bytes, size: int) -> NDArray[np.int64]:
     n_pieces = size - piece + 1  # in a window
     hashes = _piece_hashes(text, piece)
     entering = hashes[n_pieces - 1 :]  # for each window, its last piece
-    runs = [np.int64(0) for _ in range(0)]  # an empty list whose type numba can infer
+    runs = [0 for _ in range(0)]  # an empty list whose type numba can infer
     start = 0
     while start < len(entering):
         anchor_at = start + _last_lowest(hashes[start : start + n_pieces])
@@ -78,7 +78,7 @@ def _runs(text: Bytes, size: int) -> NDArray[np.int64]:
                     break
                 anchor_at = stop + n_pieces - 1
             stop += 1
-        runs.extend([np.int64(anchor), start, stop - start])
+        runs.extend([int(np.int64(anchor)), start, stop - start])
         start = stop
     return np.array(runs, np.int64).reshape(-1, 3)
 
@@ -122,7 +122,7 @@ def _repeats(
     table: NDArray[np.int64],
 ) -> NDArray[np.int64]:
     leaving = _power(size)
-    found = [np.int64(0) for _ in range(0)]
+    found = [0 for _ in range(0)]
     for group in range(len(groups) - 1):
         bits = 2
         while 1 << bits < 2 * n_windows[groups[group] : groups[group + 1]].sum():

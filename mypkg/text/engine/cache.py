@@ -52,7 +52,7 @@ class CacheFolder:
 # %% ../../../nbs/text/engine/00_cache.ipynb #d1a2bbd4
 # Entries are filed by part and position. Raise this when a reader makes other parts, ids, texts or metas of the same
 # input, or when the engine lays out its entries differently. Golden values guard it, as they do each stage's version.
-ENGINE_VERSION = 2
+ENGINE_VERSION = 3
 
 
 class Cache(ExitStack):

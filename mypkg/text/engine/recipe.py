@@ -200,8 +200,9 @@ class Recipe(HasSpec):
                 yield from stage.reference_recipe._labelled()
 
     def versions(self) -> dict[str, int]:
-        """The version of each built-in stage that has had more than one. The spec holds none of them."""
-        return {stage.name: stage.version for stage, _ in self._labelled() if stage.is_built_in and stage.version > 1}
+        """The version of each built-in stage that may keep other documents than it first did. The spec has none."""
+        stages = [stage for stage, _ in self._labelled() if stage.is_built_in]
+        return {stage.name: stage.version for stage in stages if not stage.keeps_as_first_version}
 
     def unproven(self) -> list[str]:
         """The labels of the user's stages that may answer otherwise under the same spec."""

@@ -65,7 +65,7 @@ class Score(Scorer):
                 f"{self.into}= takes a scorer, not {function!r:.80}: a classifier from wb.train_classifier or "
                 "wb.load_classifier, wb.Perplexity(run), or a function from a list of texts to a number for each."
             )
-        edition = None
+        edition: object = None
         if not self.runs_user_code:
             edition = [type(function).__name__, type(function).version]  # type: ignore[attr-defined]
         elif inspect.isfunction(function):

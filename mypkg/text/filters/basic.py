@@ -76,6 +76,10 @@ class Length(Filter):
     def measures(self) -> tuple[str, ...]:
         return (self.unit,)
 
+    @property
+    def keeps_as_first_version(self) -> bool:
+        return self.unit != "words"
+
     def measure(self, block: Block) -> NDArray[np.float64]:
         return np.fromiter(map(_UNITS[self.unit], block.texts), np.float64)[:, None]
 

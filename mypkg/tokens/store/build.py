@@ -44,6 +44,7 @@ from mypkg.tokens.store.manifest import (
     finished_shard,
     id_dtype,
     read_manifest,
+    rewriting_stages,
     write_shard,
 )
 from .reuse import ANSWERS_FILE, recheck_store
@@ -91,6 +92,16 @@ class _WriteShard:
     folder: Path
     tok: Tokenizer
     allow_special: tuple[str, ...]
+    compares_tokens: bool = False  # whether the same documents may come with other texts than in an earlier call
+
+    def _holds(self, entry: ShardEntry, block: Block) -> bool:
+        """Whether a shard from an earlier call has these documents. Its stages may have been corrected since."""
+        shard = NativeShard(self.folder, entry, id_dtype(self.tok.vocab_size))
+        if [shard.label(i).id for i in range(entry.n_documents)] != block.ids:
+            return False
+        if not self.compares_tokens:
+            return True
+        return np.array_equal(shard.read(0, entry.n_tokens), encode_block(block, self.tok, self.allow_special).ids)
 
     def __call__(self, index: int, block: Block) -> ShardEntry | None:
         if not len(block):
@@ -99,7 +110,7 @@ class _WriteShard:
             raise WorkbenchError(f"A worker does not see {self.folder}. Choose a path that every node has mounted.")
         name = f"{index:06d}"
         entry = finished_shard(self.folder, name)
-        if entry is not None:  # an interrupted build got this far
+        if entry is not None and self._holds(entry, block):  # an interrupted build got this far
             return entry
         contents = encode_block(block, self.tok, self.allow_special)
         return write_shard(self.folder, name, contents, id_dtype(self.tok.vocab_size))
@@ -256,22 +267,20 @@ def _remove_work(folder: Path) -> None:
     _remove_shards(folder)
 
 
-def _discard_other_versions(folder: Path, versions: dict[str, int]) -> None:
-    """Remove work that stages of other `versions` began, since they may have kept other documents."""
+def _forget_other_versions(folder: Path, versions: dict[str, int]) -> None:
+    """Remove the journal of a build that stages of other `versions` began, since they may have kept other documents.
+
+    Every part then goes through the stages again. A shard that still holds its documents stays as it is.
+    """
     file = folder / _VERSIONS_FILE
     begun_with: dict[str, Any] = {}
     with suppress(WorkbenchError):  # without the file, every stage had its first version
         begun_with = read_json(file)
-    if begun_with == versions:
-        return
-    if (folder / _JOURNAL_FILE).exists() or any(folder.glob("*.index")):
-        changed = [name for name in begun_with | versions if begun_with.get(name) != versions.get(name)]
-        warn(
-            f"The unfinished store {folder.name!r} was begun by another version of {' and '.join(changed)}, which may "
-            "have kept other documents. It is built again from the start."
-        )
-    _remove_work(folder)
-    write_json(file, versions)
+    if begun_with != versions:
+        with writing(folder):
+            for name in (_JOURNAL_FILE, PART_SUMMARIES_FILE):
+                (folder / name).unlink(missing_ok=True)
+        write_json(file, versions)
 
 
 def _abandon(journal: BuildJournal, reason: str) -> NoReturn:
@@ -317,12 +326,12 @@ def _build(
     folder = task.folder
     budget = recipe["max_tokens"] or math.inf
     source_before = corpus.source.spec()
-    _discard_other_versions(folder, corpus.recipe.versions())
+    _forget_other_versions(folder, corpus.recipe.versions())
     journal = BuildJournal(folder, id_dtype(task.tok.vocab_size).str)
+    task = replace(task, compares_tokens=bool(rewriting_stages(recipe)))
     if check is not None:
         if journal.n_parts:
             recheck_store(check, folder, journal.entries, journal.tally, task.tok, has_budget=budget < math.inf)
-        _remove_shards(folder, keep={entry.name for entry in journal.entries})  # no answers were saved for the others
         corpus = saving_answers(corpus, folder / ANSWERS_FILE)
     if corpus.stages:
         corpus = saving_summaries(corpus, folder / PART_SUMMARIES_FILE)

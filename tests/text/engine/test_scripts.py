@@ -112,13 +112,21 @@ def test_the_script_of_a_text_does_not_depend_on_its_neighbours():
     assert Counter(together).keys() > SHORT.keys()
 
 
-def test_a_store_that_another_version_began_is_built_again(tmp_path, monkeypatch):
-    corpus = mixed("清晨的港口十分安静，渔船停在岸边等待涨潮。").filter(wb.Length(10, unit="words"))
+def test_a_store_that_another_version_began_keeps_only_the_shards_that_are_still_right(tmp_path, monkeypatch):
+    def shards():
+        return {file.name: (file.stat().st_ino, file.read_bytes()) for file in (tmp_path / "store").glob("*.tokens")}
+
+    english = [f"Boat {n} waits in the harbour for the tide to turn, as it does each day." for n in range(20)]
+    texts = [*english[:8], "清晨的港口十分安静,渔船停在岸边等待涨潮。", *english[8:]]
+    corpus = wb.Corpus.from_texts(texts).filter(wb.Length(10, unit="words"))
+    monkeypatch.setattr("mypkg.text.documents.PART_BYTES", 200)
     with monkeypatch.context() as patch:  # as the first version counted, and it left no file of versions
         patch.setattr(wb.Length, "version", 1)
+        patch.setattr(wb.Length, "keeps_as_first_version", True)
         patch.setattr("mypkg.text.filters.basic._words", str.split)
-        interrupt(corpus, tmp_path / "store", monkeypatch, after=3)
-    with pytest.warns(WorkbenchWarning, match="another version of Length"):
-        store = wb.tokenize(corpus, "bytes", tmp_path / "store", **SERIAL)
-    assert store.n_documents == 60
+        interrupt(corpus, tmp_path / "store", monkeypatch, after=5)
+    before = shards()
+    store = wb.tokenize(corpus, "bytes", tmp_path / "store", **SERIAL)
+    assert [store.document(n).text for n in range(store.n_documents)] == texts
+    assert len(before) >= 4 and [name for name in before if before[name] != shards()[name]] == ["000002.tokens"]
     assert not (tmp_path / "store" / "workbench-versions.json").exists()
