@@ -98,7 +98,7 @@ def _parameters(function: Any) -> list[str]:
 
 def _has_attribute(cls: type, name: str) -> bool:
     """Whether instances of `cls` have `name`: from the class, as a field, or because a constructor sets it."""
-    if hasattr(cls, name) or name in getattr(cls, "__dataclass_fields__", ()):
+    if hasattr(cls, name) or name in getattr(cls, "__dataclass_fields__", ()) or name in cls.__annotations__:
         return True
     inits = filter(inspect.isfunction, (vars(base).get("__init__") for base in cls.__mro__))
     return any((s.opname, s.argval) == ("STORE_ATTR", name) for init in inits for s in dis.get_instructions(init))

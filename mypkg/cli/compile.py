@@ -71,6 +71,17 @@ class Sample:
         self.batches(objective, **options).trace(step=0, row=0, pos=1)
 
 # %% ../../nbs/cli/06_compile.ipynb #e0abbaca
+def _match_many(sample: Sample) -> None:
+    """Dedup matches a small corpus without its kernel, so this gives it several chunks."""
+    import numpy as np
+
+    from mypkg.text.dedup.buckets import find_originals
+    from mypkg.text.engine.spill import Workspace
+
+    signatures = np.zeros((4, 1, 1), np.uint32)
+    find_originals(lambda start, count: signatures[start:][:count], 4, Workspace(sample.folder, wb.Serial()), 2)
+
+
 # The slowest to compile come first, so that the workers finish together.
 STEPS: dict[str, Callable[[Sample], object]] = {
     "FIM": lambda sample: sample.feed(wb.FIM(rate=1)),
@@ -91,6 +102,7 @@ STEPS: dict[str, Callable[[Sample], object]] = {
     "decontaminate": lambda sample: sample.corpus.decontaminate(sample.held_out).report(),
     "RepeatedLines": lambda sample: sample.corpus.dedup(wb.RepeatedLines()).report(),
     "Language": lambda sample: sample.corpus.filter(wb.Language("en")).report(),
+    "matching": _match_many,
     "packing": lambda sample: sample.feed(wb.Causal(), packing="documents"),
 }
 

@@ -21,7 +21,7 @@ from .bytecode import bytecode_digest, nested_code
 from .fingerprint import describe, fingerprint
 
 # %% auto #0
-__all__ = ['compiled', 'kernel', 'is_kept']
+__all__ = ['compiled', 'kernel', 'interpreted', 'is_kept']
 
 # %% ../../nbs/core/04_kernels.ipynb #f345469c
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -72,6 +72,11 @@ def compiled(function: _Function, **options: object) -> _Function:
 def kernel(function: _Function) -> _Function:
     """Compile `function` on first use. The machine code is cached on disk, and runs without the GIL."""
     return compiled(function, nogil=True, error_model="numpy")
+
+
+def interpreted(function: _Function) -> _Function:
+    """The plain Python of a kernel that calls no other. The first kernel that a process loads takes half a second."""
+    return cast(_Function, cast(Any, function).py_func)
 
 
 def is_kept(function: Any) -> bool:

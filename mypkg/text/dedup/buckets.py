@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cache import caching
-from ...core.kernels import kernel
+from ...core.kernels import interpreted, kernel
 from ..engine.spill import Table, Workspace, group_by_key
 
 # %% auto #0
@@ -26,19 +26,15 @@ _MIX = np.uint64(0xBF58476D1CE4E5B9)
 ReadSignatures = Callable[[int, int], NDArray[np.uint32]]  # (start, count) -> [documents, bands, values in a band]
 
 
-@kernel
 def _band_keys(signatures: NDArray[np.uint32]) -> NDArray[np.int64]:
     """The key of each slot of these signatures. A key also depends on the band's number."""
-    documents, bands, _ = signatures.shape
-    keys = np.empty(documents * bands, np.int64)
-    for document in range(documents):
-        for band in range(bands):
-            key = np.uint64(band + 1) * _GOLDEN_GAMMA
-            for value in signatures[document, band]:
-                key = (key ^ np.uint64(value)) * _MIX
-                key ^= key >> np.uint64(29)
-            keys[document * bands + band] = np.int64(key)
-    return keys
+    documents, bands, n_values = signatures.shape
+    keys = np.tile(np.arange(1, bands + 1, dtype=np.uint64) * _GOLDEN_GAMMA, documents)
+    for values in signatures.reshape(-1, n_values).T:
+        keys ^= values
+        keys *= _MIX
+        keys ^= keys >> np.uint64(29)
+    return keys.view(np.int64)
 
 
 def _keys_of(read: ReadSignatures, bands: int, slots: range) -> NDArray[np.int64]:
@@ -79,12 +75,15 @@ def _originals_in_order(
             stop += 1
         if earliest < document:
             originals[document - first] = earliest
-            dropped[document >> 3] |= 1 << (document & 7)
+            dropped[document >> 3] |= np.uint8(1 << (document & 7))
         else:  # it is kept, so none of its buckets had an owner
             for bucket in members[start:stop, 1]:
                 later_owners[bucket] = document
         start = stop
     return originals
+
+
+_FEW_SHARED_SLOTS = 50_000
 
 
 def find_originals(
@@ -100,7 +99,10 @@ def find_originals(
     buckets = group_by_key(keys, n_documents * bands, workspace, chunk_size=chunk_size, multiple_of=bands)
     originals = Table(workspace.folder / "originals", np.dtype(np.int64))
     dropped = np.zeros(n_documents // 8 + 1, np.uint8)
-    later_owners = _no_later_owners()
+    # In the calling process, which may have run no kernel yet, loading one takes longer than Python does for few rows.
+    is_small = buckets.n_chunks == 1 and len(buckets.table(0)) < _FEW_SHARED_SLOTS
+    in_order = interpreted(_originals_in_order) if is_small else _originals_in_order
+    later_owners = {} if is_small else _no_later_owners()
     with caching(workspace.folder), originals.path.open("wb") as file:
         for chunk in range(buckets.n_chunks):
             table = buckets.table(chunk)
@@ -108,8 +110,6 @@ def find_originals(
             may_go = (shared[:, 0] != shared[:, 1]) & (shared[:, 0] >= n_kept * bands)
             members = shared.compress(may_go, axis=0)
             slots = buckets.items(chunk)
-            found = _originals_in_order(
-                members, bands, slots.start // bands, len(slots) // bands, dropped, later_owners
-            )
+            found = in_order(members, bands, slots.start // bands, len(slots) // bands, dropped, later_owners)
             file.write(found.data)
     return originals
