@@ -168,7 +168,9 @@ def test_the_cleaning_flags_give_the_store_of_the_same_calls(shared_data, tmp_pa
     crawl = shared_data / "web/dolma-sample.warc.gz"
     Path("blocked.txt").write_text("example.org\n")
     good = [f"The river ran past town {n}, and the people came to see it." for n in range(50)]
-    judge = wb.train_classifier(good, [f"Buy now, cheap deal {n}" for n in range(50)], path="judge", executor=wb.Serial())
+    judge = wb.train_classifier(
+        good, [f"Buy now, cheap deal {n}" for n in range(50)], path="judge", executor=wb.Serial()
+    )
     flags = "--block-urls blocked.txt --extractor resiliparse --dedup lines --dedup exact --quality fineweb --mask-pii"
     flags += " --classifier judge --top 0.5 --tokenizer bytes --processes 1 --card card.html"
     status, output = workbench(capsys, "tokenize", crawl, "-o", "store", *flags.split())

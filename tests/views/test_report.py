@@ -93,7 +93,9 @@ def test_no_other_file_is_lost_and_a_failed_report_writes_nothing(run, tmp_path)
 
 
 def curated_store(path, **options):
-    texts = [f"<b>Menu</b> ann@example.org\nWrite to me{n}@example.org about page {n}.{' More.' * n}" for n in range(40)]
+    texts = [
+        f"<b>Menu</b> ann@example.org\nWrite to me{n}@example.org about page {n}.{' More.' * n}" for n in range(40)
+    ]
     corpus = wb.Corpus.from_texts([*texts, "Short."], name="<i>crawl").filter(wb.Length(10))
     corpus = corpus.dedup(wb.RepeatedLines()).map(wb.MaskPII())
     corpus = corpus.score(size=lambda texts: [len(text) for text in texts]).top("size", 0.25)

@@ -29,6 +29,7 @@ from .memory import is_noted, memory_warning, note
 from .reference_stages import ReferenceStage, add_reference_stage
 from .scan import Job, Notices, Stop, scan, scan_cached
 from .scores import Score, add_score_stage
+from .scripts import ScriptCounts, add_script_counts, script_loss_caution
 from .state import FindScripts, PartState
 from .summary import part_summary, save_part_summary
 from ..stages import DocumentStage, Stage
@@ -173,6 +174,10 @@ def _tallied(
     return state.tally(), answers, summary, function(state.index, state.block())
 
 
+def _with_tally(state: PartState) -> tuple[Tally, Block]:
+    return state.tally(), state.block()
+
+
 @dataclass(frozen=True)
 class Recipe(HasSpec):
     """A source and the stages that follow it.
@@ -265,12 +270,17 @@ class Recipe(HasSpec):
                 yield tally, result
 
     def documents(self) -> Generator[Document, None, None]:
-        """The kept documents, worked out in this process."""
+        """The kept documents, worked out in this process. At the end, it warns of a script that was lost."""
         # The caller runs between two parts, and could change a value that a function reads, after its fingerprinting.
         save = not any(stage.runs_user_code for stage in self.stages)
+        scripts: ScriptCounts = {}
         with (
             self.job(Serial(), progress=True) as job,
-            closing(scan(replace(job, progress=False), PartState.block, "Reading", save=save)) as blocks,
+            closing(scan(replace(job, progress=False), _with_tally, "Reading", save=save)) as parts,
         ):
-            for block in blocks:
+            for tally, block in parts:
+                scripts = add_script_counts(scripts, tally.scripts)
                 yield from map(Document, block.ids, block.texts, block.metas)
+            for stage, label in zip(self.stages, labels_of(self.stages), strict=True):
+                caution = script_loss_caution(stage, label, scripts.get(label, {}))
+                job.notices.add([caution] if caution else [])

@@ -148,7 +148,10 @@ class GopherQuality(SplitHeuristic):
     """
 
     version = 2
-    script_advice = "Its stop words are English: give others with stop_words=, or pass min_stop_words=None."
+    script_advice = (
+        "Its stop words are English: give others with stop_words=, or pass min_stop_words=None. Where an ideograph or "
+        "a syllable counts as a word, also pass min_word_length=None."
+    )
 
     min_words: int | None = 50
     max_words: int | None = 100_000

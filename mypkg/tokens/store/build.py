@@ -31,7 +31,7 @@ from ...text.engine.drops import Tally
 from ...text.engine.recheck import Recheck
 from ...text.io.source import recipe_for
 from ...text.io.warc import is_html_page
-from .cautions import boundary_cautions, script_caution
+from .cautions import boundary_cautions, older_stages_caution, script_caution
 from mypkg.tokens.store.manifest import (
     KIND,
     MANIFEST_FILE,
@@ -49,7 +49,13 @@ from mypkg.tokens.store.manifest import (
 )
 from .reuse import ANSWERS_FILE, recheck_store
 from .store import TokenStore, is_native, open_native
-from .summary import PART_SUMMARIES_FILE, SUMMARY_FILE, read_script_counts, write_summary
+from mypkg.tokens.store.summary import (
+    PART_SUMMARIES_FILE,
+    SUMMARY_FILE,
+    needs_summary,
+    read_script_counts,
+    write_summary,
+)
 from ..tokenizer.engines import well_formed
 from ..tokenizer.load import load_tokenizer
 from ..tokenizer.tokenizer import TOKENIZER_LAYOUT, AllowSpecial, Tokenizer
@@ -301,7 +307,8 @@ def _finish(journal: BuildJournal, tok: Tokenizer, recipe: dict[str, Any]) -> No
     folder = journal.folder
     _remove_shards(folder, keep={entry.name for entry in journal.entries})  # workers run ahead of a budget
     tok.save(folder / TOKENIZER_FOLDER, overwrite=True)
-    write_summary(folder, journal.n_parts, recipe)
+    # A summary also tells this store from one that the first versions of its stages built.
+    write_summary(folder, journal.n_parts, is_needed=needs_summary(recipe) or (folder / _VERSIONS_FILE).exists())
     # The names are left out of the identity: they only number the parts of the input.
     contents = [fields for _name, *fields in journal.entries]
     manifest = Manifest(
@@ -401,7 +408,7 @@ _MARKERS_SETTING = "added_markers"
 _SHARDS_SEARCHED = 256  # of a finished store, which should open quickly
 
 
-def _keeps_older_recipe(path: Path, tok: Tokenizer, allowed: Collection[str]) -> bool:
+def _accept_store_with_marker_ids(path: Path, tok: Tokenizer, allowed: Collection[str]) -> bool:
     """Whether `path` holds a store of release 0.1 that may stay. That gave a marker's id to text that spelled one.
 
     An unfinished one is resumed only if its shards hold no such id. A finished one is reused, with a warning if so.
@@ -487,7 +494,7 @@ def tokenize(
         warn(caution)
     settings: dict[str, Any] = {"tokenizer": tok.spec(), "max_tokens": budget, "allow_special": allowed}
     if tok.definition.markers:
-        if not overwrite and _keeps_older_recipe(path, tok, allowed):
+        if not overwrite and _accept_store_with_marker_ids(path, tok, allowed):
             settings["allow_special"] = [name for name in allowed if name not in tok.definition.markers]
         else:
             settings[_MARKERS_SETTING] = "plain text"
@@ -506,9 +513,10 @@ def tokenize(
     if store.tally:
         for caution in corpus.cautions(replace(store.tally, scripts=read_script_counts(path))):
             warn(caution)
-    badly_encoded = script_caution(store, tok)
-    if badly_encoded:
-        warn(badly_encoded)
+    of_older_stages = None if (path / SUMMARY_FILE).exists() else older_stages_caution(store, corpus.recipe)
+    for found in (of_older_stages, script_caution(store, tok)):
+        if found:
+            warn(found)
     if _html_share(store, tok) > _MAX_HTML_SHARE:
         warn(
             f"Much of {store.name!r} is raw HTML, with its tags, scripts and menus. Unless a model should learn that, "

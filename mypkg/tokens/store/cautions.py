@@ -13,12 +13,14 @@ from functools import cache
 import numpy as np
 
 from ...core.batch import Ids
+from ...text.engine.recipe import Recipe, labels_of
+from ...text.engine.scripts import script_letters, script_of
 from .documents import decode_with_spans
 from .store import TokenStore
 from ..tokenizer.tokenizer import END_OF_TEXT, USUAL_NAMES, Tokenizer
 
 # %% auto #0
-__all__ = ['boundary_cautions', 'start_token_caution', 'script_caution']
+__all__ = ['boundary_cautions', 'start_token_caution', 'script_caution', 'older_stages_caution']
 
 # %% ../../../nbs/tokens/store/31_cautions.ipynb #11d8613a
 _TURN_ENDS = (
@@ -92,7 +94,7 @@ def _script(character: str) -> str | None:
     script = unicodedata.name(character, "LATIN").split()[0]
     if script == "LATIN":
         return None
-    return script if script == "CJK" else script.title()
+    return "Chinese" if script == "CJK" else script.title()
 
 
 def script_caution(store: TokenStore, tok: Tokenizer) -> str | None:
@@ -129,4 +131,26 @@ def script_caution(store: TokenStore, tok: Tokenizer) -> str | None:
     return (
         f"{tok.name} spells {worst} out, at {n_bytes[worst] / n_tokens[worst]:.1f} bytes a token, and such text takes "
         f"about {share:.0%} of the tokens. {remedy}"
+    )
+
+# %% ../../../nbs/tokens/store/31_cautions.ipynb #6428bafd
+_ONCE_MISREAD = {"Chinese", "Japanese", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan", "Ethiopic"}
+
+
+def older_stages_caution(store: TokenStore, recipe: Recipe) -> str | None:
+    """What the first versions of the stages of `recipe` may have cost `store`, which they built."""
+    changed = recipe.versions()
+    labels = [
+        label for stage, label in zip(recipe.stages, labels_of(recipe.stages), strict=True) if stage.name in changed
+    ]
+    dropping = [label for label in labels if store.tally is not None and store.tally.dropped_by(label)]
+    first_part = next(recipe.source.parts(), None) if dropping else None
+    if first_part is None:
+        return None
+    scripts = _ONCE_MISREAD.intersection(map(script_of, set(script_letters(first_part.load().texts).tolist())))
+    if not scripts:
+        return None
+    return (
+        f"{store.name!r} was built by an earlier version of {' and '.join(dropping)}, which misread some of its "
+        f"input's scripts ({', '.join(sorted(scripts))}). It is reused as it is. To correct it, pass overwrite=True."
     )

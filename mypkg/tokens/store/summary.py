@@ -44,10 +44,13 @@ def _has_other_scripts(summary: Summary) -> bool:
     return any(name != LATIN for counts in summary.scripts.values() for name in counts)
 
 
-def write_summary(folder: Path, n_parts: int, recipe: Mapping[str, Any]) -> None:
-    """Add up the summaries of a build's parts, if they say anything. A build that began without them gets none."""
+def write_summary(folder: Path, n_parts: int, *, is_needed: bool) -> None:
+    """Add up the summaries of a build's parts, if that `is_needed` or they have other scripts than Latin.
+
+    A build that began without them gets none.
+    """
     summary = Summary.of_parts(folder / PART_SUMMARIES_FILE, n_parts)
-    if summary is not None and (needs_summary(recipe) or _has_other_scripts(summary)):
+    if summary is not None and (is_needed or _has_other_scripts(summary)):
         # Contact lines are among those that repeat most, and they are cut before a later stage could mask them.
         for repeats in summary.edits.repeats.values():
             repeats[:] = [repeat._replace(text=_masked(repeat.text)) for repeat in repeats]

@@ -143,7 +143,9 @@ SCORES = st.lists(st.sampled_from([0, -0.0, 1, 1e-9, -3, 2.5, 1e30, None]), min_
 
 
 @pytest.mark.filterwarnings("ignore::mypkg.core.errors.WorkbenchWarning")
-@given(SCORES.filter(lambda scores: set(scores) != {None}), st.sampled_from([0, 0.1, 0.3, 1 / 3, 0.5, 1]), st.booleans())
+@given(
+    SCORES.filter(lambda scores: set(scores) != {None}), st.sampled_from([0, 0.1, 0.3, 1 / 3, 0.5, 1]), st.booleans()
+)
 def test_top_keeps_exactly_the_best_share(monkeypatch, scores, share, lowest):
     monkeypatch.setattr(spill, "_SMALLEST_CHUNK", 1)
     corpus = wb.Corpus.from_texts([f"text {n}" for n in range(len(scores))], [{"q": score} for score in scores])

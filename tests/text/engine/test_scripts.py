@@ -130,3 +130,14 @@ def test_a_store_that_another_version_began_keeps_only_the_shards_that_are_still
     assert [store.document(n).text for n in range(store.n_documents)] == texts
     assert len(before) >= 4 and [name for name in before if before[name] != shards()[name]] == ["000002.tokens"]
     assert not (tmp_path / "store" / "workbench-versions.json").exists()
+
+
+def test_a_loop_and_a_store_of_the_first_version_warn_of_a_lost_script(tmp_path):
+    corpus = mixed().filter(wb.GopherQuality(min_words=5))
+    with pytest.warns(WorkbenchWarning, match="GopherQuality dropped nearly all"):
+        list(corpus)
+    with pytest.warns(WorkbenchWarning, match="GopherQuality dropped nearly all"):
+        wb.tokenize(corpus, "bytes", tmp_path / "store", **SERIAL)
+    (tmp_path / "store" / "workbench-summary.json").unlink()  # the first version wrote none
+    with pytest.warns(WorkbenchWarning, match="earlier version of GopherQuality"):
+        wb.tokenize(corpus, "bytes", tmp_path / "store", **SERIAL)

@@ -128,7 +128,7 @@ def test_an_edited_list_is_read_again():
         (b"a.example\n@@||b.example^\n", r"In list.txt, '@@\|\|b.example' is not a domain"),
         (b"a.example##.banner\n", "is not a domain"),
         (b"\x89PNG\r\n", "not a text file"),
-        (gzip.compress(b"a.example\n" * 9)[:-9], "cut off"),
+        (gzip.compress(b"a.example\n" * 9, mtime=0)[:-9], "cut off"),
     ],
 )
 def test_a_bad_list_is_refused(content, message):
