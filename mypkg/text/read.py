@@ -71,7 +71,7 @@ def _check_options(options: ReadOptions) -> ReadOptions:
 
 def _warn_of_mixed_files(listing: FileListing) -> None:
     """Warn if files of records lie among others: a README beside the shards of a data set would become a document."""
-    found = [entry.name for entry in listing.entries if not (entry.is_named or entry.is_side_file or entry.size == 0)]
+    found = [entry.name for entry in listing.entries if not (entry.is_named or entry.is_note or entry.size == 0)]
     others = [name for name in found if expected_format(name) is None]
     if 0 < len(others) < len(found):
         warn(
@@ -111,7 +111,8 @@ def read(
     Compression (gzip, zstd, bzip2, xz, LZ4) and archives (tar, zip) are recognised by content. Hidden, empty and binary
     files, link loops, stores and runs are left out and counted in `report()`. So are the side files in a folder from
     datasets, pyarrow, Spark or Dask, whose partition columns (`lang=en/`) go into `meta`. A file of many documents in
-    another format, such as a mailbox or an XML dump, is refused by name.
+    another format, such as a mailbox or an XML dump, is refused by name. One that only looks like it is text, with a
+    warning, unless `source` names it.
 
     A WARC file gives the HTML of each page, for `ExtractText`, and a WET file each page's text, with "url" and "date"
     in `meta`. Their other records are counted too. Both need the `web` extra.

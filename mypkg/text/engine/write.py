@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 import bz2
+import filecmp
 import gzip
 import lzma
 import math
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
@@ -27,14 +29,16 @@ from ...core.files import StrPath, as_path, remove_leftovers
 from ...core.ownership import result_file
 from ...core.ranks import building_once
 from ...core.results import locked
-from ..documents import Block
+from ..documents import Block, Document
 from .count import Encoder, check_encoder, token_counts
 from .drops import Tally
 from .recipe import Recipe
 from .reports import cautions
+from ..io.files import FileEntry, FileListing
 from ..io.remote import is_url, without_secrets
-from ..io.source import ID_FIELD
+from ..io.source import ID_FIELD, FileSource
 from ..io.tables import JSON_COLUMN
+from ..io.tool_folders import partition_of
 from ..io.values import HALF_PAIR, from_json, leaves, to_json
 
 # %% auto #0
@@ -140,6 +144,43 @@ def _write_parquet(batches: Iterable[list[bytes]], file: IO[bytes], folder: Path
                     data.append([to_json(row["meta"]).decode() for row in rows])
                 writer.write_table(pa.table(data, schema=schema))
 
+# %% ../../../nbs/text/engine/15_write.ipynb #2a1d7f8c
+def _newer_fields(block: Block) -> set[str]:
+    """The fields that `read` may have given the documents of `block`, and that release 0.1 did not."""
+    columns = {column for file in set(block.files) for column in partition_of(file, frozenset())}
+    fields = columns | {f"partition.{column}" for column in columns}
+    if any("folders" in meta for meta in block.metas):
+        fields.add("folders")
+    return fields
+
+
+def _documents_in(file: Path, name: str) -> Iterator[Document]:
+    entry = FileEntry(name, str(file.absolute()), file.stat().st_size, is_named=True)
+    for part in FileSource(FileListing((entry,), (), name)).parts():
+        yield from part.load().documents()
+
+
+def _lacks_only(fields: set[str], path: Path, fresh: Path) -> bool:
+    """Whether `path` holds the documents of the file `fresh`, but for some of these `fields`."""
+    try:
+        for old, new in zip(_documents_in(path, path.name), _documents_in(fresh, path.name), strict=True):
+            meta = {name: value for name, value in new.meta.items() if name in old.meta or name not in fields}
+            if (old.id, old.text, old.meta) != (new.id, new.text, meta):
+                return False
+    except (WorkbenchError, ValueError):  # it cannot be read, or has another length
+        return False
+    return True
+
+
+def _keep_older_output(path: Path, fresh: Path, newer_fields: set[str]) -> None:
+    """Give `fresh` the bytes of `path` if that is the same output without the `newer_fields`."""
+    if not (newer_fields and path.is_file()) or filecmp.cmp(path, fresh, shallow=False):
+        return
+    if _lacks_only(newer_fields, path, fresh):
+        shutil.copyfile(path, fresh)
+        if newer_fields != {"folders"}:  # which says no more than "folder"
+            warn(f"{path} is kept as it was written, without partition columns. To add them, pass overwrite=True.")
+
 # %% ../../../nbs/text/engine/15_write.ipynb #5e5cbf11
 _WRITERS = {"jsonl": _write_lines, "ndjson": _write_lines, "json": _write_array, "parquet": _write_parquet}
 _COMPRESSORS: dict[str | None, Callable[[Any], Any]] = {
@@ -170,11 +211,13 @@ def write_blocks(blocks: Iterable[Block], path: StrPath, *, overwrite: bool = Fa
     write = _WRITERS[ending[1]]
     compressed = _COMPRESSORS[ending[2]]
     count = 0
+    newer_fields: set[str] = set()
 
     def batches() -> Iterator[list[bytes]]:
         nonlocal count
         for block in filter(None, blocks):
             count += len(block)
+            newer_fields.update(_newer_fields(block))
             yield _records(block)
         if not count:
             raise WorkbenchError(f"There is no document to write to {path}. corpus.report() says what was dropped.")
@@ -183,6 +226,8 @@ def write_blocks(blocks: Iterable[Block], path: StrPath, *, overwrite: bool = Fa
         remove_leftovers(path)
         with temporary.open("wb") as raw, compressed(raw) as file:
             write(batches(), file, path.parent)
+        if not overwrite:
+            _keep_older_output(path, temporary, newer_fields)
     return count
 
 # %% ../../../nbs/text/engine/15_write.ipynb #82924e50

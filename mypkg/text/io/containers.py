@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...core.errors import warn
 from .compression import CHUNK, MAX_DOCUMENT_BYTES, ByteStream, ContentError, damaged_file
 from .encodings import preview
 from .records import PythonRecords, RawRecords, ReadOptions
 
 # %% auto #0
-__all__ = ['LM_DATAFORMAT', 'Container', 'container_of', 'read_lm_dataformat']
+__all__ = ['Container', 'container_of', 'warn_of_look_alike', 'is_lm_dataformat', 'read_lm_dataformat']
 
 # %% ../../../nbs/text/io/13_containers.ipynb #de4a4773
 class Container(NamedTuple):
@@ -23,9 +24,13 @@ class Container(NamedTuple):
     name: str
     way: str
 
-    def refusal(self) -> ContentError:
+    def refusal(self, *, is_text: bool) -> ContentError:
+        """The error for such a file. `is_text` says whether its bytes would pass for text."""
         detail = f"this file holds many documents or records, in a format that is not read ({self.name})"
-        return ContentError(self.name, detail, self.way)
+        remedy = self.way
+        if is_text:
+            remedy += ". To read every file as one text, pass format='text'"
+        return ContentError(self.name, detail, remedy)
 
 
 def _to_convert(name: str, tool: str) -> Container:
@@ -36,16 +41,17 @@ def _to_unpack(name: str) -> Container:
     return Container(name, "Unpack it first")
 
 
-LM_DATAFORMAT = Container("lm_dataformat archive", "It is read")
 _PICKLE = _to_convert("pickle", "Python, if you trust it, since loading a pickle can run any code")
 _TFRECORD = _to_convert("TFRecord file", "TensorFlow or the tfrecord package")
 _MAILBOX = _to_convert("mbox mailbox", "Python's mailbox module")
 _XML_DUMP = _to_convert("XML dump", "an XML parser, or for Wikipedia with wikiextractor --json")
 _SNAPPY = _to_unpack("Snappy file")
 _LINES = Container(
-    "part file of Spark, Hadoop or Dask",
+    "part file of Spark, Hadoop, Hive or Dask",
     "If each line is a document, pass separator='\\n'; if it is a table with a header, format='csv'",
 )
+_SQL_DUMP = _to_convert("SQL dump", "its database")
+_END_MARKS = Container("texts that end in <|endoftext|>", "To cut it there, pass separator='<|endoftext|>'")
 
 _BY_START = {
     rb"SQLite format 3\0": _to_convert("SQLite database", "sqlite3 or pandas.read_sql"),
@@ -58,10 +64,9 @@ _BY_START = {
     rb"Rar!\x1a\x07": _to_unpack("RAR archive"),
     rb"\xff\x06\0\0sNaPpY": _SNAPPY,
     rb"filedesc://\S+ [\d.]+ \d{14} ": Container("ARC crawl", "Turn it into a WARC file with warcio recompress"),
-    rb"(?:--\r?\n)?-- (?:MySQL dump|MariaDB dump|PostgreSQL database dump)": _to_convert("SQL dump", "its database"),
     rb"# (?:newdoc|sent_id =|global\.columns =).{0,4096}?\n1\t": _to_convert("CoNLL-U treebank", "the conllu package"),
 }
-_STARTS = re.compile(b"|".join(b"(%b)" % pattern for pattern in _BY_START), re.DOTALL)
+_STARTS = [(re.compile(pattern, re.DOTALL), container) for pattern, container in _BY_START.items()]
 _BY_ENDING = {
     **dict.fromkeys(["tfrecord", "tfrecords"], _TFRECORD),
     **dict.fromkeys(["xlsx", "xls", "ods"], Container("spreadsheet", "Save it as CSV")),
@@ -77,29 +82,45 @@ _BY_ENDING = {
 # %% ../../../nbs/text/io/13_containers.ipynb #1e7d4ede
 _LETTER = re.compile(rb"From \S+ +\w{3},? [^\n]*\d\d:\d\d[^\n]*\n[\w-]+:")
 _NEXT_LETTER = re.compile(b"\n" + _LETTER.pattern)
+_GIT_PATCH = re.compile(rb"From \w+ Mon Sep 17 00:00:00 2001")  # git writes this date into every patch
+_SQL_HEADER = re.compile(rb"(--\r?\n)?-- (MySQL dump|MariaDB dump|PostgreSQL database dump)")
+_SQL_ROWS = re.compile(rb"\n(INSERT INTO |COPY [^\n]* FROM stdin;\r?\n(?!\\\.))")
 _XML_SAMPLE_BYTES = 4096
 _XML_ASIDES = re.compile(r"<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*>", re.DOTALL)
-_FIRST_TAGS = re.compile(r"\s*<([\w:.-]+)[^<>]*>(?:\s*<([\w:.-]+))?")
-_DUMP_ROOTS = {"mediawiki", "pubmedarticleset", "medlinecitationset", "pmc-articleset", "teicorpus", "tmx", "rss"}
-_DOCUMENT_TAGS = {"doc", "document", "article", "page", "post", "record", "review", "row", "reuters", "story"}
+_KNOWN_DUMP = re.compile(
+    r"<(mediawiki|PubmedArticleSet|MedlineCitationSet|pmc-articleset|teiCorpus|tmx|REUTERS)[\s>]"
+    r'|<\w+>\s*<row Id="\d'  # Stack Exchange
+    r'|<doc id="\d'  # wikiextractor
+    r"|<DOC>\s*<DOCNO>"  # TREC
+)
+_FIRST_TAGS = re.compile(r"<([\w:.-]+)[^<>]*>(?:\s*<([\w:.-]+))?")
+_TAG_IN_FEED = {"rss": "item", "rdf:RDF": "item", "feed": "entry"}  # by the root. A title comes before them
+_DOCUMENT_TAGS = {"doc", "document", "article", "page", "post", "record", "review", "row", "story", "item", "entry"}
 _PAGE_TAGS = {"html", "body", "div", "main", "section", "template"}
-_PART_FILE = re.compile(r"(part-([mr]-)?\d{5}(-[0-9a-f-]{36}[-.]c\d{3}\.txt)?|\d+\.part)(\.(gz|bz2|zst|xz|lz4))?")
+_JOB_PART = re.compile(r"part-[mr]-\d{5}|part-\d{5}-[0-9a-f-]{36}[-.]c\d{3}\.txt")
+_NUMBERED_PART = re.compile(r"part-\d{5}|\d+\.part|\d{6}_\d+(_copy_\d+)?")  # as a chapter could be named too
 
 
-def _is_mailbox(name: str, head: bytes) -> bool:
-    return bool(_LETTER.match(head) and (".mbox" in name or _NEXT_LETTER.search(head)))
-
-
-def _is_xml_dump(head: bytes) -> bool:
-    """Whether the root is that of a known dump, or it or its first child is a document that more follow."""
-    if not head.startswith((b"<", b"\xef\xbb\xbf<", b"\xff\xfe<", b"\xfe\xff\0<", b"\n<", b"\r\n<")):
+def _is_mailbox(filename: str, head: bytes) -> bool:
+    if not _LETTER.match(head):
         return False
-    tags = _FIRST_TAGS.match(_XML_ASIDES.sub("", preview(head[:_XML_SAMPLE_BYTES])))
+    return ".mbox" in filename or bool(_NEXT_LETTER.search(head) and not _GIT_PATCH.match(head))
+
+
+def _xml_start(head: bytes) -> str:
+    """The start of an XML file from its first tag on, or "" for any other file."""
+    if not head.startswith((b"<", b"\xef\xbb\xbf<", b"\xff\xfe<", b"\xfe\xff\0<", b"\n<", b"\r\n<")):
+        return ""
+    return _XML_ASIDES.sub("", preview(head[:_XML_SAMPLE_BYTES])).lstrip()
+
+
+def _has_run_of_documents(head: bytes) -> bool:
+    """Whether the root, its first child or the item of a feed is named like a document, and more of them follow."""
+    tags = _FIRST_TAGS.match(_xml_start(head))
     if tags is None or tags[1].lower() in _PAGE_TAGS:
         return False
-    if tags[1].lower() in _DUMP_ROOTS:
-        return True
-    tag = tags[1] if tags[1].lower() in _DOCUMENT_TAGS else tags[2]
+    root, child = tags.groups()
+    tag = root if root.lower() in _DOCUMENT_TAGS else _TAG_IN_FEED.get(root, child)
     if tag is None or tag.lower() not in _DOCUMENT_TAGS:
         return False
     one_after_another = rf"(</{tag}>|<{tag}\s[^<>]*/>)\s*<{tag}[\s>]"
@@ -121,12 +142,80 @@ def _is_tfrecord(head: bytes) -> bool:
     return head[8:12] == masked.to_bytes(4, "little")
 
 
+def _evident_container(filename: str, head: bytes) -> Container | None:
+    """The container that the content shows beyond doubt."""
+    for start, container in _STARTS:
+        if start.match(head):
+            return container
+    if _is_tfrecord(head):
+        return _TFRECORD
+    if _is_mailbox(filename, head):
+        return _MAILBOX
+    if _SQL_HEADER.match(head) and _SQL_ROWS.search(head):
+        return _SQL_DUMP
+    return _XML_DUMP if _KNOWN_DUMP.match(_xml_start(head)) else None
+
+
+def _suspected_container(filename: str, head: bytes) -> Container | None:
+    """The container that a text looks like, though a single document could look the same."""
+    if _has_run_of_documents(head):
+        return _XML_DUMP
+    if _SQL_HEADER.match(head) and len(head) == CHUNK:  # its rows may come later
+        return _SQL_DUMP
+    return _LINES if _NUMBERED_PART.fullmatch(filename) else None
+
+# %% ../../../nbs/text/io/13_containers.ipynb #579d52a3
+_COMPRESSED = re.compile(r"\.(gz|bz2|zst|xz|lz4)$")
+_CODE_OR_PROSE = re.compile(
+    r".*\.(md|mdx|markdown|rst|adoc|org|tex|eml|patch|diff|x?html?|svg|xslt?|xaml|vue|svelte|astro|[jt]sx?|php|jsp|erb"
+    r"|razor|cshtml|hbs|jinja|j2|twig|css|py|rb|pl|sh|lua|r|c|h|cc|cpp|hpp|cs|java|kt|scala|go|rs|swift|hs)"
+)
+
+
+def _plain_name(name: str) -> str:
+    """The file's own name in lower case, without the ending of its compression."""
+    return _COMPRESSED.sub("", name.rpartition("/")[2].lower())
+
+
+def container_of(name: str, head: bytes, *, is_text: bool, is_named: bool = False) -> Container | None:
+    """The container as which the file is refused, if any. `is_text` says whether its bytes would pass for text."""
+    filename = _plain_name(name)
+    if not is_text:
+        return _evident_container(filename, head) or _BY_ENDING.get(filename.rpartition(".")[2])
+    if _JOB_PART.fullmatch(filename):
+        return _LINES
+    if filename.endswith(".txt") or _CODE_OR_PROSE.fullmatch(filename):
+        return None
+    evident = _evident_container(filename, head)
+    if evident is None and is_named:
+        return _suspected_container(filename, head)
+    return evident
+
+
+def warn_of_look_alike(name: str, head: bytes) -> None:
+    """Warn if a file that is read as plain text may hold many documents."""
+    filename = _plain_name(name)
+    if _CODE_OR_PROSE.fullmatch(filename):
+        return
+    container = _evident_container(filename, head) or _suspected_container(filename, head)
+    if head.count(b"<|endoftext|>\n") + head.count(b"<|endoftext|>\r\n") > 1:
+        container = _END_MARKS
+    if container is not None:
+        shown = re.sub(r"\d", "#", filename)  # so that a thousand parts give one warning
+        warn(
+            f"A file named like {shown} is read as plain text, but may hold many documents ({container.name}). "
+            f"{container.way}. If every file is one document, pass format='text'."
+        )
+
+# %% ../../../nbs/text/io/13_containers.ipynb #14deb766
 _LENGTH_DIGITS = 16
 _FIRST_LENGTH = re.compile(rb"(?:0{16})*+(0{7}\d{9})")  # after those of any empty texts
 
 
-def _is_lm_dataformat(head: bytes) -> bool:
+def is_lm_dataformat(name: str, head: bytes) -> bool:
     """Whether `head` starts with a length, and after that many bytes has another one or ends."""
+    if name.lower().endswith(".dat.zst") and head[:_LENGTH_DIGITS].isdigit():
+        return True
     first = _FIRST_LENGTH.match(head)
     if first is None:
         return False
@@ -136,24 +225,6 @@ def _is_lm_dataformat(head: bytes) -> bool:
     return _FIRST_LENGTH.match(head, end) is not None or head.startswith(b"0" * _LENGTH_DIGITS, end)
 
 
-def container_of(name: str, head: bytes, *, is_text: bool) -> Container | None:
-    """The container that the file is, if it is one. `is_text` says whether its bytes would pass for text."""
-    filename = name.rpartition("/")[2].lower()
-    if start := _STARTS.match(head):
-        return list(_BY_START.values())[(start.lastindex or 0) - 1]
-    if _is_lm_dataformat(head) or (filename.endswith(".dat.zst") and head[:_LENGTH_DIGITS].isdigit()):
-        return LM_DATAFORMAT
-    if _is_tfrecord(head):
-        return _TFRECORD
-    if not is_text:
-        return _BY_ENDING.get(filename.rpartition(".")[2])
-    if _is_mailbox(filename, head):
-        return _MAILBOX
-    if _is_xml_dump(head):
-        return _XML_DUMP
-    return _LINES if _PART_FILE.fullmatch(filename) else None
-
-# %% ../../../nbs/text/io/13_containers.ipynb #14deb766
 def _length_prefixed(stream: ByteStream) -> Iterator[bytes]:
     while digits := stream.read(_LENGTH_DIGITS):
         if len(digits) < _LENGTH_DIGITS or not digits.isdigit() or int(digits) > MAX_DOCUMENT_BYTES:

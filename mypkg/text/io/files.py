@@ -9,7 +9,7 @@ import os
 import posixpath
 import re
 import urllib.request
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -31,7 +31,7 @@ from ..documents import checking_is_shown
 from .compression import chunks_of, printable
 from .formats import expected_format, is_included
 from .remote import Remote, is_http, is_url, version_of, without_secrets
-from .tool_folders import SIDE_FILE, holds_no_rows, side_names, warn_of_splits
+from .tool_folders import SIDE_FILE, Side, side_names, warn_of_splits, warn_of_two_saves
 
 # %% auto #0
 __all__ = ['FileEntry', 'FileListing', 'list_files', 'stamp_of', 'open_file', 'any_file', 'identity']
@@ -108,8 +108,8 @@ class _FolderWalk:
     list_folder: Callable[[str], list[_FolderItem]]
     is_wanted: Callable[[str], bool]
     recursive: bool
-    find_side_names: Callable[[str, list[str]], set[str]] | None  # given a folder and the names in it
-    side_files: set[str] = field(default_factory=set)  # all that were met, wanted or not
+    find_side_names: Callable[[str, list[_FolderItem]], dict[str, Side]] | None  # given a folder and what is in it
+    side_files: dict[str, Side] = field(default_factory=dict)  # all that were met, wanted or not
     files: list[tuple[str, int | None]] = field(default_factory=list)  # with their sizes
     left_out: list[tuple[str, str]] = field(default_factory=list)  # with the reasons
     unmatched: list[str] = field(default_factory=list)  # a few examples
@@ -134,8 +134,8 @@ class _FolderWalk:
                 self.left_out.append((folder.path, _OWN_OUTPUT))
                 continue
             if self.find_side_names is not None:
-                side = self.find_side_names(location, [item.name for item in items])
-                self.side_files.update(folder.path + name for name in side)
+                side = self.find_side_names(location, items)
+                self.side_files.update((folder.path + name, kind) for name, kind in side.items())
             for item in items:
                 subfolder = self._visit(folder, item)
                 if subfolder is None:
@@ -178,7 +178,7 @@ class _FolderWalk:
             self.left_out.append((path, "hidden"))
         elif item.kind != "file":
             self.left_out.append((path, "not a regular file"))
-        elif path in self.side_files and item.size and not holds_no_rows(path):  # the source leaves out the others
+        elif self.side_files.get(path) is Side.SURPLUS and item.size:  # the source leaves out notes and empty files
             self.left_out.append((path, SIDE_FILE))
         else:
             self.files.append((path, item.size))
@@ -194,14 +194,14 @@ class FileEntry(NamedTuple):
     """A file under the `name` that its documents' ids use. `location` is an absolute path or a URL.
 
     `is_named` says that the user asked for this very file, and not for a folder or a pattern that holds it.
-    `is_side_file` marks the notes of a data tool, which hold no rows.
+    `is_note` marks a side file that holds no rows.
     """
 
     name: str
     location: str
     size: int | None
     is_named: bool = False
-    is_side_file: bool = False
+    is_note: bool = False
 
 
 class _SourceFiles(NamedTuple):
@@ -312,12 +312,14 @@ def _warn_of_second_names(walk: _FolderWalk) -> None:
         )
 
 
-def _side_names(remote: Remote, folder: str, names: list[str]) -> set[str]:
+def _side_names(remote: Remote, folder: str, items: list[_FolderItem]) -> dict[str, Side]:
     def read(name: str) -> bytes:
         with open_file(FileEntry(name, posixpath.join(folder, name), None), remote) as file:
             return file.read()
 
-    return side_names(printable(_without_login(folder).rstrip("/")), names, read)
+    files = [item.name for item in items if item.kind != "directory"]
+    subfolders = [item.name for item in items if item.kind == "directory"]
+    return side_names(printable(_without_login(folder).rstrip("/")), files, subfolders, read)
 
 
 def _find_files(
@@ -351,7 +353,9 @@ def _find_files(
     _warn_of_second_names(walk)
     warn_of_splits(walk.side_files, [path for path, _ in walk.files])
     entries = [
-        FileEntry(printable(path), posixpath.join(walk.root, path), size, is_side_file=path in walk.side_files)
+        FileEntry(
+            printable(path), posixpath.join(walk.root, path), size, is_note=walk.side_files.get(path) is Side.NOTE
+        )
         for path, size in sorted(walk.files)
     ]
     left_out = sorted((printable(path), reason) for path, reason in walk.left_out)
@@ -389,6 +393,22 @@ def _check_unique_names(entries: list[FileEntry]) -> None:
         )
 
 
+def _named_side_files(entries: Sequence[FileEntry], remote: Remote) -> dict[str, Side]:
+    """The side files that are named together with the shards of their data set, as by a shell's pattern."""
+    by_folder = defaultdict(list)
+    for entry in entries:
+        if entry.is_named and entry.name.endswith((".arrow", ".json")):
+            by_folder[posixpath.dirname(entry.location)].append(entry.name)
+    side_files = {}
+    for folder, paths in by_folder.items():
+        path_of = {posixpath.basename(path): path for path in paths}
+        side = _side_names(remote, folder, [_FolderItem(name, "file") for name in path_of])
+        # Without a shard among them, the user asks for the output of a `map` itself.
+        if any(name.endswith(".arrow") and name not in side for name in path_of):
+            side_files |= {path_of[name]: kind for name, kind in side.items()}
+    return side_files
+
+
 def list_files(
     sources: Sequence[object],
     *,
@@ -401,7 +421,8 @@ def list_files(
 
     `is_text` says that all are plain text, so that none is the side file of a data tool.
     """
-    found = [_find_files(source, include, recursive, remote or Remote(), is_text) for source in sources]
+    remote = remote or Remote()
+    found = [_find_files(source, include, recursive, remote, is_text) for source in sources]
     prefixes = _name_prefixes([files.root for files in found])
     entries: list[FileEntry] = []
     left_out: list[tuple[str, str]] = []
@@ -412,6 +433,12 @@ def list_files(
             entries += files.entries
         left_out += [(prefix + name, reason) for name, reason in files.left_out]
     _check_unique_names(entries)
+    if len(sources) > 1 and not is_text:
+        side = _named_side_files(entries, remote)
+        left_out += [(name, SIDE_FILE) for name, kind in side.items() if kind is Side.SURPLUS]
+        entries = [entry for entry in entries if side.get(entry.name) is not Side.SURPLUS]
+        entries = [entry._replace(is_note=True) if entry.name in side else entry for entry in entries]
+        warn_of_two_saves(entry.name for entry in entries)
 
     first_folder = printable(posixpath.basename(found[0].root.rstrip("/")))
     label = shorten(entries[0].name if entries[0].is_named else first_folder, 60)

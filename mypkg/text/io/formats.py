@@ -28,13 +28,20 @@ from mypkg.text.io.compression import (
     even_chunks,
     member_path,
 )
-from .containers import LM_DATAFORMAT, Container, container_of, read_lm_dataformat
+from .containers import Container, container_of, is_lm_dataformat, read_lm_dataformat, warn_of_look_alike
 from .encodings import html_charset, is_binary, preview
 from .json import may_be_columns, read_json_array, read_jsonl, rows_of_columns, with_columns_as_rows
 from .plain import read_plain_text
 from .records import BadInput, IgnoredInput, RawRecords, ReadOptions
-from .tables import joins_rows, read_arrow, read_csv
-from .tool_folders import SIDE_FILE, holds_no_rows, is_side_path
+from .tables import read_arrow, read_csv
+from mypkg.text.io.tool_folders import (
+    SIDE_FILE,
+    Side,
+    is_datasets_note,
+    side_by_name,
+    warn_of_splits,
+    warn_of_two_saves,
+)
 from .warc import gunzip_members, is_warc, read_warc
 
 # %% auto #0
@@ -179,8 +186,8 @@ def recognise(name: str, head: bytes, options: ReadOptions) -> str:
     if expected in ("csv", "tsv") and found == "text":
         return expected
     container = container_of(name, head, is_text=False)
-    if container is not None and container is not LM_DATAFORMAT:  # as in "part-0.json.snappy"
-        raise container.refusal()
+    if container is not None:  # as in "part-0.json.snappy"
+        raise container.refusal(is_text=found == "text")
     promised = "an archive" if expected == "archive" else expected
     detail = f"the file should be {promised}, but starts with {head[:48]!r}"
     remedy = "Fetch it again or unpack it (gzip, zstd, bzip2, xz, LZ4, tar and zip are read)"
@@ -188,7 +195,14 @@ def recognise(name: str, head: bytes, options: ReadOptions) -> str:
 
 # %% ../../../nbs/text/io/06_formats.ipynb #a72ab3b8
 MAX_LAYERS = 6
-_READERS = {"jsonl": read_jsonl, "json": read_json_array, "csv": read_csv, "tsv": read_csv, "text": read_plain_text}
+_READERS = {
+    "jsonl": read_jsonl,
+    "json": read_json_array,
+    "csv": read_csv,
+    "tsv": read_csv,
+    "text": read_plain_text,
+    "lm_dataformat": read_lm_dataformat,
+}
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
 _ENDING_OTHER_THAN_TXT = re.compile(r"\.(?!txt$)[a-z]\w*$")
 _HIDDEN_PATH = re.compile(r"(^|/)(\.|__MACOSX/)")
@@ -253,9 +267,11 @@ class FileReader:
                 detail = "this is a Git LFS pointer, not the data"
                 raise ContentError("damaged file", detail, "Fetch it with git lfs pull")
             return [IgnoredInput(self.name, "Git LFS pointer")]
+        if self.options.format != "text" and not self.is_named and is_datasets_note(self.name, stream.head):
+            return [IgnoredInput(self.name, SIDE_FILE)]
         found = self.format_of(stream.head)
         if isinstance(found, Container):
-            return self._read_container(found, stream)
+            return self._refuse_container(found, stream.head)
         if found == "binary" and self.is_named:
             detail = f"this is not text, nor a format that can be read (it starts with {stream.head[:16]!r})"
             remedy = "If it is text in an encoding such as UTF-16, name that with encoding="
@@ -268,9 +284,11 @@ class FileReader:
             return read_arrow(self.name, stream, self.options, self.limit)
         if found == "warc":
             return read_warc(self.name, stream, self.limit)
+        if found == "text" and self.options.format is None:
+            warn_of_look_alike(self.name, stream.head)
         raws = _READERS[found](self.name, stream, self.options)
-        if found in ("jsonl", "json") and self.may_be_columns(stream.head):
-            return with_columns_as_rows(self.name, raws, self.options)
+        if found in ("jsonl", "json") and self.options.orient != "records":
+            return with_columns_as_rows(self.name, raws, self.options, may_split=self.may_be_columns(stream.head))
         return raws
 
     def format_of(self, head: bytes) -> str | Container:
@@ -278,16 +296,17 @@ class FileReader:
         found = recognise(self.name, head, self.options)
         if found not in ("text", "binary") or self.options.format is not None:
             return found
+        if is_lm_dataformat(self.name, head):
+            return "lm_dataformat"
         if found == "text" and self.is_named and self.options.text != "text":
             # The user named a column, and plain text has none.
             return container_of("", head, is_text=True) or "csv"
-        return container_of(self.name, head, is_text=found == "text") or found
+        return container_of(self.name, head, is_text=found == "text", is_named=self.is_named) or found
 
-    def _read_container(self, container: Container, stream: ByteStream) -> Iterable[RawRecords]:
-        if container is LM_DATAFORMAT:
-            return read_lm_dataformat(self.name, stream, self.options)
-        if self.is_named or not is_binary(stream.head, self.options.encoding):
-            raise container.refusal()
+    def _refuse_container(self, container: Container, head: bytes) -> Iterable[RawRecords]:
+        is_text = not is_binary(head, self.options.encoding)
+        if self.is_named or is_text:
+            raise container.refusal(is_text=is_text)
         # Like any binary file in a folder, it stops no job.
         warn(f"Each {container.name} among the files is left out, and counted in report(). {container.way}.")
         return [IgnoredInput(self.name, container.name)]
@@ -307,6 +326,7 @@ class FileReader:
         order = None if seed is None else shuffled_by(seed)
         include = self.member_patterns()
         seen = set()
+        wanted = []
         for member in archive_members(stream, self.limit, order):
             try:
                 path = member_path(member.name)
@@ -321,12 +341,16 @@ class FileReader:
             name = f"{self.name}/{path}"
             if _HIDDEN_PATH.search(path):
                 yield IgnoredInput(name, "hidden")
-            elif self.options.format != "text" and is_side_path(path):
+            elif self.options.format != "text" and side_by_name(path):
                 yield IgnoredInput(name, SIDE_FILE)
             elif not member.is_file:
                 yield IgnoredInput(name, "not a regular file")
             else:
+                wanted.append(name)
                 yield from replace(self, name=name, is_named=False).read(member.chunks())
+        if self.options.format != "text":
+            warn_of_splits((f"{self.name}/{path}" for path in seen), wanted)
+            warn_of_two_saves(wanted)
 
 # %% ../../../nbs/text/io/06_formats.ipynb #40afccb2
 _PEEKED_CHUNKS = 4
@@ -344,9 +368,7 @@ def _content_was_misread(reader: FileReader, head: bytes) -> bool:
         return True
     found = reader.format_of(head)
     if isinstance(found, Container):
-        return found is LM_DATAFORMAT or not is_binary(head, options.encoding)
-    if found in ("csv", "tsv"):
-        return joins_rows(reader.name, head, options)
+        return not is_binary(head, options.encoding)
     if found in ("jsonl", "json") and reader.may_be_columns(head):
         start = preview(head, options.encoding).strip()
         try:
@@ -356,7 +378,7 @@ def _content_was_misread(reader: FileReader, head: bytes) -> bool:
         except (ValueError, RecursionError):
             return False
         return rows_of_columns(table, options) is not None
-    return found == "warc"
+    return found in ("warc", "lm_dataformat")
 
 
 def was_misread(reader: FileReader, chunks: Iterable[bytes], file: IO[bytes] | None = None) -> bool:
@@ -373,8 +395,9 @@ def was_misread(reader: FileReader, chunks: Iterable[bytes], file: IO[bytes] | N
         for member in itertools.islice(archive_members(stream, reader.limit), _PEEKED_MEMBERS):
             if not (member.is_file and is_included(member.name, reader.member_patterns())):
                 continue
-            if reader.options.format != "text" and is_side_path(member.name):
-                if not holds_no_rows(member.name) and any(member.chunks()):
+            side = None if reader.options.format == "text" else side_by_name(member.name)
+            if side is not None:
+                if side is Side.SURPLUS and any(member.chunks()):
                     return True
             elif may_have_been_misread(member.name):
                 inner = replace(reader, name=member.name, is_named=False, layers=reader.layers + 1)

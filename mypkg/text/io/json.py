@@ -294,9 +294,14 @@ def rows_of_columns(table: object, options: ReadOptions) -> list[dict[str, Any]]
     is_numbered = isinstance(texts, dict) and (is_asked_for or all(map(str.isdecimal, texts)))  # as by pandas
     if is_numbered and all(isinstance(column, dict) and column.keys() == texts.keys() for column in columns):
         return [{name: column[index] for name, column in table.items()} for index in texts]
-    is_listed = isinstance(texts, list) and (is_asked_for or (len(table) > 1 and len(texts) > 1))
-    if is_listed and all(isinstance(column, list) and len(column) == len(texts) for column in columns):
-        return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
+    if not isinstance(texts, list):
+        return None
+    lists = {name: value for name, value in table.items() if isinstance(value, list) and len(value) == len(texts)}
+    if any(isinstance(column, list) and len(column) != len(texts) for column in columns):
+        return None
+    if is_asked_for or (len(lists) == len(table) > 1 and len(texts) > 1):
+        # Any other field, such as a version, belongs to every row.
+        return [table | dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     return None
 
 
@@ -324,11 +329,13 @@ def _warn_of_other_reading(table: object, is_columns: bool, options: ReadOptions
         )
 
 
-def with_columns_as_rows(file: str, raws: Iterator[RawRecords], options: ReadOptions) -> Iterator[RawRecords]:
-    """The `raws` of a JSON file, or if they are one object of columns, its rows."""
+def with_columns_as_rows(
+    file: str, raws: Iterator[RawRecords], options: ReadOptions, *, may_split: bool = True
+) -> Iterator[RawRecords]:
+    """The `raws` of a JSON file, or if they are one object of columns, its rows. Without `may_split` it only warns."""
     start = list(itertools.islice(raws, 2))
     table = _sole_value(start, options)
-    rows = rows_of_columns(table, options)
+    rows = rows_of_columns(table, options) if may_split else None
     if options.orient is None:
         _warn_of_other_reading(table, rows is not None, options)
     elif rows is None:

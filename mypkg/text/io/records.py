@@ -103,7 +103,11 @@ def _as_text(value: object, key: str) -> str:
         value = "\n\n".join(value)
     if not isinstance(value, str | bytes):
         shown = "null" if value is None else shorten(repr(value), 60)
-        raise ContentError("text is not a string", f"the field {key!r} is {shown}, not a string")
+        detail = f"the field {key!r} is {shown}, not a string"
+        if isinstance(value, dict):
+            remedy = f"If pandas saved the file, pass orient='columns'; for one field inside, text='{key}.<field>'"
+            raise ContentError("text is not a string", detail, remedy)
+        raise ContentError("text is not a string", detail)
     try:
         text = value.decode() if isinstance(value, bytes) else value
         text.encode()  # fails on half of a surrogate pair

@@ -167,7 +167,7 @@ def _without_empty_files(listing: FileListing) -> FileListing:
     """`listing` without its empty files and side files, so that adding a flag such as _SUCCESS changes no result."""
     if _counts_empty_files.get():
         return listing
-    empty = {entry.name: SIDE_FILE for entry in listing.entries if entry.is_side_file}
+    empty = {entry.name: SIDE_FILE for entry in listing.entries if entry.is_note}
     empty |= {entry.name: "empty file" for entry in listing.entries if _is_empty(entry)}
     entries = tuple(entry for entry in listing.entries if entry.name not in empty)
     return FileListing(entries, (*listing.left_out, *empty.items()), listing.name)
@@ -233,7 +233,10 @@ class FileSource(Source):
         local = [entry for entry in candidates if not is_url(entry.location)]
         # Shards such as "c4-00000.json.gz" hold lines, and are not worth their requests.
         urls = [entry for entry in candidates if is_url(entry.location) and not entry.name.endswith(".json.gz")]
-        return any_file([*local, *urls[:_PEEKED_URLS]], self.remote, test, ["misread", _MENDED_READER_VERSION, key])
+        named = [entry.name for entry in candidates if entry.is_named]  # these are refused on less evidence
+        return any_file(
+            [*local, *urls[:_PEEKED_URLS]], self.remote, test, ["misread", _MENDED_READER_VERSION, key, named]
+        )
 
     def left_out(self) -> list[tuple[str, str]]:
         return list(self.listing.left_out)

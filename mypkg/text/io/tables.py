@@ -9,7 +9,6 @@ import csv
 import io
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,8 +33,7 @@ from .records import NO_TEXT, BadInput, IgnoredInput, RawRecords, ReadOptions, f
 from .values import from_json, quickly_plain
 
 # %% auto #0
-__all__ = ['JSON_COLUMN', 'CsvHeader', 'find_header', 'CsvRows', 'read_csv', 'joins_rows', 'batch_records', 'ArrowRows',
-           'read_arrow']
+__all__ = ['JSON_COLUMN', 'CsvHeader', 'find_header', 'CsvRows', 'read_csv', 'batch_records', 'ArrowRows', 'read_arrow']
 
 # %% ../../../nbs/text/io/05_tables.ipynb #5b237d13
 _HEADER_LINES = 30  # the header must be among this many
@@ -167,27 +165,21 @@ def _lines(texts: Iterable[str]) -> Iterator[str]:
     yield rest
 
 
-_JOINED_ROWS = "joined rows"
-
-
-def _is_several_rows(row: list[str], header: CsvHeader) -> bool:
-    """Whether each of the lines that a quoted cell ties into `row` would be a whole row by itself."""
-    if len(row) > 1 and "\t" not in "".join(row):
+def _may_be_several_rows(row: list[str], header: CsvHeader) -> bool:
+    """Whether the lines on which the quotes in a TSV `row` open and close would each be a whole row without them."""
+    if len(row) > 1 and not any("\t" in cell for cell in row):
         return False
-    joined = "\t".join(row)
-    lines = [line.split("\t") for line in joined.split("\n") if line]
-    # A line of code that is indented by a tab would have an empty first cell.
-    return len(lines) > 1 and all(len(cells) == len(header.names) and (cells[0] or not row[0]) for cells in lines)
+    first_line, *_, last_line = "\t".join(row).split("\n")
+    is_indented_code = last_line.startswith("\t") and not first_line.startswith("\t")
+    n_tabs = len(header.names) - 1
+    return first_line.count("\t") == last_line.count("\t") == n_tabs and not is_indented_code
 
 
-def _joined_rows_error(first_line: int, last_line: int, header: CsvHeader, options: ReadOptions) -> ContentError | None:
-    """The error for such a row, or only a warning if there is reason to trust the quotes."""
-    remedy = "If quotes are ordinary characters in this file, pass quoted=False"
-    if options.format == "csv" or len(header.names) == 1:
-        warn(f"Lines of a table are read as one row, because a quote opens in one and closes in another. {remedy}.")
-        return None
-    detail = f"lines {first_line} to {last_line} are either a row each, or one row with a quoted cell that spans them"
-    return ContentError(_JOINED_ROWS, detail, f"{remedy}; if they enclose cells, pass format='csv'")
+def _warn_of_joined_rows(file: str, first_line: int, last_line: int) -> None:
+    warn(
+        f"{file}: lines {first_line} to {last_line} are read as one row with a quoted cell that spans them, but could "
+        "be a row each. If quotes are ordinary characters in this file, pass quoted=False."
+    )
 
 
 def _quotes_error(first_line: int, last_line: int, cause: csv.Error, has_backslashes: bool) -> ContentError:
@@ -199,7 +191,7 @@ def _quotes_error(first_line: int, last_line: int, cause: csv.Error, has_backsla
 
 
 def _parse_rows(
-    lines: Iterator[str], header: CsvHeader, options: ReadOptions, start: str
+    file: str, lines: Iterator[str], header: CsvHeader, options: ReadOptions, start: str
 ) -> Iterator[list[str] | ContentError]:
     """Each row below the header that is not blank, or what is wrong with it. The file begins with `start`."""
     for _ in range(header.line):
@@ -215,6 +207,8 @@ def _parse_rows(
         quoting=csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE,
     )
     lines_above = header.line + 1
+    # Only with tabs: the lines of a quoted cell often hold commas, and many TSV files know no quoting.
+    watches_quotes = header.delimiter == "\t"
     while True:
         first_line = lines_above + reader.line_num + 1
         try:
@@ -231,11 +225,10 @@ def _parse_rows(
         if not any(map(str.strip, row)):
             continue
         fault = _width_error(row, header, first_line)
-        # Only with tabs: the lines of a quoted cell often hold commas, and many TSV files know no quoting.
-        if header.delimiter == "\t" and fault is None:
-            last_line = lines_above + reader.line_num
-            if last_line > first_line and _is_several_rows(row, header):
-                fault = _joined_rows_error(first_line, last_line, header, options)
+        last_line = lines_above + reader.line_num
+        if watches_quotes and last_line > first_line and fault is None and _may_be_several_rows(row, header):
+            _warn_of_joined_rows(file, first_line, last_line)
+            watches_quotes = False  # once for a file is enough
         yield fault or row
 
 
@@ -255,7 +248,7 @@ def read_csv(file: str, stream: ByteStream, options: ReadOptions) -> Iterator[Ra
     rows: list[list[str]] = []
     first = 1  # the number of `rows[0]`
     n_bytes = 0
-    for record, row in enumerate(_parse_rows(lines, header, options, start), 1):
+    for record, row in enumerate(_parse_rows(file, lines, header, options, start), 1):
         # Files that were joined repeat their header. With one column, it cannot be told from a text.
         is_repeated_header = row == header.names and len(header.names) > 1
         if rows and (n_bytes >= CHUNK or is_repeated_header or isinstance(row, ContentError)):
@@ -273,15 +266,6 @@ def read_csv(file: str, stream: ByteStream, options: ReadOptions) -> Iterator[Ra
             n_bytes += sum(map(len, row)) + len(row)
     if rows:
         yield CsvRows(file, first, len(rows), n_bytes, header, rows)
-
-
-def joins_rows(file: str, head: bytes, options: ReadOptions) -> bool:
-    """Whether the start of a table has lines that are refused because quotes would join them."""
-    if b'"' not in head or b"\t" not in head:
-        return False
-    with warnings.catch_warnings(action="ignore"):  # reading it gives them
-        raws = read_csv(file, ByteStream([head]), options)
-        return any(isinstance(raw, BadInput) and raw.reason == _JOINED_ROWS for raw in raws)
 
 # %% ../../../nbs/text/io/05_tables.ipynb #7d2d8963
 JSON_COLUMN = {b"content": b"json"}

@@ -9,29 +9,50 @@ import json
 import re
 import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from ...core.errors import WorkbenchError, warn
 
 # %% auto #0
-__all__ = ['SIDE_FILE', 'is_side_path', 'holds_no_rows', 'side_names', 'warn_of_splits', 'string_columns', 'partition_of']
+__all__ = ['SIDE_FILE', 'Side', 'side_by_name', 'is_datasets_note', 'side_names', 'warn_of_two_saves', 'warn_of_splits',
+           'string_columns', 'partition_of']
 
 # %% ../../../nbs/text/io/14_tool_folders.ipynb #dbe4f3f4
 SIDE_FILE = "side file"  # the reason under which they are counted
-_DATASETS_NOTES = ("state.json", "dataset_info.json", "dataset_dict.json")
+_SHARD = re.compile(r"data-\d{5}-of-(\d{5})\.arrow")
 _MAP_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
-_JOB_NOTE = re.compile(r"_(SUCCESS|metadata|common_metadata|temporary|spark_metadata|(committed|started)_\w+)")
-_TOOL_DATA = re.compile(r".*\.(parquet|pq)|part-\d{5}.*|[^=]+=.*")
+_PARQUET_SUMMARIES = ("_metadata", "_common_metadata")
+_JOB_FILE = re.compile(r"_(SUCCESS|temporary|spark_metadata|(committed|started)_(vacuum)?\d+)")
+_JOB_DATA = re.compile(r".*\.(parquet|pq)|part-\d{5}.*")
+_DATASETS_NOTES = {  # with what shows that datasets wrote them
+    "state.json": re.compile(rb'\{\s*"_data_files":'),
+    "dataset_info.json": re.compile(rb'\{\s*"(builder_name|citation)":'),
+    "dataset_dict.json": re.compile(rb'\{\s*"splits":'),
+}
 
 
-def is_side_path(path: str) -> bool:
-    """Whether the names in `path` alone show that it is a side file. That is all there is to go by in an archive."""
-    return any(_MAP_CACHE.fullmatch(name) or _JOB_NOTE.fullmatch(name) for name in path.split("/"))
+class Side(Enum):
+    """The kind of a side file, which decides whether a result that read it is still right."""
+
+    NOTE = auto()  # it gives no documents even if it is read
+    SURPLUS = auto()  # it would add documents
 
 
-def holds_no_rows(path: str) -> bool:
-    """Whether this side file gives no documents even if it is read."""
-    return path.rpartition("/")[2] in (*_DATASETS_NOTES, "_metadata", "_common_metadata")
+def side_by_name(path: str) -> Side | None:
+    """The kind of side file that the names in `path` show. An archive has no listing of folders to go by."""
+    names = path.split("/")
+    if names[-1] in _PARQUET_SUMMARIES:
+        return Side.NOTE
+    if any(_MAP_CACHE.fullmatch(name) or _JOB_FILE.fullmatch(name) for name in names):
+        return Side.SURPLUS
+    return None
+
+
+def is_datasets_note(path: str, head: bytes) -> bool:
+    """Whether a file has both the name and the start of a note that `save_to_disk` writes."""
+    start = _DATASETS_NOTES.get(path.rpartition("/")[2])
+    return start is not None and start.match(head) is not None
 
 
 def _refuse_versioned_table(folder: str, names: Sequence[str]) -> None:
@@ -61,26 +82,42 @@ def _saved_shards(folder: str, names: Sequence[str], state: bytes) -> set[str]:
     return shards
 
 
-def side_names(folder: str, names: Sequence[str], read: Callable[[str], bytes]) -> set[str]:
-    """Those of the `names` in `folder` that the tool which wrote it would not read. `read` gives a file's content."""
+def side_names(
+    folder: str, files: Sequence[str], subfolders: Sequence[str], read: Callable[[str], bytes]
+) -> dict[str, Side]:
+    """The names in `folder` that a tool wrote beside its data, with their kinds. `read` gives a file's content."""
+    names = [*files, *subfolders]
     _refuse_versioned_table(folder, names)
-    side = {name for name in names if _MAP_CACHE.fullmatch(name)}
-    if "dataset_info.json" in names and any(name.endswith(".arrow") for name in names):
-        side.add("dataset_info.json")
-        if "state.json" in names:
-            shards = _saved_shards(folder, names, read("state.json"))
-            side.update(name for name in names if name not in shards and "." in name[1:])
-    if "dataset_dict.json" in names:
-        side.add("dataset_dict.json")
-    # pyarrow and Spark pass over all that starts with an underscore. Among other files, that may be a document.
-    if not any(name.startswith("_") for name in names):
-        return side
-    ordinary = [name for name in names if not name.startswith(("_", "."))]
-    if ordinary and all(map(_TOOL_DATA.fullmatch, ordinary)):
-        side.update(name for name in names if name.startswith("_") and "=" not in name)
-    elif not ordinary or any(map(_TOOL_DATA.fullmatch, ordinary)):
-        side.update(filter(_JOB_NOTE.fullmatch, names))
+    side = dict.fromkeys(filter(_MAP_CACHE.fullmatch, files), Side.SURPLUS)
+    if "dataset_info.json" in files and any(name.endswith(".arrow") for name in files):
+        side["dataset_info.json"] = Side.NOTE
+        if "state.json" in files:
+            side["state.json"] = Side.NOTE
+            shards = _saved_shards(folder, files, read("state.json"))
+            side |= {name: Side.SURPLUS for name in files if _SHARD.fullmatch(name) and name not in shards}
+    if "dataset_dict.json" in files:
+        side["dataset_dict.json"] = Side.NOTE
+    of_job = {name: kind for name in names if name.startswith("_") and (kind := side_by_name(name))}
+    if of_job:
+        has_data = any(map(_JOB_DATA.fullmatch, names)) or any("=" in name for name in subfolders)
+        has_nothing_else = all(name in of_job or name.startswith(".") for name in names)
+        if has_data or has_nothing_else:
+            side |= of_job
     return side
+
+
+def warn_of_two_saves(paths: Iterable[str]) -> None:
+    """Warn if `paths` hold the shards of two saves into one folder. Only its state.json says which are current."""
+    n_shards: dict[str, str] = {}
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        shard = _SHARD.fullmatch(name)
+        if shard and n_shards.setdefault(folder, shard[1]) != shard[1]:
+            warn(
+                f"{path} and other shards beside it come from two saves of a data set, so rows may be read twice. "
+                "Name their folder, unpacked, to read only the last save."
+            )
+            return
 
 
 def warn_of_splits(side_files: Iterable[str], files: Sequence[str]) -> None:

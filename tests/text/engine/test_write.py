@@ -64,3 +64,26 @@ def test_a_failure_leaves_no_file(tmp_path, ending):
 def test_an_unknown_ending_is_refused(tmp_path, name):
     with pytest.raises(wb.WorkbenchError, match=r"\.parquet, \.jsonl or \.json"):
         write_blocks([block(("a", {}))], tmp_path / name)
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "json.gz", "parquet"])
+def test_the_output_of_release_0_1_is_found_again(tmp_path, ending):
+    (tmp_path / "in/lang=en").mkdir(parents=True)
+    (tmp_path / "in/lang=en/a.txt").write_text("One")
+    path = tmp_path / f"out.{ending}"
+    write_blocks([block(("One", {"folder": "lang=en", "filename": "a.txt", "encoding": "utf-8"}))], path)
+    as_released = path.read_bytes()
+
+    def write(**options):
+        wb.read(tmp_path / "in").write(path, executor=wb.Serial(), **options)
+
+    with pytest.warns(wb.WorkbenchWarning, match="without partition columns"):
+        write()
+    assert path.read_bytes() == as_released
+
+    (tmp_path / "in/lang=en/a.txt").write_text("Two")
+    with pytest.raises(wb.WorkbenchError, match="exists with other content"):
+        write()
+    (tmp_path / "in/lang=en/a.txt").write_text("One")
+    write(overwrite=True)
+    assert [document.meta["lang"] for document in wb.read(path)] == ["en"]

@@ -19,13 +19,31 @@ LIKE_TEXT = {
     "one.mbox": (LETTER, "mbox"),
     "wiki.xml": (b'<mediawiki xml:lang="en">\n<siteinfo/><page>One</page></mediawiki>', "XML dump"),
     "Posts.xml": (b'\xef\xbb\xbf<?xml version="1.0"?>\r\n<posts>\r\n <row Id="1" />\r\n <row Id="2" />', "XML dump"),
-    "corpus.xml": (b"<!-- Tales -->\n<corpus><doc>One</doc><doc>Two</doc></corpus>", "XML dump"),
     "wiki_00": (b'<doc id="1">\nOne\n</doc>\n<doc id="2">\nTwo\n</doc>\n', "XML dump"),
     "old.pkl": (pickle.dumps(["One", "Two"], protocol=0), "pickle"),
     "dump.sql": (b"-- MySQL dump 10.13\nINSERT INTO page VALUES ('One'),('Two');", "SQL dump"),
     "crawl.arc": (b"filedesc://a.arc 0.0.0.0 20080430204825 text/plain 77\n1 0 Archive\n", "ARC crawl"),
+    "part-r-00000": (b"One\nTwo\n", "Spark"),
+    "part-00000-0a1b2c3d-0000-4000-8000-0123456789ab-c000.txt": (b"One\nTwo\n", "Spark"),
+}
+LOOK_ALIKES = {
+    "corpus.xml": (b"<!-- Tales -->\n<corpus><doc>One</doc><doc>Two</doc></corpus>", "XML dump"),
+    "ui.xml": (b"<layout><row><b/></row>\n<row><b/></row></layout>", "XML dump"),
+    "items.xml": (b"<items><item>One</item><item>Two</item></items>", "XML dump"),
+    "atom.xml": (b"<feed><title>A</title><entry>One</entry><entry>Two</entry></feed>", "XML dump"),
+    "rss.xml": (b"<rss><channel><item>One</item><item>Two</item></channel></rss>", "XML dump"),
     "part-00000": (b"One\nTwo\n", "Spark"),
     "0.part": (b"text,n\nOne,1\nTwo,2\n", "Dask"),
+    "000000_0": (b"One\nTwo\n", "Hive"),
+}
+PATCH = b"From 1a2b Mon Sep 17 00:00:00 2001\nFrom: A <a@example.org>\nSubject: Fix\n\nA fix.\n\n"
+ORDINARY = {
+    "schema.sql": b"--\n-- PostgreSQL database dump\n--\nCREATE TABLE a (x int);\n",
+    "Grid.vue": b"<Row gutter='1'>a</Row>\n<Row>b</Row>",
+    "post.md": b"<article><p>One</p></article>\n<article><p>Two</p></article>",
+    "0001.patch": PATCH * 2,
+    "series": PATCH * 2,
+    "feed.xml": b'<?xml version="1.0"?>\n<rss version="2.0"><channel><title>Blog</title></channel></rss>',
 }
 BINARY = {
     "texts.pkl": (pickle.dumps(["One", "Two"]), "pickle"),
@@ -48,12 +66,44 @@ def test_a_container_that_passes_for_text_is_refused_by_name(name, pack):
     save(f"d/{name}", pack(content))
     save("d/~note.txt", "A note.")
     for source in (f"d/{name}", "d"):
-        with pytest.raises(wb.WorkbenchError, match=kind):
+        with pytest.raises(wb.WorkbenchError, match=f"{kind}.*format='text'"):
             texts(source)
         assert is_marked(source)
     assert texts("d", on_error="skip") == ["A note."]
     assert len(texts("d", format="text")) == 2
     assert not is_marked("d", format="text")
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_a_look_alike_is_refused_only_if_it_is_named(name):
+    content, kind = LOOK_ALIKES[name]
+    save(f"d/{name}", content)
+    with pytest.warns(wb.WorkbenchWarning, match=f"{kind}.*format='text'"):
+        assert texts("d") == [content.decode()]
+    assert not is_marked("d")
+    with pytest.raises(wb.WorkbenchError, match=f"{kind}.*format='text'"):
+        texts(f"d/{name}")
+    assert is_marked(f"d/{name}")
+    assert texts("d", format="text") == [content.decode()]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ORDINARY)
+def test_an_ordinary_file_stops_nothing(name):
+    save(f"d/{name}", ORDINARY[name])
+    for source in (f"d/{name}", "d"):
+        assert texts(source) == [ORDINARY[name].decode()]
+        assert not is_marked(source)
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [(b"One.\n<|endoftext|>\nTwo.\n<|endoftext|>\nThree.", "separator='<.endoftext.>'"), (LETTER * 2, "mailbox")],
+)
+def test_a_txt_file_of_many_documents_is_one_with_a_warning(content, advice):
+    with pytest.warns(wb.WorkbenchWarning, match=advice):
+        assert texts(save("a.txt", content)) == [content.decode()]
+    assert not is_marked("a.txt")
 
 
 @pytest.mark.parametrize("name", BINARY)
@@ -133,6 +183,23 @@ def test_the_default_json_of_pandas_gives_its_rows():
     assert texts("a.json") == TEXTS
 
 
+def test_the_json_of_pandas_with_a_string_index_names_the_way():
+    pd.DataFrame({"text": TEXTS}, index=["x", "y", "z"]).to_json("a.json")
+    with pytest.raises(wb.WorkbenchError, match="orient='columns'"):
+        texts("a.json")
+    assert texts("a.json", orient="columns") == TEXTS
+
+
+@pytest.mark.parametrize(("name", "first"), [("a.json", {"version": 1}), ("a.jsonl", {})])
+def test_what_may_be_columns_is_not_joined_in_silence(name, first):
+    save(name, json.dumps({**first, "text": ["aa", "bb"], "id": [1, 2]}) + "\n")
+    with pytest.warns(wb.WorkbenchWarning, match="orient='columns'"):
+        assert texts(name) == ["aa\n\nbb"]
+    assert not is_marked(name)
+    rows = [(row.text, row.meta) for row in documents(name, orient="columns")]
+    assert rows == [("aa", {**first, "id": 1}), ("bb", {**first, "id": 2})]
+
+
 def test_a_lone_list_is_joined_with_a_warning_and_records_without_one():
     name = save("a.json", json.dumps({"text": TEXTS}))
     with pytest.warns(wb.WorkbenchWarning, match="orient='columns'"):
@@ -150,12 +217,22 @@ def test_quotes_do_not_join_the_rows_of_a_tsv_in_silence(row):
     cells = ['"Stop, he said', "She ran", 'It measured 12"']
     content = row.format(n="n", text="text") + "".join(row.format(n=n, text=text) for n, text in enumerate(cells))
     name = save("a.tsv", content)
-    with pytest.raises(wb.WorkbenchError, match="lines 2 to 4 are either.*quoted=False"):
-        texts(name)
-    assert is_marked(name)
+    with pytest.warns(wb.WorkbenchWarning, match="lines 2 to 4 are read as one row.*quoted=False"):
+        assert len(texts(name)) == 1
+    assert not is_marked(name)
     assert texts(name, quoted=False) == cells
-    with pytest.warns(wb.WorkbenchWarning, match="quoted=False"):
-        assert len(texts(name, format="csv")) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('id\ttext\n1\t"Name\nx\ty"\n', "Name\nx\ty"),
+        ('id\ttext\tl\n1\t"Hello he said\tx\n2\tmiddle\n3\tand bye"\ty\n', "Hello he said\tx\n2\tmiddle\n3\tand bye"),
+    ],
+)
+def test_a_tsv_with_two_readings_keeps_its_quoted_cell_with_a_warning(content, expected):
+    with pytest.warns(wb.WorkbenchWarning, match="could be a row each"):
+        assert texts(save("a.tsv", content)) == [expected]
 
 
 def test_a_tsv_with_real_quoting_reads_as_before():

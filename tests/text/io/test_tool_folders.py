@@ -30,6 +30,26 @@ def test_a_saved_data_set_gives_each_row_once():
         wb.read("saved")
 
 
+def test_the_users_own_file_in_a_saved_data_set_is_read():
+    DATASET.save_to_disk("saved")
+    save("saved/extra.jsonl", '{"text": "Mine"}')
+    assert texts("saved/*.jsonl") == ["Mine"]
+    assert texts("saved") == [*TEXTS, "Mine"]
+
+
+def test_a_list_of_its_files_and_its_zip_give_each_row_once():
+    DATASET.save_to_disk("saved")
+    datasets.load_from_disk("saved").map(lambda row: {"text": "Mapped"})
+    assert texts(sorted(Path("saved").glob("*.arrow"))) == texts(sorted(Path("saved").iterdir())) == TEXTS
+    assert texts(list(Path("saved").glob("cache-*"))) == ["Mapped"] * 3
+    assert texts(shutil.make_archive("saved", "zip", "saved")) == TEXTS
+
+    DATASET.save_to_disk("saved", num_shards=2)
+    for both_saves in (sorted(Path("saved").glob("*.arrow")), shutil.make_archive("twice", "zip", "saved")):
+        with pytest.warns(wb.WorkbenchWarning, match="two saves"):
+            assert len(texts(both_saves)) == 6
+
+
 def test_the_copy_is_left_out_of_an_archive_too():
     data = columnar(RECORDS, "arrow")
     name = save("a.tar", tar([("d/cache-0123456789abcdef.arrow", data), ("d/data-00000-of-00001.arrow", data)]))
@@ -42,6 +62,8 @@ def test_splits_are_not_mixed_in_silence():
     with pytest.warns(wb.WorkbenchWarning, match="splits test, train"):
         assert texts("saved") == [TEXTS[0], *TEXTS]
     assert texts("saved/train") == TEXTS
+    with pytest.warns(wb.WorkbenchWarning, match="splits test, train"):
+        assert texts(shutil.make_archive("saved", "zip", "saved")) == [TEXTS[0], *TEXTS]
 
 
 @pytest.mark.parametrize("has_copy", [False, True])
@@ -54,7 +76,7 @@ def test_a_store_of_release_0_1_is_reused_only_if_it_holds_each_row_once(monkeyp
         return wb.tokenize(wb.read("saved", on_error="skip", include="*"), "bytes", "store", executor=wb.Serial())
 
     with monkeypatch.context() as release:
-        release.setattr("mypkg.text.io.files.side_names", lambda *_: set())
+        release.setattr("mypkg.text.io.files.side_names", lambda *_: {})
         assert build().n_documents == 3 + 3 * has_copy
     if has_copy:
         with pytest.raises(wb.WorkbenchError, match="overwrite=True"):
@@ -70,7 +92,7 @@ def test_partitions_and_side_files_are_read_as_by_pyarrow(monkeypatch):
     pq.write_metadata(table.schema, "d/_common_metadata")
     save("d/_SUCCESS", '{"committer": "magic"}')
     save("d/_temporary/0/part-00000.parquet", columnar(RECORDS, "parquet"))
-    save("d/year=2020/_notes.txt", "A note.")
+    save("d/year=2020/_committed_123", '{"added": []}')
     expected = pq.read_table("d", partitioning=pa.dataset.HivePartitioning.discover()).to_pylist()
     assert len(expected) == 3
     for where in ("d", "d/**/*.parquet"):
@@ -86,6 +108,13 @@ def test_other_folders_keep_their_underscores():
     save("site/_index.md", "Home")
     save("site/about.md", "About")
     assert texts("site") == ["Home", "About"]
+    save("sums/_intro.txt", "Intro")
+    save("sums/_metadata", "Notes")
+    save("sums/x=1.txt", "One")
+    assert texts("sums") == ["Intro", "Notes", "One"]
+    save("table/_unknown.parquet", columnar(RECORDS, "parquet"))
+    save("table/en.parquet", columnar(RECORDS, "parquet"))
+    assert texts("table") == TEXTS * 2
     save("repo/_metadata", "Notes")
     assert texts("repo", format="text") == ["Notes"]
 
