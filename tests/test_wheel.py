@@ -70,7 +70,8 @@ def imported_by(file):
 def test_all_that_the_package_imports_is_a_requirement():
     settings = configparser.ConfigParser()
     settings.read(ROOT / "settings.ini", encoding="utf-8")
-    lines = [line for key in ("requirements", "ray_requirements") for line in settings["DEFAULT"][key].split()]
+    keys = ("requirements", "ray_requirements", "web_requirements", "fasttext_requirements")
+    lines = [line for key in keys for line in settings["DEFAULT"][key].split()]
     declared, homes = {re.match(r"[\w.-]+", line)[0] for line in lines}, packages_distributions()
     modules = {name for file in (ROOT / "mypkg").rglob("*.py") for name in imported_by(file)}
     other_pythons = {"backports"} if sys.version_info >= (3, 14) else {"compression"}  # the two homes of zstd

@@ -78,7 +78,7 @@ def run(lab: Lab) -> Locator:
 def find(lab: Lab) -> Locator:
     output = run(lab)
     lab.tab(output, "Find")
-    output.get_by_placeholder("Any text").fill("the target list")
+    output.get_by_placeholder("Any text").fill("context manager")
     output.get_by_role("button", name="Find", exact=True).click()
     expect(output.locator("circle[data-row]").first).to_be_visible()
     return output

@@ -145,13 +145,14 @@ class Job:
     run: Callable[[Call], None]
     finished: Callable[[Call], Iterable[Path]]
     replaces: bool = True  # whether a call with overwrite=True can be resumed by the same call
+    is_mostly_scratch: bool = False  # then a signal seldom finds finished work, since a shuffle starts again
 
 
 JOBS = {
     "download": Job(download, lambda call: ()),  # the server's log shows what is fetched again
     "dedup": Job(dedup, _signatures),
     "build": Job(build, _built_shards),
-    "curate": Job(curate, _built_shards),
+    "curate": Job(curate, _built_shards, is_mostly_scratch=True),
     "export": Job(export, _exported_shards),
     "train": Job(train, _checkpoints, replaces=False),
 }

@@ -160,7 +160,7 @@ _MAX_HEADER_BYTES = 1 << 16
 def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Write named arrays of numbers to the cache file `path`, atomically."""
     header = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
-    with caching(path.parent), atomic_path(path) as temporary, temporary.open("wb") as file:
+    with caching(path.parent), atomic_path(path, sync=False) as temporary, temporary.open("wb") as file:
         file.write(orjson.dumps(header) + b"\n")
         for array in arrays.values():
             file.write(bytes(-file.tell() % _ALIGNMENT))

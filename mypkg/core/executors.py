@@ -5,6 +5,7 @@
 # %% ../../nbs/core/10_executors.ipynb #726561bc
 from __future__ import annotations
 
+import gc
 import io
 import itertools
 import os
@@ -253,6 +254,8 @@ _ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 _MEMORY_GROWTH = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 _IDLE_SECONDS = 300  # after this long without a task, a worker exits
 _PARENT_POLL_SECONDS = 0.2
+# With Python's own 700, a new worker spends a tenth of a second searching what it has just imported for garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def _start_worker(parent: int) -> None:
@@ -270,6 +273,7 @@ def _start_worker(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     threading.Thread(target=watch, daemon=True).start()
 
 

@@ -92,15 +92,19 @@ _TEMPORARY_NAME = re.compile(rf"\.(?P<target>.+)\.[0-9a-f]{{8}}{re.escape(PARTIA
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """A temporary path to write to, which replaces `path` if the block succeeds and is removed if it does not."""
+def atomic_path(path: Path, *, sync: bool = True) -> Iterator[Path]:
+    """A temporary path to write to, which replaces `path` if the block succeeds and is removed if it does not.
+
+    Turn `sync` off for a file that checks itself and can be made again. A sync may wait for other files too.
+    """
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary
-            with temporary.open("rb+") as file:
-                os.fsync(file.fileno())
+            if sync:
+                with temporary.open("rb+") as file:
+                    os.fsync(file.fileno())
             _replace(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)

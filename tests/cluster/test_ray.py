@@ -236,10 +236,10 @@ def curated(name, executor):
         web = web.dedup(wb.Exact(), against=web.take(2)).dedup(wb.RepeatedLines()).dedup(wb.Substrings(60))
         judge = wb.load_classifier("judge")
         store = wb.tokenize(web.map(wb.MaskPII()).score(q=judge).top("q", 0.5), "bytes", name, executor=executor)
-        found = [origin.position for origin in store.find("leaves at", executor=executor)]
-        shares = store.overlap(["leaves at nine", "stays home"], executor=executor)["share"].tolist()
+        found = [origin.position for origin in store.find("Ferry", executor=executor)]
+        shares = store.overlap(["Ferry", "stays home"], executor=executor)["share"].tolist()
         batches = wb.Batches(store, seq_len=32, batch_size=2)
-        steps = batches.find("leaves at", steps=50, executor=executor)["step"].tolist()
+        steps = batches.find("Ferry", steps=50, executor=executor)["step"].tolist()
         copied = batches.attribute(store.document(3).text, steps=len(batches), executor=executor).share
         return found, shares, steps, copied
 

@@ -37,7 +37,7 @@ def test_only_what_we_made_is_shown_and_cleared(tmp_path, monkeypatch, capsys):
     job("a", "b", "a")
     size = sum(file.stat().st_size for file in (cache_folder() / "corpora").rglob("*") if file.is_file())
     shown = workbench_cache(capsys)
-    assert str(cache_folder()) in shown and f"corpora 1 {size} B within a day" in " ".join(shown.split())
+    assert str(cache_folder()) in shown and f"corpora 1 {size / 1000:.1f} kB within a day" in " ".join(shown.split())
     assert "Removed 1 item," in workbench_cache(capsys, "--clear")
     assert contents(tmp_path) == before and (cache_folder() / "scratch" / DIGEST).is_symlink()
 

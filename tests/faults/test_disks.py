@@ -8,7 +8,7 @@ from tests.faults.mounts import run_with_mounts
 def test_a_full_or_read_only_disk_is_named_and_loses_nothing(tmp_path):
     run_with_mounts("tests.faults.disks", tmp_path)
     trials = json.loads((tmp_path / "trials.json").read_text())
-    assert len(trials) == 7 * 8
+    assert len(trials) == 8 * 8
     for trial in trials:
         cause = "Read-only file system" if trial["share"] == "read-only" else "No space left on device"
         assert str(trial["error"]).startswith("ours: Cannot write") and cause in trial["error"], trial

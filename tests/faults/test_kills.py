@@ -23,7 +23,8 @@ def test_after_kill_nine_and_ctrl_c_the_same_call_ends_as_an_unbroken_one(soak, 
     counts = soak.counts
     for _ in range(10):  # a signal that comes after the end does not count
         soak.trial(name, list(SIGNALS), rng, overwrite=JOBS[name].replaces, workers=2 if name == "build" else 1)
-        if all(counts[name, how] for how in SIGNALS) and counts[name, "files kept"] + counts[name, "bytes kept"]:
+        found_work = counts[name, "files kept"] + counts[name, "bytes kept"] or JOBS[name].is_mostly_scratch
+        if all(counts[name, how] for how in SIGNALS) and found_work:
             return
     pytest.fail(f"the signals did not land in finished work: {counts}")
 

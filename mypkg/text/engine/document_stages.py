@@ -93,11 +93,12 @@ class _CleanedPart:
 
     keyed: KeyedStage[MeasuringCleaner]
     cache: CacheFolder | None
-    state: PartState
+    part: int
+    saves: bool
 
     @cached_property
     def _texts(self) -> dict[int, str]:
-        entry = self.cache.load(self.state.index) if self.cache else None
+        entry = self.cache.load(self.part) if self.cache else None
         if entry is None:
             return {}
         texts = unpack(np.frombuffer(zstandard.decompress(entry["texts"].data), np.uint8))
@@ -109,9 +110,9 @@ class _CleanedPart:
         values = checked_measurements(self.keyed.stage, "clean", values, len(block))
         changes = [(old != new, len(old), len(new)) for old, new in zip(block.texts, texts, strict=True)]
         self._texts.update(zip(positions.tolist(), texts, strict=True))
-        if self.cache and self.state.saves:
+        if self.cache and self.saves:
             compressed = np.frombuffer(zstandard.compress(pack(list(self._texts.values())).data, 1), np.uint8)
-            self.cache.save(self.state.index, positions=np.array(list(self._texts)), texts=compressed)
+            self.cache.save(self.part, positions=np.array(list(self._texts)), texts=compressed)
         return np.arange(len(block)), np.column_stack([values, changes])
 
     def rewrite(self, edits: dict[int, Edit], block: Block, positions: Positions) -> Block:
@@ -138,7 +139,7 @@ class _CleaningStep:
     def __call__(self, state: PartState) -> None:
         width = len(self.keyed.stage.measures)
         try_for_memory(self.keyed, self.measurement_cache, state)
-        cleaned = _CleanedPart(self.keyed, self.text_cache, state)
+        cleaned = _CleanedPart(self.keyed, self.text_cache, state.index, state.saves)
         rows = np.empty((0, width + 3))
         if len(state.alive):
             _, rows = state.cached_rows(self.measurement_cache, cleaned.clean)
