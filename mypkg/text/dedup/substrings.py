@@ -204,7 +204,8 @@ def _characters_before(data: Bytes, places: NDArray[np.int64]) -> NDArray[np.int
 
 
 def _continues_character(data: Bytes) -> NDArray[np.bool_]:
-    return np.equal(data & 0b1100_0000, 0b1000_0000)
+    continues: NDArray[np.bool_] = data & 0b1100_0000 == 0b1000_0000
+    return continues
 
 
 def whole_characters(data: Bytes, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> NDArray[np.int64]:

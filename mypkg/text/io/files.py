@@ -399,7 +399,7 @@ def _named_side_files(entries: Sequence[FileEntry], remote: Remote) -> dict[str,
     for entry in entries:
         if entry.is_named and entry.name.endswith((".arrow", ".json")):
             by_folder[posixpath.dirname(entry.location)].append(entry.name)
-    side_files = {}
+    side_files: dict[str, Side] = {}
     for folder, paths in by_folder.items():
         path_of = {posixpath.basename(path): path for path in paths}
         side = _side_names(remote, folder, [_FolderItem(name, "file") for name in path_of])
