@@ -54,7 +54,7 @@ _USUAL_SHARE_NOT_HTML = 0.1  # any crawl has a few responses without a tag, whic
 class ExtractText(MeasuringCleaner):
     """Replaces each page of HTML with its main text. It needs the `web` extra.
 
-    "trafilatura" leaves the least boilerplate, and "resiliparse" is about ten times as fast. A page is dropped if it
+    "trafilatura" leaves the least boilerplate, and "resiliparse" is about five times as fast. A page is dropped if it
     has no text, takes more than `timeout` seconds of processor time, or makes the engine fail. A document that is not
     HTML stays as it is, and is counted. The cache keeps the texts, so each page is extracted once.
     """
