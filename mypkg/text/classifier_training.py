@@ -21,9 +21,8 @@ from ..core.files import StrPath, as_path
 from ..core.fingerprint import unknowns
 from ..core.ranks import building_once
 from ..core.results import claim
-from .corpus import Corpus, saving_answers
+from .corpus import AnswerFiles, Corpus
 from .documents import Block, showing_checks
-from .engine.recheck import Recheck
 from .io.source import recipe_for
 from .scorers.files import locate
 from mypkg.text.scorers.ngram_classifier import (
@@ -194,28 +193,13 @@ class _Trainer:
 
     def finish(self, corpora: Mapping[str, Corpus], target: Path, folder: Path) -> None:
         """Train into `folder`, which was claimed for `target`. If that is done, check the unproven functions."""
-        answer_files = {}
-        for number, (side, corpus) in enumerate(corpora.items()):
-            if corpus.recipe.unproven():
-                answer_files[side] = folder / f".workbench-answers-{number}.jsonl"
-
+        answers = AnswerFiles(corpora, folder)
         # In any other folder, an overwrite was interrupted, and the answers may have changed since.
         if (folder / RECORD_FILE).exists() and folder.resolve() == target.resolve():
-            for side, file in answer_files.items():
-                recheck = Recheck(corpora[side].recipe, f"The classifier at {target}", self.executor, self.progress)
-                recheck.run_on_file(file)
+            answers.recheck(f"The classifier at {target}", self.executor, self.progress)
             return
-
-        saving = dict(corpora)
-        for side, file in answer_files.items():
-            file.unlink(missing_ok=True)
-            saving[side] = saving_answers(corpora[side], file)
-        try:
+        with answers.saving() as saving:
             self.train(saving).write_files(folder)
-        except BaseException:  # the answers alone would bind the folder to this recipe
-            for file in answer_files.values():
-                file.unlink(missing_ok=True)
-            raise
 
     def load_or_train(self, corpora: Mapping[str, Corpus], target: Path, overwrite: bool) -> NgramClassifier:
         def describe() -> dict[str, Any]:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -21,6 +22,7 @@ from .engine.count import Encoder, count
 from .engine.drops import Decision, Tally
 from .engine.explain import Explanation, explain, find_document, measurements
 from .engine.functions import Take, as_stage, split_stages
+from .engine.recheck import Recheck
 from .engine.recipe import Recipe, labels_of
 from .engine.reports import Report, cautions, list_drops, list_edits, make_report
 from .engine.scores import Score
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # %% auto #0
-__all__ = ['Corpus', 'saving_answers', 'saving_summaries']
+__all__ = ['Corpus', 'saving_answers', 'AnswerFiles', 'saving_summaries']
 
 # %% ../../nbs/text/02_corpus.ipynb #606443ee
 _Result = TypeVar("_Result")
@@ -253,6 +255,37 @@ def _with_recipe(recipe: Recipe) -> Corpus:
 def saving_answers(corpus: Corpus, file: Path) -> Corpus:
     """The same corpus, whose `map_blocks` adds a sample of its answers to `file`, for a later `Recheck`."""
     return _with_recipe(replace(corpus.recipe, answers_file=file))
+
+
+class AnswerFiles:
+    """The answers that a result in `folder` keeps, for each of its `corpora` that has unproven code."""
+
+    def __init__(self, corpora: Mapping[str, Corpus], folder: Path) -> None:
+        self._corpora = corpora
+        self.files: dict[str, Path] = {}
+        for number, (name, corpus) in enumerate(corpora.items()):
+            if corpus.recipe.unproven():
+                self.files[name] = folder / f".workbench-answers-{number}.jsonl"
+
+    def recheck(self, result: str, executor: Executor | None, progress: bool) -> None:
+        """Raise if a corpus now contradicts the answers of `result`, such as "The tokenizer at web"."""
+        for name, file in self.files.items():
+            Recheck(self._corpora[name].recipe, result, executor, progress).run_on_file(file)
+
+    @contextmanager
+    def saving(self) -> Iterator[dict[str, Corpus]]:
+        """The corpora, which save their answers afresh. If the block fails, those are removed."""
+        self._remove()
+        saving = {name: saving_answers(self._corpora[name], file) for name, file in self.files.items()}
+        try:
+            yield {**self._corpora, **saving}
+        except BaseException:  # the answers alone would bind the folder to this recipe
+            self._remove()
+            raise
+
+    def _remove(self) -> None:
+        for file in self.files.values():
+            file.unlink(missing_ok=True)
 
 
 def saving_summaries(corpus: Corpus, file: Path) -> Corpus:

@@ -5,19 +5,17 @@
 # %% ../../../nbs/text/engine/22_ranks.ipynb #6a26f372
 from __future__ import annotations
 
-import math
 import secrets
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cache import caching
-from .spill import Partitions, Table, Workspace, chunk_size_for
+from .spill import Chunks, Partitions, Table, Workspace, chunk_size_for
 
 # %% auto #0
 __all__ = ['ReadValues', 'Ranks', 'rank']
@@ -39,19 +37,8 @@ def _keys(read: ReadValues, items: NDArray[np.int64]) -> NDArray[np.complex128]:
 
 
 @dataclass(frozen=True)
-class Ranks:
-    """The rank, from 0, of each of `n_items` items. It lies in `folder`, in chunks of `chunk_size` items."""
-
-    folder: Path
-    n_items: int
-    chunk_size: int
-
-    @property
-    def n_chunks(self) -> int:
-        return math.ceil(self.n_items / self.chunk_size)
-
-    def items(self, chunk: int) -> NDArray[np.int64]:
-        return np.arange(chunk * self.chunk_size, min((chunk + 1) * self.chunk_size, self.n_items))
+class Ranks(Chunks):
+    """The rank of each item, from 0."""
 
     def table(self, chunk: int) -> Table:
         return Table(self.folder / f"ranks_{chunk}", np.dtype(np.int64))
@@ -59,7 +46,7 @@ class Ranks:
     def read(self, items: range) -> NDArray[np.int64]:
         """The ranks of these consecutive items."""
         pieces = []
-        for chunk in range(items.start // self.chunk_size, math.ceil(items.stop / self.chunk_size)):
+        for chunk in self.holding(items):
             first = chunk * self.chunk_size
             start = max(items.start, first)
             stop = min(items.stop, first + self.chunk_size)
@@ -85,7 +72,8 @@ class _SampleSort:
 
     def partition_keys(self, chunk: int) -> NDArray[np.int64]:
         """Deal out the keys of one chunk, and return how many each partition got."""
-        items = self.ranks.items(chunk)
+        own = self.ranks.items(chunk)
+        items = np.arange(own.start, own.stop)
         keys = _keys(self.read, items)
         partition_of = self.edges.searchsorted(keys)
         self._keyed.write(chunk, np.column_stack([keys.view(np.int64).reshape(-1, 2), items]), partition_of)

@@ -23,7 +23,7 @@ from ...core.executors import Executor
 from ...core.progress import progress_bar
 
 # %% auto #0
-__all__ = ['Table', 'Workspace', 'number_table', 'Partitions', 'partition_of_keys', 'chunk_size_for', 'GroupsOfItems',
+__all__ = ['Table', 'Workspace', 'number_table', 'Partitions', 'partition_of_keys', 'chunk_size_for', 'GroupsOfItems', 'Chunks',
            'KeyGroups', 'group_by_key']
 
 # %% ../../../nbs/text/engine/07_spill.ipynb #81304973
@@ -188,8 +188,8 @@ class GroupsOfItems(NamedTuple):
 
 
 @dataclass(frozen=True)
-class KeyGroups:
-    """Which of `n_items` items share a key. It lies in `folder`, in chunks of `chunk_size` items."""
+class Chunks:
+    """What a shuffle found of `n_items` items. It lies in `folder`, in chunks of `chunk_size` items."""
 
     folder: Path
     n_items: int
@@ -203,6 +203,15 @@ class KeyGroups:
         """The items in one chunk."""
         return range(chunk * self.chunk_size, min((chunk + 1) * self.chunk_size, self.n_items))
 
+    def holding(self, items: range) -> range:
+        """The chunks that hold these consecutive items."""
+        return range(items.start // self.chunk_size, math.ceil(items.stop / self.chunk_size))
+
+
+@dataclass(frozen=True)
+class KeyGroups(Chunks):
+    """Which items share a key."""
+
     def table(self, chunk: int) -> Table:
         """Rows of (item, first item of its group, size of its group), by item, for those that share their key."""
         return number_table(self.folder / f"shared_{chunk}", 3)
@@ -211,7 +220,7 @@ class KeyGroups:
         """The group of each of these items. One that is alone is its own first, with a size of 1."""
         first = np.arange(items.start, items.stop)
         size = np.ones(len(items), np.int64)
-        for chunk in range(items.start // self.chunk_size, math.ceil(items.stop / self.chunk_size)):
+        for chunk in self.holding(items):
             table = self.table(chunk)
             rows = table.read(0, len(table))
             rows = rows[(rows[:, 0] >= items.start) & (rows[:, 0] < items.stop)]

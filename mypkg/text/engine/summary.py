@@ -134,7 +134,7 @@ class Summary:
                 if part != n_added or part == n_parts:  # a resumed job may do a part again
                     continue
                 n_added += 1
-                scripts = add_script_counts(scripts, summary.get("scripts", {}))
+                scripts = add_script_counts(scripts, summary["scripts"])
                 edits.add(_edit_totals(summary["edits"]))
                 for name, pairs in summary["scores"].items():
                     for total, counts in zip(scores.setdefault(name, (Counter(), Counter())), pairs, strict=True):
@@ -151,4 +151,4 @@ class Summary:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Summary:
         scores = {name: ScoreHistogram(**bars) for name, bars in fields["scores"].items()}
-        return cls(_edit_totals(fields["edits"]), scores, add_script_counts(fields.get("scripts", {})))
+        return cls(_edit_totals(fields["edits"]), scores, add_script_counts(fields["scripts"]))

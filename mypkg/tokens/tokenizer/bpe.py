@@ -28,9 +28,8 @@ from ...core.kernels import kernel
 from ...core.progress import progress_bar
 from ...core.ranks import building_once
 from ...core.results import claim
-from ...text.corpus import Corpus, saving_answers
+from ...text.corpus import AnswerFiles, Corpus
 from ...text.documents import showing_checks
-from ...text.engine.recheck import Recheck
 from ...text.io.source import recipe_for
 from mypkg.tokens.tokenizer.definition import (
     BYTE_TOKENS,
@@ -362,28 +361,15 @@ def _load_or_train(
     progress: bool,
 ) -> Tokenizer:
     """The tokenizer in `folder`, which was claimed for `target`. Unproven functions are checked before it is reused."""
-    answer_files = {}
-    for number, (name, corpus) in enumerate(corpora.items()):
-        if corpus.recipe.unproven():
-            answer_files[name] = folder / f".workbench-answers-{number}.jsonl"
-
+    answers = AnswerFiles(corpora, folder)
     # In any other folder, an overwrite was interrupted. Its work does not count if the answers may have changed.
     is_overwriting = folder.resolve() != target.resolve()
-    if (folder / TOKENIZER_FILE).exists() and not (is_overwriting and answer_files):
-        for name, file in answer_files.items():
-            Recheck(corpora[name].recipe, f"The tokenizer at {target}", executor, progress).run_on_file(file)
+    if (folder / TOKENIZER_FILE).exists() and not (is_overwriting and answers.files):
+        answers.recheck(f"The tokenizer at {target}", executor, progress)
         return load_tokenizer(folder)
 
-    saving = dict(corpora)
-    for name, file in answer_files.items():
-        file.unlink(missing_ok=True)
-        saving[name] = saving_answers(corpora[name], file)
-    try:
+    with answers.saving() as saving:
         tok = _train(target.name, saving, settings, executor, progress)
-    except BaseException:  # the answers alone would bind the folder to this recipe
-        for file in answer_files.values():
-            file.unlink(missing_ok=True)
-        raise
     tok.save(folder, overwrite=is_overwriting)
     return tok
 
