@@ -11,7 +11,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 # %% auto #0
-__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'printable', 'table', 'facts', 'notice', 'card']
+__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'counted', 'printable', 'table', 'facts',
+           'notice', 'card']
 
 # %% ../../nbs/core/07_markup.ipynb #72cce7c8
 # Control characters but tab and line feed, direction overrides, and lone surrogates.
@@ -59,6 +60,11 @@ RULE = "1px solid rgba(128,128,128,.3)"
 def shorten(text: str, limit: int = 200) -> str:
     """`text`, cut to `limit` characters with an ellipsis."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def counted(n: int, singular: str, plural: str = "") -> str:
+    """`n` and its noun, as in "1 step" and "1,000 steps"."""
+    return f"{n:,} {singular if n == 1 else plural or singular + 's'}"
 
 
 def printable(text: str) -> str:

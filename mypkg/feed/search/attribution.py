@@ -19,12 +19,12 @@ import pandas as pd
 from ...core.batch import Ints
 from ...core.errors import WorkbenchError, check_int
 from ...core.executors import Executor, Serial, as_executor
-from ...core.markup import MONO, MUTED, Html, card, join, shorten, table, tag
+from ...core.markup import MONO, MUTED, Html, card, counted, join, shorten, table, tag
 from ...core.progress import progress_bar
 from ..objectives.base import Causal
 from ..objectives.mlm import MLM
 from ..rows import SourceSampler
-from .feedings import Feedings, Tally, counted, earliest_matches, feedings_of
+from .feedings import Feedings, Tally, earliest_matches, feedings_of
 from .readings import Reader, by_store, total_steps
 from ...tokens.store.longest import Copy, SpelledText, all_copies, difference, longest_copies, union
 from ...tokens.store.shards import ArrayShard

@@ -17,14 +17,14 @@ import pandas as pd
 from ...core.batch import Ints
 from ...core.errors import check_int, warn
 from ...core.executors import Executor
-from ...core.markup import MUTED, card, shorten, table, tag
+from ...core.markup import MUTED, card, counted, shorten, table, tag
 from .readings import Hits, Reader, ReadRow, by_store, total_steps
 from ..windows import expand_ranges
 from ...tokens.store.find import Query, match_chunks
 from ...tokens.store.store import TokenStore
 
 # %% auto #0
-__all__ = ['Tally', 'earliest_matches', 'counted', 'Feedings', 'feedings_of', 'find_feedings']
+__all__ = ['Tally', 'earliest_matches', 'Feedings', 'feedings_of', 'find_feedings']
 
 # %% ../../../nbs/feed/search/01_feedings.ipynb #fe7230c8
 _MATCHES_AT_ONCE = 2**18
@@ -170,11 +170,6 @@ def _columns(readers: Sequence[Reader], found: Ints) -> dict[str, Any]:
 
 # %% ../../../nbs/feed/search/01_feedings.ipynb #1a232960
 _SHOWN_ROWS = 20
-
-
-def counted(n: int, singular: str, plural: str = "") -> str:
-    """`n` and its noun, as in "1 step" and "1,000 steps"."""
-    return f"{n:,} {singular if n == 1 else plural or singular + 's'}"
 
 
 class Feedings(pd.DataFrame):

@@ -15,7 +15,7 @@ import numpy as np
 from ...core.batch import Ids
 from ...core.errors import WorkbenchError
 from ...core.executors import Executor, as_executor
-from ...core.markup import MUTED, card, table, tag
+from ...core.markup import MUTED, card, counted, table, tag
 from ...core.progress import progress_bar
 from .manifest import checksum_message
 from .scan import ShardCounts, ZeroRuns, scan_shard
@@ -32,11 +32,6 @@ __all__ = ['Fault', 'Findings', 'wrong_dtype', 'ids_outside', 'wrapped_ids', 'ze
 
 # %% ../../../nbs/tokens/store/06_check.ipynb #da592e97
 _SHOWN_PER_KIND = 3  # a bug in the writer shows in every one of 5,000 shards
-
-
-def _counted(count: int, noun: str) -> str:
-    """Such as "1 id" or "2,000 ids"."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 class Fault(NamedTuple):
@@ -76,7 +71,7 @@ class Findings:
         return self.ok
 
     def _headline(self) -> str:
-        count = _counted(len(self.faults), "fault") if self.faults else "no fault"
+        count = counted(len(self.faults), "fault") if self.faults else "no fault"
         return f"{self.name}: {count} in {self.n_tokens:,} tokens"
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -159,10 +154,10 @@ def ids_outside(shard: Shard, counts: ShardCounts, vocab_size: int | None) -> It
     position, value = counts.first_outside
     first = f"The first is {value:,}, at position {position:,}."
     if value < 0:
-        found = f"{shard.name} has {_counted(counts.n_negative, 'negative id')}."
+        found = f"{shard.name} has {counted(counts.n_negative, 'negative id')}."
         yield Fault("wrapped ids", f"{found} {first} Tokenize again, in a wider dtype.")
     else:
-        how_many = _counted(counts.n_too_large, "id")
+        how_many = counted(counts.n_too_large, "id")
         found = f"{shard.name} has {how_many} of {vocab_size:,} or more, which is outside the vocabulary."
         yield Fault("ids beyond the vocabulary", f"{found} {first} Open the file with the tokenizer that made it.")
 

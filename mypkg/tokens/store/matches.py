@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, overload
 from ...core.batch import Ints
 from ...core.errors import check_int
 from ...core.executors import Executor
-from ...core.markup import MONO, MUTED, Html, card, printable, shorten, table, tag
+from ...core.markup import MONO, MUTED, Html, card, counted, printable, shorten, table, tag
 from .find import Query, count_matches
 from .spelling import spelling_of
 
@@ -132,7 +132,7 @@ class Matches(Sequence["Origin"]):
     @property
     def summary(self) -> str:
         """How many matches there are, of what, and where."""
-        amount = "1 match" if self.count == 1 else f"{self.count:,} matches"
+        amount = counted(self.count, "match", "matches")
         case = ", ignoring case," if self._query.ignore_case else ""
         return f"{amount} of {shorten(self._query.text, 60)!r}{case} in {self.store.name}"
 
