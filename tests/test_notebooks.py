@@ -3,7 +3,7 @@ import pytest
 
 from tools import nb
 
-TUTORIALS = [path for path in nb.notebooks() if path.parent.name == "tutorials"]
+TUTORIALS = [path for path in nb.notebooks() if path.parent.name in ("tutorials", "guides", "methods")]
 
 
 def name(path):

@@ -13,7 +13,7 @@ website:
     pinned: true
     right:
       - {text: Tour, href: tutorials/tour.html}
-      - {text: Views, href: reference/gallery.html}
+      - {text: Views, href: guides/gallery.html}
       - {text: API, href: api/reading.html}
       - {text: Benchmarks, href: reference/benchmarks.html}
   sidebar:
