@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 # %% auto #0
-__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'counted', 'printable', 'table', 'facts',
-           'notice', 'card']
+__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'shorten_middle', 'counted', 'printable', 'table',
+           'facts', 'notice', 'card']
 
 # %% ../../nbs/core/07_markup.ipynb #72cce7c8
 # Control characters but tab and line feed, direction overrides, and lone surrogates.
@@ -60,6 +60,15 @@ RULE = "1px solid rgba(128,128,128,.3)"
 def shorten(text: str, limit: int = 200) -> str:
     """`text`, cut to `limit` characters with an ellipsis."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def shorten_middle(text: str, limit: int = 200) -> str:
+    """`text`, cut to `limit` characters by an ellipsis in the middle. It suits names, which often differ at the end."""
+    if len(text) <= limit:
+        return text
+    n_first = (limit - 1) // 2
+    n_last = limit - 1 - n_first
+    return text[:n_first] + "…" + text[len(text) - n_last :]
 
 
 def counted(n: int, singular: str, plural: str = "") -> str:
