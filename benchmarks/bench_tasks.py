@@ -106,7 +106,7 @@ def run(bench: Bench) -> Iterator[Result]:
 
     for name, file in files.items():
         began = time.perf_counter()
-        ours = wb.evaluate(model, wb.read_task(file), tokenizer=tokenizer).items()
+        ours = wb.evaluate(model, wb.read_task(file), tokenizer=tokenizer).table()
         our_seconds = time.perf_counter() - began
         their_seconds = []
         for batch_size in (1, 16):

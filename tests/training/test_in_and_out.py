@@ -64,7 +64,7 @@ def test_lm_eval_runs_on_a_saved_run_and_agrees(shared_data, tmp_path):
         [float(pair[0]) for pair in json.loads(line)["filtered_resps"]] for line in samples.read_text().splitlines()
     ]
     ours = wb.evaluate(run, wb.read_task(file))
-    assert ours.n_cut > 0 and np.allclose(ours.items()["log_probabilities"].tolist(), theirs, atol=1e-3)
+    assert ours.n_cut > 0 and np.allclose(ours.table()["log_probabilities"].tolist(), theirs, atol=1e-3)
 
 
 def test_saving_keeps_the_users_files_and_refuses_what_would_load_wrongly(batches, tmp_path):

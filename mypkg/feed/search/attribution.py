@@ -330,7 +330,6 @@ class Attribution:
         """The share of the text's characters that lie in a span."""
         return sum(span.end - span.start for span in self.spans) / len(self.text)
 
-    @property
     def table(self) -> pd.DataFrame:
         """A line for each span, with the number of "copies" that were read. The rest is of the one that was fed first.
 
@@ -370,7 +369,7 @@ class Attribution:
         for span in self.spans[:_SHOWN_SPANS]:
             lines.append(f"  {shorten(span.text, 60)!r}: {span.origin.document_id}, {span.summary}")
         if len(self.spans) > _SHOWN_SPANS:
-            lines.append(f"  and {len(self.spans) - _SHOWN_SPANS:,} more: see .table")
+            lines.append(f"  and {len(self.spans) - _SHOWN_SPANS:,} more: see .table()")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -388,7 +387,7 @@ class Attribution:
         if lines:
             parts.append(table(["", "span", "source", "document", "steps"], lines))
         if len(self.spans) > _SHOWN_SPANS:
-            parts.append(tag("div", f"The first {_SHOWN_SPANS} spans. See .table for all.", style=MUTED))
+            parts.append(tag("div", f"The first {_SHOWN_SPANS} spans. See .table() for all.", style=MUTED))
         return card("Copied spans", *parts)
 
 

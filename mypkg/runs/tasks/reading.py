@@ -245,7 +245,7 @@ def read_task(
     name: str | None = None,
     shots: int = 0,
     seed: int = 0,
-    delimiter: str | None = None,
+    target_delimiter: str | None = None,
     gold_is: str | None = None,
     encoding: str | None = None,
     query: str | None = None,
@@ -266,7 +266,7 @@ def read_task(
 
     name: by default that of the file or folder.
     shots, seed: how many solved examples come before each item, and the key that draws them from the other items.
-    delimiter: what is put between a context and its answer. By default a space, unless either has one there.
+    target_delimiter: what is put between a context and its answer. By default a space, unless either has one there.
     gold_is: "index" (from 0), "letter" (from A) or "answer" (the right choice itself). By default, the one that fits.
     """
     arguments = {
@@ -299,7 +299,7 @@ def read_task(
         except _OtherShape as reason:
             reasons.append(str(reason))
         else:
-            return Task(name, shape.name, tuple(items), shots, seed, delimiter)
+            return Task(name, shape.name, tuple(items), shots, seed, target_delimiter)
     raise WorkbenchError(
         f"{label} has none of the shapes of a task: {reasons[0]}. Name its fields, as in query='question'. "
         f"Usually, {wanted}."

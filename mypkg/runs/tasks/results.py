@@ -134,7 +134,7 @@ class TaskResult:
         """Whether `accuracy` is more than two standard errors above `chance`."""
         return is_above_chance([self])
 
-    def items(self) -> pd.DataFrame:
+    def table(self) -> pd.DataFrame:
         """A row for each item: its "gold" option, the model's "choice", its scores and "log_probabilities"."""
         import pandas as pd
 

@@ -38,13 +38,14 @@ def _pairs(document: Document, seed: int) -> Iterator[tuple[int, Item]]:
             yield key, Item(f"{document.id}:{number}", (Option("", good), Option("", " ".join(words))), gold=0)
 
 
-def sample_task(text: str | Corpus = "prose", *, items: int = 500, seed: int = 0) -> Task:
-    """A task on word order: which is the real line of `text`, and which has two words exchanged?
+def sample_task(corpus: str | Corpus = "prose", *, items: int = 500, seed: int = 0) -> Task:
+    """A task on word order: which is the real line of `corpus`, and which has two words exchanged?
 
-    `text` is a corpus, or the name of a `sample_corpus`. For a fair score, pass a held-out part of it. The task has up
+    `corpus` may be the name of a `sample_corpus`. For a fair score, pass a held-out part of it. The task has up
     to `items` items, and an item's id is that of its document, with the number of its line.
     """
-    corpus = text if isinstance(text, Corpus) else sample_corpus(text)
+    if not isinstance(corpus, Corpus):
+        corpus = sample_corpus(corpus)
     items = check_int("items", items, 1)
     seed = check_int("seed", seed, None)
     chosen: dict[int, Item] = {}  # by key, so that a line that repeats counts once

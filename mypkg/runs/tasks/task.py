@@ -70,7 +70,7 @@ class Task(HasSpec):
         object.__setattr__(self, "shots", check_int("shots", self.shots))
         object.__setattr__(self, "seed", check_int("seed", self.seed, None))
         if not isinstance(self.delimiter, str | None):
-            raise WorkbenchError(f"delimiter must be text, such as ' ', not {self.delimiter!r}.")
+            raise WorkbenchError(f"target_delimiter must be text, such as ' ', not {self.delimiter!r}.")
         if not self.items:
             raise WorkbenchError(f"The task {self.name!r} has no items.")
         if self.shots >= len(self._examples):

@@ -353,10 +353,11 @@ class TokenStore(HasSpec):
         return find_matches(self, text, limit, ignore_case, executor, progress)
 
     def overlap(
-        self, items: Items, *, ngram: int = 13, executor: Executor | None = None, progress: bool = True
+        self, corpus_or_task: Items, *, ngram: int = 13, executor: Executor | None = None, progress: bool = True
     ) -> pd.DataFrame:
         """A row for each item of a task, document of a corpus or text of a list: how much of it this store holds.
 
+        `corpus_or_task` is any of the three.
         "share" is the part of the item's runs of `ngram` words that occur anywhere in the store, whatever their case,
         accents and punctuation. A shorter item is sought whole, also inside a page, and one without words has NaN.
         "document_id" and "position" say where its longest passage begins. An item of a task is its context followed by
@@ -366,7 +367,7 @@ class TokenStore(HasSpec):
         """
         from mypkg.tokens.store.item_overlap import overlap_frame
 
-        return overlap_frame(self, items, ngram, executor, progress)
+        return overlap_frame(self, corpus_or_task, ngram, executor, progress)
 
     # Checking
 

@@ -113,7 +113,7 @@ def fill_masks(
     run: Run | StrPath | nn.Module,
     text: str,
     *,
-    top: int = 5,
+    top_k: int = 5,
     seq_len: int | None = None,
     tokenizer: object = None,
     objective: Objective | None = None,
@@ -121,7 +121,7 @@ def fill_masks(
     model: ModelChoice | None = None,
     device: str | torch.device | None = None,
 ) -> pd.DataFrame:
-    """The `top` likeliest tokens for each "[MASK]" in `text`: the number of the "mask", "token" and "probability".
+    """The `top_k` likeliest tokens for each "[MASK]" in `text`: the number of the "mask", "token" and "probability".
 
     Each mask hides one token. `generate` returns the text with the masks filled, and documents the other arguments.
     """
@@ -129,7 +129,7 @@ def fill_masks(
 
     if not isinstance(text, str):
         raise WorkbenchError(f"text must be a string, not {text!r:.40}.")
-    top = check_int("top", top, 1)
+    top_k = check_int("top_k", top_k, 1)
     loaded = load_for_evaluation(
         run,
         tokenizer=tokenizer,
@@ -143,7 +143,7 @@ def fill_masks(
     rows = []
     for number, logits in enumerate(masked.logits()):
         weights = np.exp(logits - logits.max())
-        for token_id in np.argsort(-logits, kind="stable")[: min(top, np.isfinite(logits).sum())].tolist():
+        for token_id in np.argsort(-logits, kind="stable")[: min(top_k, np.isfinite(logits).sum())].tolist():
             token = masked.tokenizer.decode([token_id], continuation=True)
             rows.append((number, token, weights[token_id] / weights.sum(), token_id))
     return pd.DataFrame(rows, columns=["mask", "token", "probability", "token_id"])

@@ -283,7 +283,7 @@ def test_no_span_crosses_documents_that_only_an_index_divides():
     result = batches_of(store, seq_len=2, batch_size=1).attribute(
         "the tide rose over the harbour", steps=20, min_bytes=8
     )
-    assert result.table[["text", "document_id"]].values.tolist() == [
+    assert result.table()[["text", "document_id"]].values.tolist() == [
         ["the tide rose over", "ids:1"],
         ["the harbour", "ids:2"],
     ]
@@ -307,7 +307,7 @@ def test_workers_give_the_same_results(tmp_path, monkeypatch):
     monkeypatch.setattr(spelling, "STRETCH_TOKENS", 500)
     text = " ".join(planted(30, 5)[::4])
     results = [
-        (batches.attribute(text, steps=12, executor=each).table, batches.find(PHRASE, steps=12, executor=each))
+        (batches.attribute(text, steps=12, executor=each).table(), batches.find(PHRASE, steps=12, executor=each))
         for each in (wb.Serial(), wb.Processes(2))
     ]
     assert all(len(ours) > 2 and ours.equals(theirs) for ours, theirs in zip(*results, strict=True))
@@ -324,9 +324,9 @@ def test_attribute_names_the_copy_that_was_fed_first_and_counts_all(order, monke
     result = batches.attribute(PHRASE, steps=400)
     found = batches.find(PHRASE, steps=400)
     columns = ["source", "document_id", "step", "row", "pos"]
-    assert result.table[columns].values.tolist() == found[columns].head(1).values.tolist()
+    assert result.table()[columns].values.tolist() == found[columns].head(1).values.tolist()
     n_copies = found.n_matches - found.n_unfed
-    assert result.table["copies"].tolist() == [n_copies] and f"the earliest of {n_copies})" in repr(result)
+    assert result.table()["copies"].tolist() == [n_copies] and f"the earliest of {n_copies})" in repr(result)
 
 
 def test_a_span_has_all_its_steps_and_says_if_no_row_held_it_whole():
@@ -335,7 +335,7 @@ def test_a_span_has_all_its_steps_and_says_if_no_row_held_it_whole():
     steps = sorted(set(batches.find(PHRASE, steps=600).dropna(subset="pos")["step"]))
     assert result.spans[0].steps == steps and len(steps) > 100
     said = f"whole in no row, but fed in parts at {len(steps)} steps from {steps[0]} to {steps[-1]}"
-    assert said in repr(result) and said in result._repr_html_() and result.table["whole_step"].isna().all()
+    assert said in repr(result) and said in result._repr_html_() and result.table()["whole_step"].isna().all()
 
 
 def test_a_row_with_a_few_tokens_of_one_copy_does_not_hide_a_whole_one_after_it():

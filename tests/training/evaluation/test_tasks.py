@@ -171,7 +171,7 @@ def test_our_choices_are_those_of_lm_evaluation_harness(hub, shared_data, tmp_pa
     files = shared_tasks(shared_data / "tasks", tmp_path, items=12)
     theirs = harness_choices(model, transformers.AutoTokenizer.from_pretrained(name), files)
     for task_name, file in files.items():
-        ours = wb.evaluate(model, wb.read_task(file), tokenizer=name).items()
+        ours = wb.evaluate(model, wb.read_task(file), tokenizer=name).table()
         samples = theirs[task_name]
         assert ours["accuracy"].tolist() == [sample["acc"] for sample in samples]
         for own, sample in zip(ours["log_probabilities"], samples, strict=True):
