@@ -1,12 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Stamps of what .venv holds: what users need, and all that the checks need besides.
+INSTALLED := .venv/.installed
 READY := .venv/.ready
 COMPILED := .venv/.compiled
 
-.PHONY: demo test pytest lint docs pictures lab bench gpu-check
+# Python compiles the modules that are imported, once. That is much less work than pip compiling all of them.
+PIP_FLAGS ?= $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
 
-demo: $(COMPILED)
+.PHONY: demo dev test pytest lint docs pictures lab bench gpu-check
+
+demo: $(INSTALLED)
 	$(BIN)/workbench demo
+
+dev: $(READY)
 
 test: lint pytest
 
@@ -40,11 +47,22 @@ gpu-check: $(READY)
 	$(BIN)/python -m tools.gpu_check $(FLAGS)
 
 # A failure does not stop `make lab`, which is where a broken module gets mended.
-$(COMPILED): $(READY) $(shell find mypkg -name '*.py')
+$(COMPILED): $(INSTALLED) $(shell find mypkg -name '*.py')
 	-$(BIN)/workbench compile && touch $@
 
-$(READY): settings.ini constraints.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[dev]"
+# $(call install,EXTRA) makes .venv if need be, and adds the package with that extra to it.
+define install
+@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+$(PYTHON) -m venv .venv
+$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[$(1)]"
+endef
+
+# The tutorial on crawls needs the extra "web".
+$(INSTALLED): settings.ini constraints.txt pyproject.toml
+	$(call install,web)
 	touch $@
+
+# "dev" includes "web".
+$(READY): settings.ini constraints.txt pyproject.toml
+	$(call install,dev)
+	touch $(INSTALLED) $@
