@@ -149,25 +149,26 @@ def _package_metadata() -> dict[str, Path]:
     return files
 
 
-def _prose_entries(library: Path) -> list[FileEntry]:
+def _docs_entries(library: Path) -> list[FileEntry]:
     entries = []
     topics = library / "pydoc_data" / "topics.py"
     if topics.is_file():
         entries.append(_entry("reference/topics.py", topics))
     entries += [entry._replace(name=f"docstrings/{entry.name}") for entry in _library_modules(library)]
-    entries += [_entry(f"readme/{name}", path) for name, path in sorted(_package_metadata().items())]
     return entries
 
 
 def sample_corpus(name: str) -> Corpus:
     """Real text that is already on this machine, to try things on.
 
-    "code" is the running Python's standard library. "prose" is its language reference, its docstrings and the READMEs
-    of the installed packages. Both are the same from call to call, and differ between installations.
+    "code" is the running Python's standard library, and "docs" its language reference and its docstrings. Both depend
+    on that Python alone. "prose" is "docs" followed by the READMEs of the installed packages, and changes with those.
     """
-    check_choice("The name of a sample corpus", name, ("code", "prose"))
+    check_choice("The name of a sample corpus", name, ("code", "prose", "docs"))
     library = Path(sysconfig.get_path("stdlib"))
-    entries = _library_modules(library) if name == "code" else _prose_entries(library)
+    entries = _library_modules(library) if name == "code" else _docs_entries(library)
+    if name == "prose":
+        entries += [_entry(f"readme/{package}", path) for package, path in sorted(_package_metadata().items())]
     if not entries:
         raise WorkbenchError(f"This Python has no source files in {library}. Use wb.read on files of your own.")
     source_class = FileSource if name == "code" else _ProseSource
