@@ -6,8 +6,9 @@
         lab.theme("dark")
         lab.screenshot(output, "schedule.png")
 
-The server listens on the loopback interface, with a random token and settings of its own that turn off news, update
-checks and the extension manager. The browser resolves no host name, so nothing outside the machine is contacted.
+The server listens on the loopback interface, with a random token. JupyterLab has its default settings, except that
+news, update checks and the extension manager are off. The browser resolves no host name, so nothing outside the machine
+is contacted.
 """
 
 import json
@@ -26,6 +27,7 @@ from pathlib import Path
 from playwright.sync_api import ConsoleMessage, Dialog, Error, Locator, Page, Request, expect, sync_playwright
 
 PATIENCE = 120  # seconds that any wait may take; none takes longer than its condition needs
+NOTEBOOK = "driven.ipynb"
 THEMES = {"light": "JupyterLab Light", "dark": "JupyterLab Dark"}
 _BROWSER_FLAGS = [
     "--disable-gpu",
@@ -37,19 +39,14 @@ _BROWSER_FLAGS = [
 ]
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/docmanager-extension/plugin": {"autosave": False},
-    "@jupyterlab/statusbar-extension/plugin": {"visible": False},
-    "@jupyterlab/notebook-extension/tracker": {  # every output is laid out, and no cursor blinks for the CPU to draw
-        "windowingMode": "none",
-        "codeCellConfig": {"cursorBlinkRate": 0},
-    },
 }
 _KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
 
 _READY = """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === "idle" """
 _RUN = """async ([code, name]) => {
   const panel = jupyterapp.shell.currentWidget, notebook = panel.content, index = notebook.widgets.length;
-  notebook.model.sharedModel.insertCell(index, { cell_type: "code", source: code, metadata: { trusted: true } });
+  const metadata = { trusted: true };
+  notebook.model.sharedModel.insertCell(index, { id: name, cell_type: "code", source: code, metadata });
   const cell = notebook.widgets[index];
   await cell.ready;
   cell.node.dataset.name = name;
@@ -61,6 +58,11 @@ _ASK = """async (code) => {
   const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
   const reply = await kernel.requestExecute({ code: "", silent: true, user_expressions: { code } }).done;
   return reply.content.user_expressions.code;
+}"""
+_SETTLE = """async () => {
+  await jupyterapp.restored;
+  jupyterapp.shell.collapseLeft();
+  for (const cell of jupyterapp.shell.currentWidget.content.widgets) cell.node.dataset.name = cell.model.id;
 }"""
 _CLEAR = """() => {
   const cells = jupyterapp.shell.currentWidget.content.model.sharedModel;
@@ -103,6 +105,9 @@ class Lab:
             self.faults.append(f"console: {message.text} ({message.location['url']})")
 
     def _on_dialog(self, dialog: Dialog) -> None:
+        if dialog.type == "beforeunload":  # a live view may have changed the notebook since it was saved
+            dialog.accept()
+            return
         self.faults.append(f"dialog: {dialog.message}")
         dialog.dismiss()
 
@@ -111,7 +116,7 @@ class Lab:
             self.faults.append(f"request: {request.url}")
 
     def run(self, code: str) -> Locator:
-        """Run `code` in a new cell, and return its output area once any widget in it is drawn. Raises `CellError`."""
+        """Run `code` in a new cell. Return its live view once drawn, or else all its output. Raises `CellError`."""
         name = secrets.token_hex(4)
         outputs = self.page.evaluate(_RUN, [code, name])
         for output in outputs:
@@ -119,7 +124,16 @@ class Lab:
         area = self.page.locator(f'.jp-Cell[data-name="{name}"] .jp-OutputArea').first
         if any("application/vnd.jupyter.widget-view+json" in output.get("data", {}) for output in outputs):
             expect(area.locator(".jupyter-widgets, .wb-pane").first).to_be_attached()
+        for index, output in enumerate(outputs):
+            if "data-wb-saved" in "".join(output.get("data", {}).get("text/html", "")):  # the next output is the view
+                view = area.locator("> .jp-OutputArea-child").nth(index + 1)
+                expect(view.locator(".wb-view").first).to_be_attached()
+                return view
         return area
+
+    def saved_form(self, view: Locator) -> Locator:
+        """The static form of a `view` that `run` returned. It is hidden while the view has a kernel."""
+        return view.locator("xpath=preceding-sibling::*[1]").locator("[data-wb-saved]")
 
     def value(self, expression: str) -> object:
         """What `expression` gives in the kernel, by way of JSON. It adds no cell."""
@@ -146,7 +160,7 @@ class Lab:
 
     def tab(self, output: Locator, title: str) -> None:
         """Open the tab called `title`."""
-        output.locator(".lm-TabBar-tab:visible").filter(has=self.page.get_by_text(title, exact=True)).click()
+        output.get_by_role("tab", name=title, exact=True).click()
 
     def theme(self, name: str) -> None:
         """Switch to the "light" or the "dark" theme."""
@@ -164,6 +178,30 @@ class Lab:
         target.evaluate("element => element.scrollIntoView({ block: 'center' })")
         target.screenshot(path=path, animations="disabled")
         self.page.set_viewport_size(size)
+
+    def settle(self) -> None:
+        """Wait until a page that is loading has its notebook and its kernel."""
+        n_faults = len(self.faults)
+        self.page.wait_for_function(_READY, polling=200)
+        self.page.evaluate(_SETTLE)
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+        # What else goes wrong during the start is JupyterLab's own.
+        self.faults[n_faults:] = [fault for fault in self.faults[n_faults:] if fault.startswith("request")]
+
+    def save(self) -> None:
+        """Save the notebook to `NOTEBOOK`, in the kernel's folder."""
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+
+    def reload(self) -> None:
+        """Save the notebook and load the page again. The outputs that `run` returned stay valid."""
+        self.save()
+        self.page.reload()
+        self.settle()
+
+    def restart_kernel(self) -> None:
+        """Restart the kernel, as its button does."""
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self.page.wait_for_function(_READY, polling=200)
 
     def clear(self) -> None:
         """Remove the cells that were run. The kernel keeps its variables."""
@@ -237,7 +275,7 @@ def open_lab(folder: str | Path, *, width: int = 1200, scale: float = 1) -> Iter
     folder, token = Path(folder).resolve(), secrets.token_hex(16)
     folder.mkdir(parents=True, exist_ok=True)
     empty = {"cells": [], "metadata": _KERNEL, "nbformat": 4, "nbformat_minor": 5}
-    (folder / "driven.ipynb").write_text(json.dumps(empty))
+    (folder / NOTEBOOK).write_text(json.dumps(empty))
     expect.set_options(timeout=PATIENCE * 1000)
     with _serve(folder, token) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_BROWSER_FLAGS)
@@ -249,10 +287,7 @@ def open_lab(folder: str | Path, *, width: int = 1200, scale: float = 1) -> Iter
         )
         page.set_default_timeout(PATIENCE * 1000)
         lab = Lab(page, url)
-        page.goto(f"{url}doc/tree/driven.ipynb?token={token}")
-        page.wait_for_function(_READY, polling=200)
-        page.evaluate("async () => { await jupyterapp.restored; jupyterapp.shell.collapseLeft(); }")
-        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-        lab.faults[:] = [fault for fault in lab.faults if fault.startswith("request")]  # the rest is JupyterLab's own
+        page.goto(f"{url}doc/tree/{NOTEBOOK}?token={token}")
+        lab.settle()
         yield lab
         browser.close()

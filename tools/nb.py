@@ -29,6 +29,7 @@ NOTEBOOKS, DRAFTS, PACKAGE = ROOT / "nbs", ROOT / ".drafts", ROOT / "mypkg"
 INDEX, README = NOTEBOOKS / "index.ipynb", ROOT / "README.md"
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 LOCAL_PATH = re.compile("|".join(re.escape(f"{folder}/") for folder in (ROOT, Path.home(), tempfile.gettempdir())))
+SAVED_VIEW = re.compile(r'<div data-wb-saved="\w+"><style>.*?</style>(.*)</div>', re.DOTALL)
 MAX_OUTPUT_BYTES = 400_000
 # An ordinary kernel that spends no time on a debugger, nor on collecting garbage during imports and at its exit.
 START_KERNEL = """import atexit, gc, runpy, sys
@@ -60,13 +61,19 @@ def execute(notebook: NotebookNode) -> None:
     """Run `notebook` in place, in a new kernel, an empty folder and an empty cache, without the hub."""
     from nbclient import NotebookClient
 
+    class Client(NotebookClient):
+        def process_message(self, msg: dict, cell: NotebookNode, cell_index: int) -> NotebookNode | None:
+            if msg["msg_type"] == "update_display_data":  # a page shows each view as its own cell left it
+                return None
+            return super().process_message(msg, cell, cell_index)
+
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.TemporaryDirectory() as cache,
         tempfile.TemporaryDirectory() as sockets,
     ):
         env = os.environ | {"WORKBENCH_CACHE": cache, "WORKBENCH_PROGRESS": "0", "HF_HUB_OFFLINE": "1"}
-        client = NotebookClient(
+        client = Client(
             notebook, timeout=600, record_timing=False, coalesce_streams=True, resources={"metadata": {"path": folder}}
         )
         start = [sys.executable, "-c", START_KERNEL, "-f", "{connection_file}"]
@@ -85,7 +92,13 @@ def clean(notebook: NotebookNode) -> None:
     for cell in notebook.cells:
         cell.metadata = NotebookNode()
     for output in outputs(notebook):  # a widget dies with its kernel: what stays is its static form
-        output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+        data = output.get("data", {})
+        data.pop("application/vnd.jupyter.widget-view+json", None)
+        if saved := SAVED_VIEW.fullmatch(data.get("text/html", "")):
+            data["text/html"] = saved[1]
+    for cell in notebook.cells:
+        if "outputs" in cell:
+            cell.outputs = [output for output in cell.outputs if output.get("data") != {"text/plain": ""}]
     clean_nb(notebook)
 
 

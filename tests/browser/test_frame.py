@@ -38,6 +38,29 @@ def test_the_frame_draws_and_answers_clicks_sliders_and_tabs(lab):
     assert lab.value("slider.value") == 0
 
 
+COUNTER = """
+from mypkg.views.widgets.elements import button
+from mypkg.views.widgets.view import Pane
+
+counter = Pane()
+def count(n):
+    back = button("Back", "go", enabled=n > 0, to=n - 1)
+    counter.show(back, f"at {n}", button("Next", "go", enabled=n < 4, to=n + 1))
+counter.on("go", lambda data: count(int(data["to"])))
+count(0)
+counter
+"""
+
+
+def test_enter_and_space_keep_pressing_the_same_button_when_others_come_and_go(lab):
+    output = lab.run(COUNTER)
+    output.get_by_role("button", name="Next").focus()
+    for n, key in enumerate(["Enter", "Space", "Enter", "Enter"], 1):
+        lab.page.keyboard.press(key)
+        expect(output).to_contain_text(f"at {n}")
+    expect(output.locator(".wb-pane")).to_be_focused()  # and not "Back", which the next Enter would press
+
+
 def test_the_driver_notices_errors_and_dialogs(lab):
     with pytest.raises(CellError, match="ZeroDivisionError"):
         lab.run("1 / 0")

@@ -1,10 +1,10 @@
+import html
 import inspect
 import re
 import subprocess
 import sys
 
 import pytest
-from IPython.core.formatters import DisplayFormatter
 
 import mypkg as wb
 from mypkg.views.inspect import VIEWS
@@ -33,7 +33,7 @@ def things(tmp_path_factory):
 def test_each_kind_has_a_view_with_a_static_form_and_documented_options(things, kind):
     view = wb.inspect(things[1][kind])
     assert type(view).__name__ == f"{kind.title()}View" and view.error is None
-    assert {"text/html", "application/vnd.jupyter.widget-view+json"} <= set(DisplayFormatter().format(view)[0])
+    assert view.title in html.unescape(view._repr_html_())
     assert not re.search('<button|role="button"|data-action|Click ', view._repr_html_()), "a page has no kernel"
     assert not re.fullmatch(r"(\w+)\W+\1", view.title, re.I)
     options = {name for name, it in inspect.signature(view.__init__).parameters.items() if it.kind is it.KEYWORD_ONLY}

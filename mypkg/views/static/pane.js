@@ -23,10 +23,19 @@ function readOut(event) {
   readout.textContent = places.every((place) => place >= 0 && place <= 1) ? values.join(" · ") : "";
 }
 
+// The element of a redrawn pane that stands for `old`. A "Next" button keeps its label, and a row its data.
+function successor(old, pane) {
+  const alike = [...pane.querySelectorAll("[data-action]")].filter((one) => one.dataset.action === old.dataset.action);
+  const sameLabel = (one) => one.textContent === old.textContent;
+  const sameData = (one) => JSON.stringify(one.dataset) === JSON.stringify(old.dataset);
+  return alike.find((one) => sameLabel(one) && sameData(one)) ?? alike.find(sameLabel) ?? alike.find(sameData);
+}
+
 // Shows markup that Python has escaped, and reports clicks on elements that carry data-action.
 async function render({ model, el }) {
   const content = await model.widget_manager.get_model(model.get("_content").replace("IPY_MODEL_", ""));
   el.classList.add("wb-pane", "tex2jax_ignore", "mathjax_ignore");
+  el.tabIndex = -1; // it takes the focus from an element that is gone, so that keys do not reach the notebook
 
   let pressed = false;
   let stale = false;
@@ -40,11 +49,9 @@ async function render({ model, el }) {
     // Markup that is replaced between press and release would swallow the click.
     stale = pressed;
     if (stale) return;
-    // Keep the keyboard's focus on the clickable element with the same index.
-    const focused = el.contains(document.activeElement) && document.activeElement.dataset.action;
-    const index = focused ? [...el.querySelectorAll("[data-action]")].indexOf(document.activeElement) : -1;
+    const focused = el.contains(document.activeElement) && document.activeElement;
     el.innerHTML = content.get("html");
-    el.querySelectorAll("[data-action]")[index]?.focus({ preventScroll: true });
+    if (focused) (successor(focused, el) ?? el).focus({ preventScroll: true });
   }
 
   function act(event) {
@@ -77,7 +84,7 @@ async function render({ model, el }) {
   for (const name of ["pointerup", "pointercancel", "pointerleave"]) el.addEventListener(name, release);
   el.addEventListener("pointermove", readOut);
   el.addEventListener("click", act);
-  el.addEventListener("keydown", (event) => event.key === "Enter" && act(event));
+  el.addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && act(event));
   content.on("change:html", draw);
   content.on("change:timer", startTimer);
   draw();

@@ -19,12 +19,15 @@ from typing import Any, ParamSpec
 import anywidget
 import ipywidgets
 import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import display, update_display
 
 from ...core.errors import WorkbenchError, WorkbenchWarning
 from ...core.markup import Html, card, join, notice, shorten, tag
 
 # %% auto #0
-__all__ = ['live', 'static', 'Pane', 'error_html', 'View', 'controls', 'checkbox', 'set_visible', 'set_options', 'tabs']
+__all__ = ['live', 'static', 'Pane', 'SavedForm', 'error_html', 'View', 'controls', 'checkbox', 'set_visible', 'set_options',
+           'Tabs', 'tabs']
 
 # %% ../../../nbs/views/widgets/00_view.ipynb #d8b466db
 _INNERMOST_LIVE_ELEMENT = "<wb-live[^>]*>(?:(?!<wb-live).)*?</wb-live>"
@@ -58,8 +61,8 @@ class _PaneState(ipywidgets.Widget):  # type: ignore[misc]
 class Pane(anywidget.AnyWidget):  # type: ignore[misc]
     """Markup that can be replaced, and clicked.
 
-    A click or Enter on an element with `data_action="name"` calls the handler of that name with the element's `data_`
-    attributes, as strings, and `across`: how far along the element the click fell, from 0 to 1. An element with
+    A click, Enter or Space on an element with `data_action="name"` calls the handler of that name with the element's
+    `data_` attributes, as strings, and `across`: how far along the element the click fell, from 0 to 1. An element with
     `data_copy` puts that text on the clipboard.
     """
 
@@ -68,6 +71,7 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
     _content = traitlets.Instance(_PaneState).tag(sync=True, **ipywidgets.widget_serialization)
     html = traitlets.Unicode()
     timer = traitlets.Dict()  # a message that the browser sends back after its "seconds"; empty for none
+    _markup: Html | None = None  # kept, because each displayed view asks for it after every cell and every click
 
     def __init__(self, *children: object, **layout: str) -> None:
         super().__init__(layout=layout, _content=_PaneState())
@@ -84,7 +88,13 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
     @property
     def markup(self) -> Html:
         """The static form of the content."""
-        return static(self.html)
+        if self._markup is None:
+            self._markup = static(self.html)
+        return self._markup
+
+    @traitlets.observe("html")
+    def _forget_markup(self, change: object) -> None:
+        self._markup = None
 
     def on(self, action: str, handler: Callable[[dict[str, Any]], object]) -> None:
         """Call `handler(data)` for each click on an element with this `data_action`."""
@@ -106,6 +116,51 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
         """Call the handler of `action`, as a click in the browser does."""
         if action in self._handlers:
             self._handlers[action](data)
+
+# %% ../../../nbs/views/widgets/00_view.ipynb #53a9f22f
+_SAVED_STYLE = Html((_STATIC_FOLDER / "saved.css").read_text("utf-8"))
+_WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+
+
+class _Switch(anywidget.AnyWidget):  # type: ignore[misc]
+    """Hides the static form of the widget `view_id` while that has a kernel, and afterwards hides the widget."""
+
+    _esm = (_STATIC_FOLDER / "switch.js").read_text("utf-8")
+    view_id = traitlets.Unicode().tag(sync=True)
+
+
+class SavedForm:
+    """The two outputs that stand for `view` in a notebook, for as long as its kernel `shell` runs."""
+
+    def __init__(self, view: View, shell: Any) -> None:
+        self.view = view
+        self.id = view.model_id
+        self._sent: dict[str, str] | None = None
+        switch = _Switch(view_id=self.id)
+        switch.on_msg(self._send_again)
+        self._widget = ipywidgets.VBox([switch, view])
+        shell.events.register("post_execute", self.renew)  # which also follows each message from a widget
+
+    def _output(self) -> dict[str, str]:
+        html = tag("div", tag("style", _SAVED_STYLE), Html(self.view._repr_html_()), data_wb_saved=self.id)
+        return {"text/html": str(html), "text/plain": repr(self.view)}
+
+    def _send_again(self, *message: object) -> None:
+        """A page that has just drawn the view asks for this, since its file may be older than the view."""
+        self._sent = None
+
+    def display(self) -> None:
+        """Add both outputs to the running cell."""
+        self._sent = self._output()
+        display(self._sent, raw=True, display_id=self.id)
+        display({_WIDGET_TYPE: self._widget.get_view_spec(), "text/plain": ""}, raw=True)
+
+    def renew(self) -> None:
+        """Replace the static form wherever it is displayed, if the view has changed."""
+        output = self._output()
+        if output != self._sent:
+            self._sent = output
+            update_display(output, raw=True, display_id=self.id)
 
 # %% ../../../nbs/views/widgets/00_view.ipynb #d75082fd
 _P = ParamSpec("_P")
@@ -134,6 +189,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         self.error: Exception | None = None  # what the last callback raised, with its traceback
         self._in_callback = False
         self._quiet = False
+        self._saved_form: SavedForm | None = None
         self.add_class("wb-view")
 
     def lay_out(self, *body: ipywidgets.Widget) -> None:
@@ -211,11 +267,20 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
             self._quiet = was_quiet
 
     def parts(self) -> Iterable[object]:
-        """The content of the static form, for the view's present state."""
+        """The content of the static form, as the view looks now. It is asked for often, so it starts no work."""
         return ()
 
     def _repr_html_(self) -> str:
         return str(card(self.title, self.messages.markup, *self.parts()))
+
+    def _ipython_display_(self) -> None:
+        shell = get_ipython()
+        if not hasattr(shell, "kernel"):  # a terminal
+            print(repr(self))
+            return
+        if self._saved_form is None:
+            self._saved_form = SavedForm(self, shell)
+        self._saved_form.display()
 
     def __repr__(self) -> str:
         return f"<view: {self.title}>"
@@ -252,15 +317,42 @@ def set_options(menu: ipywidgets.Dropdown, options: Sequence[tuple[str, object]]
     menu.value = chosen
 
 
-def tabs(view: View, pages: Mapping[str, Callable[[], Iterable[Any]]]) -> ipywidgets.Tab:
-    """A tab for each title in `pages`, whose function gives the tab's widgets. A title must not be a user's text."""
+class Tabs(ipywidgets.VBox):  # type: ignore[misc]
+    """A bar of `titles`, and below it the one of `pages` at `selected_index`.
+
+    `ipywidgets.Tab` ignores clicks once JupyterLab's page has been reloaded, so the bar is a pane.
+    """
+
+    selected_index = traitlets.Int(0)
+
+    def __init__(self, titles: Iterable[str]) -> None:
+        self.titles = tuple(titles)
+        self.pages = tuple(ipywidgets.VBox() for _ in self.titles)
+        self.bar = Pane()
+        super().__init__([self.bar, *self.pages])
+        self.bar.on("tab", lambda data: self.set_trait("selected_index", int(data["index"])))
+        self._draw()
+
+    @traitlets.observe("selected_index")
+    def _draw(self, change: object = None) -> None:
+        buttons = []
+        for index, title in enumerate(self.titles):
+            is_open = index == self.selected_index
+            set_visible(self.pages[index], is_open)
+            state = "true" if is_open else "false"
+            buttons.append(tag("button", title, role="tab", aria_selected=state, data_action="tab", data_index=index))
+        self.bar.show(tag("div", *buttons, role="tablist", class_="wb-tabs"))
+
+
+def tabs(view: View, pages: Mapping[str, Callable[[], Iterable[Any]]]) -> Tabs:
+    """A tab for each title in `pages`, whose function gives the tab's widgets when it is first opened."""
     builders = list(pages.values())
-    widget = ipywidgets.Tab([ipywidgets.VBox() for _ in pages], titles=list(pages))
+    widget = Tabs(pages)
 
     def build_open_tab(change: object = None) -> None:
-        index = widget.selected_index
-        if index is not None and not widget.children[index].children:
-            widget.children[index].children = tuple(builders[index]())
+        page = widget.pages[widget.selected_index]
+        if not page.children:
+            page.children = tuple(builders[widget.selected_index]())
 
     widget.observe(view.guarded(build_open_tab), "selected_index")
     view.guarded(build_open_tab)()
