@@ -113,7 +113,7 @@ class Corpus(HasSpec):
 
         A scorer is a classifier, `wb.Perplexity`, or a function from a list of up to 1,024 texts to a number for each.
         Scores are kept by text, so a later job scores only texts that are new, in any corpus. `version` is as for
-        `filter`. NaN means that a text has no score.
+        `filter`. NaN means that a text has no score. A name that a document's `meta` has already is an error.
         """
         if not scorers:
             raise WorkbenchError("score takes each scorer under a name, as in corpus.score(quality=judge).")

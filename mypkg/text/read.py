@@ -112,7 +112,7 @@ def read(
     files, link loops, stores and runs are left out and counted in `report()`. So are the side files in a folder from
     datasets, pyarrow, Spark or Dask, whose partition columns (`lang=en/`) go into `meta`. A file of many documents in
     another format, such as a mailbox or an XML dump, is refused by name. One that only looks like it is text, with a
-    warning, unless `source` names it.
+    warning, and so is an SQL dump that `source` does not name.
 
     A WARC file gives the HTML of each page, for `ExtractText`, and a WET file each page's text, with "url" and "date"
     in `meta`. Their other records are counted too. Both need the `web` extra.

@@ -23,7 +23,7 @@ from .state import PartState
 from ..stages import DocumentStage, MeasuringCleaner, Stage
 
 # %% auto #0
-__all__ = ['checked_measurements', 'with_scores', 'try_for_memory', 'add_document_stage']
+__all__ = ['checked_measurements', 'check_fields_are_free', 'with_scores', 'try_for_memory', 'add_document_stage']
 
 # %% ../../../nbs/text/engine/06_document_stages.ipynb #746bcf20
 def checked_measurements(stage: Stage, method: str, values: ArrayLike, n_documents: int) -> NDArray[np.float64]:
@@ -38,7 +38,20 @@ def checked_measurements(stage: Stage, method: str, values: ArrayLike, n_documen
     return values
 
 
+def check_fields_are_free(stage: DocumentStage, block: Block) -> None:
+    """Raise if a score of `stage` would take the place of a value in a document's meta."""
+    for name in stage.measures:
+        for row, meta in enumerate(block.metas):
+            if meta.get(name) is not None:
+                raise WorkbenchError(
+                    f"The score {name!r} would replace meta[{name!r}], which is {meta[name]!r:.60} in "
+                    f"{block.ids[row]}. Give the score another name, or remove that field first with corpus.map."
+                )
+
+
 def _measure(keyed: KeyedStage[DocumentStage], block: Block) -> NDArray[np.float64]:
+    if keyed.stage.measures_into_meta:
+        check_fields_are_free(keyed.stage, block)
     return checked_measurements(keyed.stage, "measure", keyed.for_measuring().measure(block), len(block))
 
 

@@ -25,7 +25,7 @@ from ...core.fingerprint import HasSpec, describe, fingerprint, known_part, unkn
 from ...core.markup import shorten
 from ..documents import Block
 from .cache import CacheFolder
-from .document_stages import try_for_memory, with_scores
+from .document_stages import check_fields_are_free, try_for_memory, with_scores
 from .drops import StageResult
 from .keys import KeyedStage, measure_key
 from .scan import Job
@@ -165,6 +165,7 @@ class _ScoreStep:
 
     def _measure(self, state: PartState, block: Block) -> NDArray[np.float64]:
         stage = self.keyed.for_measuring()
+        check_fields_are_free(stage, block)
         if self.score_cache is None:
             return stage.measure(block)
         hashes = text_hashes(block.texts)

@@ -187,8 +187,8 @@ def container_of(name: str, head: bytes, *, is_text: bool, is_named: bool = Fals
     if filename.endswith(".txt") or _CODE_OR_PROSE.fullmatch(filename):
         return None
     evident = _evident_container(filename, head)
-    if evident is None and is_named:
-        return _suspected_container(filename, head)
+    if evident is _SQL_DUMP and not is_named:  # among other files, it is as likely to be wanted as source code
+        return None
     return evident
 
 

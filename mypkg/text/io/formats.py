@@ -300,7 +300,7 @@ class FileReader:
             return "lm_dataformat"
         if found == "text" and self.is_named and self.options.text != "text":
             # The user named a column, and plain text has none.
-            return container_of("", head, is_text=True) or "csv"
+            return container_of("", head, is_text=True, is_named=True) or "csv"
         return container_of(self.name, head, is_text=found == "text", is_named=self.is_named) or found
 
     def _refuse_container(self, container: Container, head: bytes) -> Iterable[RawRecords]:

@@ -31,7 +31,7 @@ from ...text.engine.drops import Tally
 from ...text.engine.recheck import Recheck
 from ...text.io.source import recipe_for
 from ...text.io.warc import is_html_page
-from .cautions import boundary_cautions, older_stages_caution, script_caution
+from .cautions import boundary_cautions, marks_advice, older_stages_caution, script_caution
 from mypkg.tokens.store.manifest import (
     KIND,
     MANIFEST_FILE,
@@ -504,7 +504,13 @@ def tokenize(
             return {"corpus": corpus.spec(), **settings}
 
     with recipe_for(path, describe) as recipe:
-        _build_or_reuse(corpus, _WriteShard(path, tok, tuple(allowed)), recipe, overwrite, executor, progress)
+        try:
+            _build_or_reuse(corpus, _WriteShard(path, tok, tuple(allowed)), recipe, overwrite, executor, progress)
+        except WorkbenchError as error:
+            advice = None if overwrite else marks_advice(path, tok)
+            if advice is None:
+                raise
+            raise WorkbenchError(f"{error} {advice}") from error
     try:
         store = open_native(path, likely_tokenizer=tok)
     except WorkbenchError as error:

@@ -9,18 +9,22 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from ...core.batch import Ids
+from ...core.results import read_recipe
 from ...text.engine.recipe import Recipe, labels_of
 from ...text.engine.scripts import script_letters, script_of
 from .documents import decode_with_spans
-from .store import TokenStore
+from .manifest import KIND, VERSION
+from .store import TokenStore, is_native
+from ..tokenizer.definition import steps
 from ..tokenizer.tokenizer import END_OF_TEXT, USUAL_NAMES, Tokenizer
 
 # %% auto #0
-__all__ = ['boundary_cautions', 'start_token_caution', 'script_caution', 'older_stages_caution']
+__all__ = ['boundary_cautions', 'start_token_caution', 'script_caution', 'older_stages_caution', 'marks_advice']
 
 # %% ../../../nbs/tokens/store/31_cautions.ipynb #11d8613a
 _TURN_ENDS = (
@@ -153,4 +157,18 @@ def older_stages_caution(store: TokenStore, recipe: Recipe) -> str | None:
     return (
         f"{store.name!r} was built by an earlier version of {' and '.join(dropping)}, which misread some of its "
         f"input's scripts ({', '.join(sorted(scripts))}). It is reused as it is. To correct it, pass overwrite=True."
+    )
+
+# %% ../../../nbs/tokens/store/31_cautions.ipynb #9ef2a945
+def marks_advice(path: Path, tok: Tokenizer) -> str | None:
+    """The way back to the store at `path`, if it has another tokenizer and `tok` was trained to keep marks."""
+    if not (is_native(path) and tok.name.startswith("bpe-")):  # the name of one that was trained without a path
+        return None
+    keeps_marks = any(step["type"] == "Split" for step in steps(tok.definition.config(), "pre_tokenizer"))
+    if not keeps_marks or read_recipe(path, KIND, VERSION).get("tokenizer") == tok.spec():
+        return None
+    return (
+        "This tokenizer keeps combining marks with their letters, which those of release 0.1 did not. If the store is "
+        "from that release, train_tokenizer(..., keep_marks=False) gives its tokenizer again, and this call then "
+        "finds the store."
     )

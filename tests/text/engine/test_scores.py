@@ -163,6 +163,19 @@ def test_top_sees_the_whole_corpus_before_a_take_and_another_share_ranks_nothing
     assert corpus.top("n", 0.1).report(**SERIAL).dropped == {"top(n): n too low": 36}
 
 
+def test_a_score_does_not_replace_a_field_of_meta():
+    def lengths(texts):
+        return [len(text) for text in texts]
+
+    corpus = wb.Corpus.from_texts(["1", "22"], [{"url": None, "n": None}, {"url": "https://example.org/"}])
+    assert [doc.meta["n"] for doc in corpus.score(n=lengths)] == [1, 2]  # a null is no value, and the scores are cached
+    for job in (list, lambda scored: scored.report(**SERIAL)):
+        with pytest.raises(wb.WorkbenchError, match=r"replace meta\['url'\].*example.org.* in texts:2"):
+            job(corpus.score(url=lengths))
+    without = corpus.map(lambda doc: wb.Document(doc.id, doc.text))
+    assert [doc.meta for doc in without.score(url=lengths)] == [{"url": 1}, {"url": 2}]
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

@@ -21,7 +21,6 @@ LIKE_TEXT = {
     "Posts.xml": (b'\xef\xbb\xbf<?xml version="1.0"?>\r\n<posts>\r\n <row Id="1" />\r\n <row Id="2" />', "XML dump"),
     "wiki_00": (b'<doc id="1">\nOne\n</doc>\n<doc id="2">\nTwo\n</doc>\n', "XML dump"),
     "old.pkl": (pickle.dumps(["One", "Two"], protocol=0), "pickle"),
-    "dump.sql": (b"-- MySQL dump 10.13\nINSERT INTO page VALUES ('One'),('Two');", "SQL dump"),
     "crawl.arc": (b"filedesc://a.arc 0.0.0.0 20080430204825 text/plain 77\n1 0 Archive\n", "ARC crawl"),
     "part-r-00000": (b"One\nTwo\n", "Spark"),
     "part-00000-0a1b2c3d-0000-4000-8000-0123456789ab-c000.txt": (b"One\nTwo\n", "Spark"),
@@ -75,16 +74,26 @@ def test_a_container_that_passes_for_text_is_refused_by_name(name, pack):
 
 
 @pytest.mark.parametrize("name", LOOK_ALIKES)
-def test_a_look_alike_is_refused_only_if_it_is_named(name):
+def test_a_look_alike_is_text_with_a_warning(name):
     content, kind = LOOK_ALIKES[name]
     save(f"d/{name}", content)
-    with pytest.warns(wb.WorkbenchWarning, match=f"{kind}.*format='text'"):
-        assert texts("d") == [content.decode()]
-    assert not is_marked("d")
-    with pytest.raises(wb.WorkbenchError, match=f"{kind}.*format='text'"):
-        texts(f"d/{name}")
-    assert is_marked(f"d/{name}")
+    for source in ("d", f"d/{name}", [f"d/{name}"]):
+        with pytest.warns(wb.WorkbenchWarning, match=f"{kind}.*format='text'"):
+            assert texts(source) == [content.decode()]
+        assert not is_marked(source)
     assert texts("d", format="text") == [content.decode()]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_an_sql_dump_is_refused_only_if_it_is_named(pack):
+    dump = "-- MySQL dump 10.13\nINSERT INTO page VALUES ('One'),('Two');"
+    save("d/dump.sql", pack(dump.encode()))
+    with pytest.warns(wb.WorkbenchWarning, match="SQL dump.*format='text'"):
+        assert texts("d") == [dump]
+    with pytest.raises(wb.WorkbenchError, match="SQL dump.*format='text'"):
+        texts("d/dump.sql")
+    assert is_marked("d/dump.sql") and not is_marked("d")
+    assert texts("d/dump.sql", format="text") == [dump]
 
 
 @pytest.mark.filterwarnings("error")

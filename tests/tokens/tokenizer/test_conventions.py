@@ -62,6 +62,20 @@ def test_a_released_tokenizer_that_cuts_at_marks_is_found_and_named(path, monkey
     assert train(keep_marks=True, overwrite=True) != found
 
 
+def test_the_store_of_a_released_tokenizer_without_a_path_names_the_way_back():
+    def build(words=HINDI, **options):
+        return tokenize(HINDI, wb.train_tokenizer([" ".join(words)], vocab_size=420, **options))
+
+    released = build(keep_marks=False)
+    assert fingerprint(released.tokenizer.spec()) == "a81738f7e5799f658e939bd27c010b44"
+    with pytest.raises(wb.WorkbenchError, match=r"train_tokenizer\(..., keep_marks=False\)"):
+        build()
+    with pytest.raises(wb.WorkbenchError, match="overwrite=True") as caught:
+        build(TEXTS)
+    assert "keep_marks" not in str(caught.value)
+    assert build(keep_marks=False).spec() == released.spec()
+
+
 def test_a_script_that_is_spelled_out_or_unknown_is_named(hub):
     hindi = [" ".join(HINDI)] * 40
     with pytest.warns(wb.WorkbenchWarning, match="spells Devanagari out"):
