@@ -15,7 +15,9 @@ import typer
 import mypkg as wb
 from .arguments import Dtype, Overwrite, RayAddress, TokenizerName, Workers, chosen_executor
 from ..core.errors import WorkbenchError, check_choice, check_number
+from ..core.executors import Executor
 from ..core.files import as_path
+from ..core.markup import counted
 
 # %% ../../nbs/cli/01_jobs.ipynb #e3f54455
 _DEFAULT_VOCAB_SIZE = 8192
@@ -35,6 +37,19 @@ def _unescaped(text: str | None) -> str | None:
     if text is None:
         return None
     return text.replace(r"\n", "\n").replace(r"\t", "\t")
+
+
+def _check_held_out(rest: "wb.Corpus", held_out: "wb.Corpus", fraction: float, executor: Executor) -> None:
+    """Refuse a split that holds nothing out. It reads only as far as the first held-out document."""
+    if held_out.take(1).count(executor=executor)["documents"].sum():
+        return
+    n_documents = int(rest.count(executor=executor)["documents"].sum())
+    if n_documents:  # otherwise the filters left nothing to split, and the next step says which
+        documents = counted(n_documents, "document")
+        raise WorkbenchError(
+            f"The held-out part is empty: --val-fraction {fraction:g} chose none of {documents}. "
+            "Raise --val-fraction, or leave out --val-out."
+        )
 
 
 def tokenize(
@@ -155,7 +170,11 @@ def tokenize(
         corpus = corpus.score(quality=wb.load_classifier(classifier, label=label)).top("quality", top)
     held_out = None
     if val_out is not None:
-        corpus, held_out = corpus.split(_DEFAULT_VAL_FRACTION if val_fraction is None else val_fraction)
+        fraction = _DEFAULT_VAL_FRACTION if val_fraction is None else val_fraction
+        corpus, held_out = corpus.split(fraction)
+        # Before a tokenizer is saved, which another fraction could not reuse. Finished work is not read again.
+        if overwrite or not as_path("--val-out", val_out).exists():
+            _check_held_out(corpus, held_out, fraction, executor)
 
     if tokenizer is None:
         size = _DEFAULT_VOCAB_SIZE if vocab_size is None else vocab_size
@@ -167,7 +186,7 @@ def tokenize(
     tok = wb.load_tokenizer(tok, eos=eos, bos=bos)
     typer.echo(tok)
 
-    if held_out is not None and val_out is not None:  # first, since a small corpus may leave it empty
+    if held_out is not None and val_out is not None:
         typer.echo(wb.tokenize(held_out, tok, val_out, overwrite=overwrite, executor=executor))
     store = wb.tokenize(corpus, tok, out, max_tokens=max_tokens, overwrite=overwrite, executor=executor)
     typer.echo(store)
