@@ -19,7 +19,7 @@ from safetensors import SafetensorError, safe_open
 from ..core.errors import WorkbenchError, check_choice, check_int, check_number
 from ..core.files import StrPath, as_path, read_json
 from ..core.fingerprint import differences, fingerprint
-from ..core.markup import card, facts, notice
+from ..core.markup import card, facts, notice, tag
 from ..core.results import read_recipe
 from .cautions import held_out_cautions, read_findings
 from .comparing import common_metric, split_metric
@@ -41,8 +41,8 @@ if TYPE_CHECKING:
     from mypkg.runs.starts import Start
 
 # %% auto #0
-__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'PARENT', 'SETUP', 'checkpoint_path', 'checkpoint_header',
-           'checkpoint_steps', 'Parent', 'Run', 'open_run']
+__all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'PARENT', 'SETUP', 'check_same_run', 'checkpoint_path',
+           'checkpoint_header', 'checkpoint_steps', 'Parent', 'Run', 'open_run']
 
 # %% ../../nbs/runs/03_run.ipynb #2d38d98f
 RUN_KIND = "run"
@@ -54,6 +54,14 @@ SETUP = ("objective", "model", "parameters", "optimizer", "device", "precision")
 _POLL_SECONDS = 0.02
 _GRADIENT_STATISTICS = ("mean", "max", "norm")
 _COLUMNS = ["step", "loss", "lr", "grad_norm", "scored", "tokens", "seconds", "tokens_per_second"]
+
+
+def check_same_run(folder: Path, recipe: dict[str, Any]) -> None:
+    """Raise unless `folder` still holds the run with this recipe."""
+    saved = read_recipe(folder, RUN_KIND, RUN_VERSION)
+    change = next(differences(recipe, saved), None)
+    if change is not None:
+        raise WorkbenchError(f"{folder} now holds another run ({change}). Open it again with wb.open_run.")
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -115,10 +123,7 @@ class Run:
     @property
     def _folder(self) -> Path:
         """`path`, if it still holds this run. Another run's numbers must not appear under this one's labels."""
-        saved = read_recipe(self.path, RUN_KIND, RUN_VERSION)
-        change = next(differences(self.recipe, saved), None)
-        if change is not None:
-            raise WorkbenchError(f"{self.path} now holds another run ({change}). Open it again with wb.open_run.")
+        check_same_run(self.path, self.recipe)
         return self.path
 
     @cached_property
@@ -392,8 +397,14 @@ class Run:
         state, message = read_status(self.path)
         if state in ("stopped", "interrupted"):
             message = message or "The same call of wb.train carries on from the last checkpoint."
-        notices = [notice(text) for text in (message, *self.cautions) if text]
-        return card(f"Run {self.name}", facts(self._summary()), facts(setup), *notices)
+        summary = self._summary()
+        remarks = [notice(text) for text in (message, *self.cautions) if text]
+        if summary["status"] == "running":  # a notebook keeps this card long after that has ceased to be true
+            del summary["status"]
+            summary = {"steps when this was shown": summary.pop("steps")} | summary
+            hint = "The run was still training, and this card is not updated. wb.inspect(run) shows how far it has got."
+            remarks.insert(0, tag("div", hint))
+        return card(f"Run {self.name}", facts(summary), facts(setup), *remarks)
 
 
 def open_run(path: StrPath, *, objective: Objective | None = None) -> Run:

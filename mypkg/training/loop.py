@@ -139,6 +139,14 @@ def _is_running(folder: Path, recipe: dict[str, Any]) -> bool:
     return state == "running" and fingerprint(open_run(folder).recipe) == fingerprint(recipe)
 
 
+def _wait_if_stopping(folder: Path) -> None:
+    """Let a run that was asked to stop save and end, so that this call resumes it and does not take it for live."""
+    state, _ = read_status(folder)
+    if state == "running" and stop_requested(folder):
+        with locked(folder, wait=True):  # the last lock that a run lets go of
+            pass
+
+
 def _train_in_child(plan: TrainingPlan, folder: Path, threads: int, report: Callback) -> None:
     torch.set_num_threads(threads)  # sums are rounded differently with another number of threads
     _train_loop(Trainer(plan, World()), folder, report, progress=False)
@@ -193,6 +201,7 @@ def _launch(
 ) -> None:
     """Train the run at `path`, unless it has finished or is in the background already."""
     world = World.join(plan.device)
+    world.lead(lambda: _wait_if_stopping(path.resolve()))
     recipe = plan.recipe(None if overwrite else path)
     findings = _findings(plan)
     folder = path.resolve()
@@ -264,7 +273,8 @@ def train(
     The same call returns a finished run and resumes any other; on a CPU with the same number of threads, it ends bit
     for bit as an unbroken run does. Another recipe at `path` is an error, and so is a model that gives other logits
     than the run's did. A loss that is not finite raises, and the last good checkpoint is kept.
-    After `run.stop()` this returns a run whose status is "stopped".
+    After `run.stop()` this returns a run whose status is "stopped". A call on a run that is still stopping waits for
+    its checkpoint, and then resumes it.
 
     Args:
         model: A preset ("nano", "micro", "mini", "gpt2", each also with "-classic"), a `ModelConfig`, a function from

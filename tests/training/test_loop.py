@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch import nn
 
 import mypkg as wb
 from mypkg.runs.run import checkpoint_path
+from mypkg.training import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
 
@@ -483,6 +485,37 @@ def test_a_background_run_stops_survives_a_kill_and_ends_as_an_unbroken_one(batc
     assert (run.steps_done, run.checkpoints[-1]) == (7, 6) and [one["step"] for one in seen] == list(range(7))
     whole = wb.train(batches, tmp_path / "whole", **settings)
     assert_identical(wb.train(batches, path, **settings), whole, with_dropout)
+
+
+def test_a_call_on_a_run_that_is_stopping_waits_for_it_and_resumes(batches, settings, tmp_path, monkeypatch):
+    path = tmp_path / "run"
+    is_stopping = threading.Event()
+    is_awaited = threading.Event()
+    cards = []
+    locked = loop.locked
+
+    def noticed(folder, **options):
+        is_awaited.set()
+        return locked(folder, **options)
+
+    def stop_slowly(record):
+        cards.append(wb.open_run(path)._repr_html_())
+        wb.open_run(path).stop()
+        is_stopping.set()
+        is_awaited.wait(60)
+
+    monkeypatch.setattr(loop, "locked", noticed)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(wb.train, batches, path, **settings, callback=stop_slowly)
+        assert is_stopping.wait(60)
+        try:
+            resumed = wb.train(batches, path, **settings, background=True)
+        finally:
+            is_awaited.set()
+    assert resumed.wait(120).status == "finished"
+    [card] = cards
+    assert "steps when this was shown" in card and "not updated" in card and "running" not in card
+    assert "not updated" not in resumed._repr_html_()
 
 
 # Reading a run
