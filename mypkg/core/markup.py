@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 # %% auto #0
-__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'shorten_middle', 'counted', 'printable', 'table',
-           'facts', 'notice', 'card']
+__all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 'shorten_middle', 'short_names', 'name_html',
+           'counted', 'printable', 'table', 'facts', 'notice', 'card']
 
 # %% ../../nbs/core/07_markup.ipynb #72cce7c8
 # Control characters but tab and line feed, direction overrides, and lone surrogates.
@@ -55,6 +55,7 @@ def tag(name: str, *children: object, **attributes: object) -> Html:
 MUTED = "opacity:.7"
 MONO = "font-family:ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace"
 RULE = "1px solid rgba(128,128,128,.3)"
+_UNBROKEN_NAME = 12  # characters
 
 
 def shorten(text: str, limit: int = 200) -> str:
@@ -69,6 +70,21 @@ def shorten_middle(text: str, limit: int = 200) -> str:
     n_first = (limit - 1) // 2
     n_last = limit - 1 - n_first
     return text[:n_first] + "…" + text[len(text) - n_last :]
+
+
+def short_names(names: Sequence[str], limit: int) -> list[str]:
+    """`names`, shortened in the middle. If two would then look alike, all are left whole."""
+    short = [shorten_middle(name, limit) for name in names]
+    return short if len(set(short)) == len(set(names)) else list(names)
+
+
+def name_html(name: object) -> Html:
+    """A name for a table or a legend. A long one wraps, so that its end and the next columns stay in sight."""
+    text = str(name)
+    if len(text) <= _UNBROKEN_NAME:
+        return escape(text)
+    style = f"display:inline-block;min-width:{_UNBROKEN_NAME}ch;overflow-wrap:anywhere;vertical-align:top"
+    return tag("span", shorten_middle(text, 200), style=style)
 
 
 def counted(n: int, singular: str, plural: str = "") -> str:
