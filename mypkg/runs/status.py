@@ -15,8 +15,8 @@ from ..core.errors import WorkbenchError
 from ..core.files import read_json, write_json, writing
 
 # %% auto #0
-__all__ = ['Diverged', 'write_status', 'write_failure', 'saved_status', 'read_status', 'request_stop', 'stop_requested',
-           'running']
+__all__ = ['Diverged', 'write_status', 'write_failure', 'saved_status', 'status_time', 'read_status', 'request_stop',
+           'stop_requested', 'running']
 
 # %% ../../nbs/runs/01_status.ipynb #79ce538d
 _STATUS = "status.json"
@@ -55,6 +55,14 @@ def saved_status(folder: Path) -> tuple[str, str]:
     except WorkbenchError:  # the file only summarises: the logs and checkpoints decide what resuming does
         saved = {}
     return saved.get("state", "interrupted"), saved.get("message", "")
+
+
+def status_time(folder: Path) -> float:
+    """When the state was last recorded, as in `time.time`: for a live run, when it started. 0 if it never was."""
+    try:
+        return (folder / _STATUS).stat().st_mtime
+    except OSError:
+        return 0.0
 
 
 def _is_locked(folder: Path) -> bool:
