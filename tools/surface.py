@@ -3,9 +3,11 @@
     python -m tools.surface    add to that file what is new in the code. It refuses to drop or change a promise.
 
 Every name of `mypkg.__all__`, every option and every flag is promised. A method or an attribute is promised once it is
-in the file: write its line, such as `Corpus.count`, and run this to fill in the rest.
+in the file: write its line, such as `Corpus.count`, and run this to fill in the rest. tests/promises/released/
+keeps the file as each earlier release had it.
 """
 
+import dataclasses
 import dis
 import enum
 import functools
@@ -34,8 +36,11 @@ MADE_FOR_YOU = ("Corpus", "Origin", "Run", "Study", "TokenStore", "Tokenizer", "
 # What calls return goes by the call. The names and homes of these classes may change.
 RESULTS = {
     "corpus.report(...)": "text.engine.reports:Report",
+    "corpus.report(...).repeats[stage][i]": "text.engine.drops:Repeat",
     "corpus.explain(...)": "text.engine.explain:Explanation",
     "corpus.drops(...)[i]": "text.engine.drops:Decision",
+    "corpus.drops(...)[i].cuts[j]": "text.engine.drops:Cut",
+    "corpus.edits(...)[i].edit": "text.engine.drops:Edit",
     "corpus.write(...)": "text.engine.drops:Tally",
     "train_classifier(...)": "text.scorers.ngram_classifier:NgramClassifier",
     "load_classifier(...)": "text.scorers.classifier:Classifier",
@@ -43,6 +48,7 @@ RESULTS = {
     "store.document(...)": "tokens.store.documents:StoredDocument",
     "store.check(...)": "tokens.store.check:Findings",
     "store.check(...).faults[i]": "tokens.store.check:Fault",
+    "store.check(...).leak": "tokens.store.leaks:Leak",
     "export(...)": "feed.export.export:Export",
     "fim_hdf5(...)": "feed.export.fim_hdf5:FimFiles",
     "batches.audit(...)": "feed.audit:Audit",
@@ -54,6 +60,7 @@ RESULTS = {
     "evaluate(...)": "training.evaluation.evaluate:Evaluation",
     "read_task(...)": "runs.tasks.task:Task",
     "read_task(...).items[i]": "runs.tasks.task:Item",
+    "read_task(...).items[i].options[j]": "runs.tasks.task:Option",
     "run.tasks[name]": "runs.tasks.results:TaskResult",
     "run.at(...)": "runs.starts:Start",
     "run.parent": "runs.run:Parent",
@@ -70,10 +77,10 @@ def owner(label: str) -> Any:
 
 
 @functools.cache
-def pinned() -> dict[str, list[str]]:
-    """The file, as each entry with its parameters in order."""
+def pinned(file: Path = FILE) -> dict[str, list[str]]:
+    """The promises of `file`, as each entry with its parameters in order."""
     entries: dict[str, list[str]] = {}
-    for line in FILE.read_text("utf-8").splitlines():
+    for line in file.read_text("utf-8").splitlines():
         if line.startswith("    "):
             entries[next(reversed(entries))].append(line.strip())
         elif line and not line.startswith("#"):
@@ -87,12 +94,24 @@ def promised(label: str) -> list[str]:
     return list(dict.fromkeys(match[1] for match in matches if match))
 
 
+def public_parameters(function: Any) -> list[inspect.Parameter]:
+    """The parameters that a user may pass to `function`."""
+    parameters = inspect.signature(function).parameters.values()
+    return [each for each in parameters if each.name != "self" and not each.name.startswith("_")]
+
+
 def _parameters(function: Any) -> list[str]:
+    fields = dataclasses.fields(function) if dataclasses.is_dataclass(function) else ()
+    made_anew = {field.name for field in fields if field.default_factory is not dataclasses.MISSING}
     lines = []
-    for each in inspect.signature(function).parameters.values():
-        if each.name != "self" and not each.name.startswith("_"):
-            marks = {each.KEYWORD_ONLY: "*, ", each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}
-            lines.append(marks.get(each.kind, "") + each.name + f"={each.default!r}" * (each.default is not each.empty))
+    for each in public_parameters(function):
+        marks = {each.KEYWORD_ONLY: "*, ", each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}
+        line = marks.get(each.kind, "") + each.name
+        if each.name in made_anew:
+            line += "=<factory>"
+        elif each.default is not each.empty:
+            line += f"={each.default!r}"
+        lines.append(line)
     return lines
 
 

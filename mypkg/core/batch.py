@@ -69,9 +69,9 @@ class _KnownPattern:
 class Batch(Generic[_Array]):
     """Rows for one step, as int64 NumPy arrays or torch tensors of shape [rows, seq_len].
 
-    `targets` holds the id to predict at the same position, or -100. Query q sees key k when their `segments` are equal
-    and k <= `reach`[q]; None stands for one segment, positions from 0, and causal attention. `sources` and `variants`
-    name each row's store and its form (a denoiser, PSM or SPM).
+    `inputs` holds the ids that the model reads, and `targets` the id to predict at the same position, or -100. Query q
+    sees key k when their `segments` are equal and k <= `reach`[q]; None stands for one segment, `positions` from 0, and
+    causal attention. `sources` and `variants` name each row's store and its form (a denoiser, PSM or SPM).
     """
 
     inputs: _Array

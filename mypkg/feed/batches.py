@@ -78,7 +78,11 @@ def _check_below(name: str, value: object, limit: int, limit_name: str) -> int:
 class Batches(HasSpec):
     """The batches of a store or a mix under an objective. `batches[step]` depends on the settings and the step alone.
 
+    data: a store, or a `Mix` of stores.
+    objective: what turns the tokens into inputs and targets, such as `wb.Causal()` or `wb.MLM()`.
+    seq_len: positions in a row.
     batch_size: rows in a step, over all ranks.
+    seed: the key of the order, and of all that the objective draws.
     order: "shuffle" (each window once an epoch), "sequential", or "random" (any offset, with replacement).
     packing: "concat", or "documents" (whole documents, best fit). With the latter, `long_documents` are "split" or
         "truncate"d, and `one_per_row` gives each its own row.
@@ -87,6 +91,9 @@ class Batches(HasSpec):
 
     Steps go on past the first epoch; `len` and iteration cover one. Special tokens that the objective needs and the
     tokenizer lacks are appended with a warning, and `tokenizer` is the result.
+
+    In its methods, `step` counts from 0, and `rank` picks one of `world_size` equal shares of that step's rows.
+    `executor` says where the work runs, and `progress` whether a bar is shown.
     """
 
     data: TokenStore | Mix
@@ -146,7 +153,7 @@ class Batches(HasSpec):
         return {"data": self.data.spec(), "objective": describe(self.objective, version=version), **options}
 
     def replace(self, **changes: Any) -> Batches:
-        """These batches with some arguments changed, as in `batches.replace(objective=wb.UL2())`."""
+        """These batches with `changes` to their arguments, as in `batches.replace(objective=wb.UL2())`."""
         for name in changes:
             check_choice("An argument of replace", name, [field.name for field in dataclasses.fields(self)])
         return dataclasses.replace(self, **changes)
@@ -280,12 +287,15 @@ class Batches(HasSpec):
         return self.take_rows(np.arange(first, first + rows_per_rank))
 
     def __getitem__(self, step: int) -> Batch[Ints]:
+        """The batch of `step`, in fresh arrays."""
         return self.get(step)
 
     def __len__(self) -> int:
+        """The steps of one epoch."""
         return self.steps_per_epoch
 
     def __iter__(self) -> Iterator[Batch[Ints]]:
+        """The batches of the first epoch."""
         return map(self.get, range(self.steps_per_epoch))
 
     def encoder_decoder(self, step: int, rank: int = 0, world_size: int = 1) -> dict[str, Ints]:
@@ -340,7 +350,7 @@ class Batches(HasSpec):
         A line has the "source" and "document_id", and says whether the text was "scored", "masked", "cut" by an end of
         the row, or "trimmed" by the objective. The earliest `limit` are listed, with a warning if there are more,
         or all with None. `.n_feedings` counts them all, `.n_matches` the matches in the stores, and `.n_unfed` those
-        that lie in no row.
+        that lie in no row. `ignore_case` is as in `TokenStore.find`.
         """
         from mypkg.feed.search.feedings import find_feedings  # it imports pandas
 
@@ -383,7 +393,10 @@ class Batches(HasSpec):
         losses: NDArray[Any] | None = None,
         max_tokens: int = _SHOWN_TOKENS,
     ) -> Html:
-        """Some rows of a step (by default, two) as coloured tokens. `losses`, [batch_size, seq_len], shade them."""
+        """Some rows of a step (by default, two) as coloured tokens. `losses`, [batch_size, seq_len], shade them.
+
+        Each row shows up to `max_tokens`.
+        """
         if rows is None:
             rows = range(min(_SHOWN_ROWS, self.batch_size))
         chosen = list(rows) if isinstance(rows, Iterable) else []

@@ -23,7 +23,12 @@ PRESETS = {  # layers, width, heads
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The shape of a `Transformer`. `train` fills in `vocab_size` and `max_positions` if they are None."""
+    """The shape of a `Transformer`.
+
+    layers, width, heads: the number of blocks, the size of each position's vector, and the heads of attention.
+    style: "modern" (rotary positions, RMS norms, no biases, a head of its own) or "classic" (GPT-2's blocks).
+    vocab_size, max_positions: the ids and the longest row that it reads. `train` fills them in if they are None.
+    """
 
     layers: int = 4
     width: int = 128
@@ -48,7 +53,13 @@ class ModelConfig:
 
     @classmethod
     def preset(cls, name: str) -> ModelConfig:
-        """The size "nano", "micro", "mini" or "gpt2". Add "-classic" for GPT-2's blocks."""
+        """The config that has this `name`. Add "-classic" to it for GPT-2's blocks.
+
+        nano: 4 layers of width 128 with 4 heads, which is 0.8 million parameters without the embeddings and the head.
+        micro: 6 layers of width 256 with 4 heads, and 4.7 million.
+        mini: 8 layers of width 512 with 8 heads, and 25 million.
+        gpt2: 12 layers of width 768 with 12 heads, and 85 million.
+        """
         check_choice("model", name, [size + ending for ending in ("", "-classic") for size in PRESETS])
         size, _, style = name.partition("-")
         layers, width, heads = PRESETS[size]

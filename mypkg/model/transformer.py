@@ -150,8 +150,9 @@ def default_seed(seed: int) -> Iterator[None]:
 
 
 class Transformer(nn.Module):
-    """A language model for any `Batch`. Its weights depend on `seed` alone, and it draws no random numbers.
+    """A language model of the shape `config`, for any `Batch`.
 
+    Its weights depend on `seed` alone, and it draws no random numbers.
     Inside a function that is the `model` of `train` or `ablate`, the default `seed` is that of the run.
     """
 
@@ -189,6 +190,7 @@ class Transformer(nn.Module):
     ) -> Tensor:
         """Logits [rows, seq_len, vocab] or, with `head=False`, the features that `self.head` turns into logits.
 
+        `inputs`, `positions`, `segments` and `reach` are as in `Batch`.
         `sees_all=True` promises that `segments` and `reach` hide nothing, so that attention needs no mask.
         `cache` is a list, empty at first, that keeps keys and values. Each later call with it takes one more token.
         """

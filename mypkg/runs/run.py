@@ -109,7 +109,11 @@ class Parent:
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A training run on disk. Steps count from 0: step s trains on `batches[s]`, and checkpoint s holds s updates."""
+    """A training run on disk. Steps count from 0: step s trains on `batches[s]`, and checkpoint s holds s updates.
+
+    `path` is its folder, and `recipe` all that its result depends on.
+    In its methods, `executor` says where the work runs, and `progress` whether a bar is shown.
+    """
 
     path: Path
     recipe: dict[str, Any] = field(compare=False)
@@ -168,7 +172,7 @@ class Run:
         return Parent(saved["name"], path, self.first_step, saved["repeated"])
 
     def at(self, checkpoint: int) -> Start:
-        """One of `checkpoints`, as the `start` of a branch: see `train`."""
+        """`checkpoint`, one of `checkpoints`, as the `start` of a branch: see `train`."""
         from mypkg.runs.starts import start_at
 
         return start_at(self, checkpoint)
@@ -296,7 +300,8 @@ class Run:
     ) -> Feedings:
         """A DataFrame of each "step", "row" and "pos" at which `text` was trained on, with its "document_id".
 
-        It covers the steps that are logged, or those before `checkpoint`, and a branch's trunk. See `Batches.find`.
+        It covers the steps that are logged, or those before `checkpoint`, and a branch's trunk. The columns, `limit`
+        and `ignore_case` are as in `Batches.find`.
         """
         steps = self.steps_done if checkpoint is None else self._steps_behind(checkpoint)
         return self.batches.find(
@@ -314,7 +319,8 @@ class Run:
     ) -> Attribution:
         """The longest spans of `text` that `checkpoint` had trained on, with their documents and steps.
 
-        The default is the newest checkpoint, which is also the one that `generate` uses. See `Batches.attribute`.
+        The default is the newest checkpoint, which is also the one that `generate` uses. A span lies in one document,
+        and has at least `min_bytes` of UTF-8, or else is the whole text.
         """
         newest = max(self.checkpoints, default=self.steps_done)
         steps = newest if checkpoint is None else self._steps_behind(checkpoint)
@@ -355,7 +361,10 @@ class Run:
             request_stop(self.path)
 
     def wait(self, timeout: float | None = None) -> Run:
-        """Return this run once nobody is training it, or raise the error that ended it."""
+        """Return this run once nobody is training it, or raise the error that ended it.
+
+        After `timeout` seconds it raises, and the run goes on.
+        """
         seconds = np.inf if timeout is None else check_number("timeout", timeout)
         deadline = time.monotonic() + seconds
         while True:

@@ -18,6 +18,7 @@ from ..core.files import StrPath, as_path, checksum, read_json
 from ..core.fingerprint import differences, fingerprint
 from ..core.markup import Html, card, facts, join, notice, table
 from ..core.results import MARKER, read_recipe
+from ..core.signatures import shows_defaults
 from .cautions import Caution, Findings, held_out_cautions, read_findings
 from .comparing import Basis, common_metric, final_basis, obstacle, split_metric
 from .document_losses import read_document_losses
@@ -213,9 +214,14 @@ def _number_text(value: float, format: str = ".4f") -> str:
     return "" if math.isnan(value) else f"{value:{format}}"
 
 # %% ../../nbs/runs/07_study.ipynb #d1771240
+@shows_defaults
 @dataclass(frozen=True, repr=False)
 class Study:
     """A run for each variant and seed. The first variant is the baseline.
+
+    In its methods, `a` and `b` name two variants, and `confidence` is the chance that the intervals hold. `metric` is
+    a held-out score such as "bits_per_byte", "bits_per_byte/<set>" or "accuracy/<task>": by default one that is fair to
+    all variants.
 
     `positions` is the budget of each run, after any trunk: steps times the batch size times the row length.
     `notes` is what `ablate` warned of, and `unsaved_findings` what it found out about variants whose folders it

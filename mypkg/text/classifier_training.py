@@ -239,6 +239,8 @@ def train_classifier(
     With a `path`, it is saved in that folder, and the same call loads it from there, as does `load_classifier`. Other
     inputs or settings need `overwrite=True`. A function that is not proven pure is checked on a sample before the
     folder is reused, as by `tokenize`.
+
+    `executor` says where the work runs, and `progress` whether a bar is shown.
     """
     corpora = {"good": _as_corpus("good", good), "bad": _as_corpus("bad", bad)}
     trainer = _Trainer(check_int("max_bytes", max_bytes, 2), check_int("seed", seed), executor, progress)

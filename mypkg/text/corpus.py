@@ -40,7 +40,11 @@ _Result = TypeVar("_Result")
 
 
 class Corpus(HasSpec):
-    """Documents from a source, and the stages that clean them. It is lazy, and each stage gives a new corpus."""
+    """Documents from a source, and the stages that clean them. It is lazy, and each stage gives a new corpus.
+
+    A `document_id` is "file:record", as in `Document.id`. `executor` says where a job runs: by default in a process for
+    each core. `progress` says whether a bar is shown.
+    """
 
     def __init__(self, source: Source, stages: Iterable[Stage] = ()) -> None:
         if not isinstance(source, Source):
@@ -54,7 +58,7 @@ class Corpus(HasSpec):
     def from_texts(
         cls, texts: Iterable[str | Document], metas: Iterable[Mapping[str, Any]] | None = None, *, name: str = "texts"
     ) -> Corpus:
-        """A corpus in memory, whose ids are "texts:1", "texts:2" and so on."""
+        """A corpus of `texts` in memory, with one of `metas` for each. Its ids are "<name>:1", "<name>:2" and so on."""
         return cls(TextsSource(texts, metas, name))
 
     def _then(self, *stages: Stage) -> Corpus:
@@ -82,7 +86,7 @@ class Corpus(HasSpec):
         return self._then(Take(check_int("n", n)))
 
     def split(self, fraction: float, seed: int = 0, *, by: Literal["text", "id"] = "text") -> tuple[Corpus, Corpus]:
-        """(rest, held_out), with about `fraction` held out.
+        """(rest, held_out), with about `fraction` held out. Another `seed` gives another division.
 
         With `by="text"` equal texts stay together, but a document may change sides when a cleaner rewrites it. With
         `by="id"` it keeps its side through any cleaning, but copies of a text may fall on both, so `dedup` first.
@@ -95,7 +99,8 @@ class Corpus(HasSpec):
     def dedup(self, method: CorpusStage, *, against: Corpus | None = None) -> Corpus:
         """Drop copies (`wb.Exact()`, `wb.MinHash()`), or cut repeats out (`wb.RepeatedLines()`, `wb.Substrings()`).
 
-        The documents that `against` keeps count as earlier ones, so copies of them go too. That corpus is only read.
+        `method` is one of those four. The documents that `against` keeps count as earlier ones, so copies of them go
+        too. That corpus is only read.
         """
         if not isinstance(method, Stage) or method.role != "dedup":
             raise WorkbenchError(
@@ -109,7 +114,7 @@ class Corpus(HasSpec):
         return self._then(method.with_reference(against.recipe))
 
     def score(self, *, version: str | int | None = None, **scorers: Callable[[list[str]], Any]) -> Corpus:
-        """Put each scorer's number into `meta` under its name, as in `corpus.score(quality=judge)`.
+        """Put the number that each of `scorers` gives into `meta` under its name, as in `corpus.score(quality=judge)`.
 
         A scorer is a classifier, `wb.Perplexity`, or a function from a list of up to 1,024 texts to a number for each.
         Scores are kept by text, so a later job scores only texts that are new, in any corpus. `version` is as for
@@ -167,13 +172,13 @@ class Corpus(HasSpec):
     def drops(
         self, reason: str | None = None, *, executor: Executor | None = None, progress: bool = True
     ) -> Iterator[Decision]:
-        """Every drop, lazily, or only those of one stage or one key of `report().dropped`."""
+        """Every drop, lazily, or only those for one `reason`: a stage, or a key of `report().dropped`."""
         return list_drops(self.recipe, reason, executor, progress)
 
     def edits(
         self, stage: str | None = None, *, executor: Executor | None = None, progress: bool = True
     ) -> Iterator[Decision]:
-        """Every change to a document's text, lazily, or only those of one stage."""
+        """Every change to a document's text, lazily, or only those of one `stage`, a key of `report().edited`."""
         return list_edits(self.recipe, stage, executor, progress)
 
     def measurements(self, *, executor: Executor | None = None, progress: bool = True) -> pd.DataFrame:
@@ -233,6 +238,7 @@ class Corpus(HasSpec):
         return self.recipe.map_blocks(function, executor, progress, label, start)
 
     def __iter__(self) -> Iterator[Document]:
+        """The kept documents, in order."""
         return self.recipe.documents()
 
     def spec(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ import xxhash
 from ..core.errors import WorkbenchError
 from ..core.fingerprint import HasSpec, describe, fingerprint, unknowns
 from ..core.markup import MONO, card, facts, shorten, tag
+from ..core.signatures import shows_defaults
 
 # %% auto #0
 __all__ = ['PART_BYTES', 'checking_is_shown', 'Document', 'Skipped', 'Block', 'Part', 'PartRange', 'Source', 'showing_checks',
@@ -28,6 +29,7 @@ __all__ = ['PART_BYTES', 'checking_is_shown', 'Document', 'Skipped', 'Block', 'P
 _SHOWN_FIELDS = 20
 
 
+@shows_defaults
 @dataclass(frozen=True, repr=False)
 class Document:
     """One text. `id` is "file:record", and `meta` holds the record's other fields."""

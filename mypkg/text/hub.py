@@ -337,9 +337,9 @@ def read_hf(
 ) -> Corpus:
     """The rows of a Hugging Face data set, streamed. Documents are numbered by row, from 1.
 
-    `path`, the config `name` and other keyword arguments are those of `datasets.load_dataset`. `path` may also be a
-    `Dataset`, an `IterableDataset`, a dict of splits, or a folder made by `save_to_disk`. With a `version`, you vouch
-    that the rows stay the same while it does.
+    `path`, the config `name`, `split` and `load_dataset_kwargs` are as in `datasets.load_dataset`. `path` may also be a
+    `Dataset`, an `IterableDataset`, a dict of splits, or a folder made by `save_to_disk`. `text` and `on_error` are as
+    in `read`. With a `version`, you vouch that the rows stay the same while it does.
     """
     import datasets
 

@@ -159,7 +159,7 @@ def _docs_entries(library: Path) -> list[FileEntry]:
 
 
 def sample_corpus(name: str) -> Corpus:
-    """Real text that is already on this machine, to try things on.
+    """Real text that is already on this machine, to try things on. `name` says which.
 
     "code" is the running Python's standard library, and "docs" its language reference and its docstrings. Both depend
     on that Python alone. "prose" is "docs" followed by the READMEs of the installed packages, and changes with those.

@@ -331,6 +331,7 @@ class Filter(DocumentStage):
         """The rules that drop documents, in the order in which they are tried."""
 
     def __call__(self, document: Document) -> bool:
+        """Whether `document` passes this filter."""
         if not isinstance(document, Document):
             raise WorkbenchError(
                 f"{type(self).__name__} judges a Document, not a {type(document).__name__}. "

@@ -356,7 +356,7 @@ def load_model(
     verify: bool = True,
     device: str | torch.device | None = "cpu",
 ) -> nn.Module:
-    """The model of `run` in evaluation mode, from one of `run.checkpoints` or else the newest intact one.
+    """The model of `run` in evaluation mode, from `checkpoint`, one of `run.checkpoints`, or the newest intact one.
 
     For a module of your own or an edited one, `model` is what was given to `train`. Its fingerprint, and a few logits
     of any model, must be the recorded ones unless `verify` is False; the weights must fit it either way.

@@ -69,9 +69,10 @@ def loader(
     world_size: int | None = None,
     prefetch: int = 2,
 ) -> Generator[Batch[Tensor], None, None]:
-    """This rank's share of each step from `start`, as tensors on `device` (by default, the best one).
+    """This rank's share of each step of `batches` from `start`, as tensors on `device` (by default, the best one).
 
     It goes on for ever unless `stop` is given. `rank` and `world_size` default to those of torch.distributed.
+    `prefetch` steps are built ahead, while the caller trains.
     """
     _check_batches(batches)
     if (rank is None) != (world_size is None):
@@ -124,9 +125,11 @@ class TorchDataset(Dataset[dict[str, Tensor]]):
         self.format = check_choice("format", format, ["transformers", "batch"])
 
     def __len__(self) -> int:
+        """The number of rows: `steps` times the batch size."""
         return self.steps * self.batches.batch_size
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
+        """Row `index`, counted through all steps, as a dict of tensors."""
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Tensor]]:

@@ -308,6 +308,7 @@ def train(
             than halves them. All of them still load.
         version: Stands in for the code of your own model, optimizer and schedule, if that cannot be fingerprinted.
         overwrite: Start again. The run at `path` is kept beside it, as `.<name>.replaced-1`, until this one finishes.
+        progress: Whether a bar is shown.
         lr: The peak of the default schedule.
         start: `run.at(n)`, to branch from that checkpoint with its optimizer's state. `steps`, `schedule` and `keep_at`
             count from the beginning of the trunk. The parent's batches carry on, and others start from their own

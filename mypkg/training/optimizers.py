@@ -83,7 +83,10 @@ def _make_gradients_dense(optimizer: torch.optim.Optimizer, *_: object) -> None:
 def adamw(
     model: nn.Module, *, lr: float = 1e-3, weight_decay: float = 0.1, betas: tuple[float, float] = BETAS
 ) -> AdamW:
-    """AdamW with decay on matrices only (embeddings among them), fused where the device supports that."""
+    """AdamW for `model`, with `weight_decay` on matrices only (embeddings among them).
+
+    `lr` and `betas` are as in torch. It is fused where the device supports that.
+    """
     parameters = _trainable(model)
     weight_decay = check_number("weight_decay", weight_decay)
     if not isinstance(betas, tuple | list) or len(betas) != 2:
@@ -291,11 +294,12 @@ def muon(
     adam_lr: float | None = None,
     embedding_lr: float | None = None,
 ) -> Muon:
-    """Muon at `lr` for hidden matrices, and AdamW without decay for embeddings, the head, biases and norms.
+    """Muon at `lr` for the hidden matrices of `model`, and AdamW for its embeddings, head, biases and norms.
 
     `adam_lr` is for the last three. By default it and `embedding_lr` are 0.15 * `lr`. The modern `Transformer`
     normalises its embeddings, and gets 15 * `lr` for them and 0.6 * `lr` * sqrt(128 / width) for its head.
     The momentum rises from 0.8 to `momentum` over the first `momentum_warmup` steps.
+    `weight_decay` is for the hidden matrices alone.
     """
     hidden, tables, others = _split_parameters(model)
     lr = check_number("lr", lr)

@@ -86,6 +86,9 @@ def save_pretrained(
     The modern model becomes transformers' NanoChat, and the classic one GPT-2. `checkpoint` and `model` are as in
     `load_model`. `tokenizer` is for a run whose store named none. The saved tokenizer puts around a prompt what
     the model saw around a text in training, whatever the files that it came from did.
+
+    A file at `path` that differs is an error. With `overwrite` it is replaced, and if it is not our own output it stays
+    as `.<name>.saved-1`.
     """
     if isinstance(run, nn.Module):
         raise WorkbenchError("Pass the run, which knows the tokenizer and the objective, or use wb.to_transformers.")

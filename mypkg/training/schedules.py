@@ -36,6 +36,7 @@ class Schedule(ABC):
         """The rate at a `step` of at least `warmup`."""
 
     def __call__(self, step: int) -> float:
+        """The learning rate of `step`, which counts from 0."""
         step = check_int("step", step)
         if step < self.warmup:
             steps_taken = step if self.from_zero else step + 1
@@ -43,7 +44,7 @@ class Schedule(ABC):
         return self._after_warmup(step)
 
     def factor(self, step: int) -> float:
-        """The rate as a share of the peak, which is what `torch.optim.lr_scheduler.LambdaLR` asks for."""
+        """The rate of `step` as a share of the peak, which is what `torch.optim.lr_scheduler.LambdaLR` asks for."""
         return self(step) / self.peak
 
 
@@ -65,6 +66,7 @@ def _check_end(schedule: Schedule, total: int, floor: float) -> tuple[int, float
 class Constant(Schedule):
     """Stays at `peak` after the warm-up, for ever.
 
+    The rate rises in a line over the first `warmup` steps: from `peak / warmup` or, with `from_zero`, from 0.
     `total` and `floor` are checked and change nothing, so that one set of arguments serves every schedule.
     """
 
@@ -112,7 +114,10 @@ class _Decaying(Schedule):
 # %% ../../nbs/training/05_schedules.ipynb #2e3c1e43
 @dataclass(frozen=True)
 class Cosine(_Decaying):
-    """Warms up to `peak`, then follows half a cosine down to `floor` at step `total`."""
+    """Warms up to `peak`, then follows half a cosine down to `floor` at step `total`.
+
+    The rate rises in a line over the first `warmup` steps: from `peak / warmup` or, with `from_zero`, from 0.
+    """
 
     def _after_warmup(self, step: int) -> float:
         return self._fall(step, self.warmup, "cosine")
@@ -120,7 +125,10 @@ class Cosine(_Decaying):
 
 @dataclass(frozen=True)
 class Linear(_Decaying):
-    """Warms up to `peak`, then falls in a straight line to `floor` at step `total`."""
+    """Warms up to `peak`, then falls in a straight line to `floor` at step `total`.
+
+    The rate rises in a line over the first `warmup` steps: from `peak / warmup` or, with `from_zero`, from 0.
+    """
 
     def _after_warmup(self, step: int) -> float:
         return self._fall(step, self.warmup, "linear")
@@ -130,6 +138,7 @@ class Linear(_Decaying):
 class WSD(_Decaying):
     """Warm-up, stable, decay: holds `peak`, then falls to `floor` over the last `decay` share of `total` steps.
 
+    The rate rises in a line over the first `warmup` steps: from `peak / warmup` or, with `from_zero`, from 0.
     `shape` is "linear", "cosine" or "sqrt" (one minus the root of the progress). The fall never cuts the warm-up short.
     """
 

@@ -418,6 +418,7 @@ def export(
 ) -> Export:
     """Write tokens as the files of another trainer. An id that does not fit the format is an error.
 
+    store_or_mix_or_batches: a store or a mix gives its tokens, and `Batches` give finished rows.
     path: a file such as "data/val.bin", or a folder, which gets "train.bin", or "val.bin" or "test.bin" if the folder
         or the store has that name.
     format: the name of a token format, such as "nanogpt", "megatron" or "hdf5". The page on token formats lists them
@@ -427,6 +428,7 @@ def export(
     steps: how many steps of `Batches` to write as finished rows; one epoch by default.
     overwrite: replace an earlier export of other data. Files that no export made are never replaced, and one
         that has changed since it was exported is kept as `.<name>.saved-1`.
+    progress: whether a bar is shown.
 
     The same call again writes nothing, or goes on after the last finished shard if it was interrupted. Another
     `shard_tokens` replaces the earlier shards.

@@ -295,6 +295,9 @@ def fim_hdf5(
     Files keep their names and shapes. `rate`, `spm_rate` and `markers` are as in `FIM`. Markers that `tok` lacks are
     appended, and the result is saved in `path`/tokenizer. The bytes do not depend on `executor`, and the same call
     again keeps the files that are finished.
+
+    `epochs` is how many draws are written, and `seed` is their key. Other inputs or settings at the same `path` need
+    `overwrite`. `progress` says whether a bar is shown.
     """
     fim = FIM(rate, spm_rate, markers=markers)
     target = as_path("path", path)

@@ -81,7 +81,11 @@ class Windows:
         lengths: ArrayLike | None = None,
         keys: ArrayLike | None = None,
     ) -> Windows:
-        """Windows from a matrix of ids, for trying an objective without a store."""
+        """Windows from `tokens`, a matrix of ids, for trying an objective without a store.
+
+        `tokenizer` made the ids, and `seq_len` is the length of the rows to build. By default the `lengths` are the
+        matrix's width, and each row has one of a fixed series of `keys`.
+        """
         raw = np.atleast_2d(np.asarray(tokens))
         n_rows, width = raw.shape
         lengths = np.full(n_rows, width) if lengths is None else np.asarray(lengths, np.int64)
@@ -190,7 +194,11 @@ class Rows:
 
 # %% ../../../nbs/feed/objectives/00_base.ipynb #64737445
 class Objective(ABC):
-    """Turns windows into rows. Subclass it, most simply as a frozen dataclass, and write `build`."""
+    """Turns windows into rows. Subclass it, most simply as a frozen dataclass, and write `build`.
+
+    `attention` is "causal", "bidirectional" or "prefix". Its methods are given the `tokenizer` of the batches, and
+    `seq_len`, the length of a row.
+    """
 
     attention: ClassVar[str] = "causal"
     """One of "causal", "prefix" and "bidirectional"."""
@@ -210,7 +218,7 @@ class Objective(ABC):
 
     @abstractmethod
     def build(self, windows: Windows) -> Rows:
-        """A row for each window, which depends on that window and its key alone."""
+        """A row for each of `windows`, which depends on that window and its key alone."""
 
     def corruption_rate(self, variant: str) -> float | None:
         """The share of tokens that rows of this variant are meant to hide, for the audit to compare with."""

@@ -341,7 +341,10 @@ class FIM(Objective):
         )
 
     def infill_prompt(self, prefix: str, suffix: str, tokenizer: Tokenizer) -> Ints:
-        """The ids after which a model writes the middle, then the end token. In PSM order, unless `spm_rate` is 1."""
+        """The ids, under `tokenizer`, after which a model writes what lies between `prefix` and `suffix`.
+
+        It then writes the end token. The order is PSM, unless `spm_rate` is 1.
+        """
         prefix_marker, suffix_marker, middle_marker = self.marker_ids(tokenizer)
         prefix_ids = tokenizer.encode(prefix)
         suffix_ids, _ = tokenizer.encode_batch([suffix], continuation=True)

@@ -257,7 +257,7 @@ def read_task(
     sentence_good: str | None = None,
     sentence_bad: str | None = None,
 ) -> Task:
-    """The task in a file, folder, glob or URL, as for `read`, or in a list of dicts or a DataFrame.
+    """The task in `source`: a file, folder, glob or URL, as for `read`, or a list of dicts or a DataFrame.
 
     The shapes are multiple choice ("query", "choices", "gold"), schema ("context_options", "continuation", "gold"),
     completion ("context", "continuation") and minimal pair ("sentence_good", "sentence_bad"). For other names, pass
@@ -268,6 +268,8 @@ def read_task(
     shots, seed: how many solved examples come before each item, and the key that draws them from the other items.
     target_delimiter: what is put between a context and its answer. By default a space, unless either has one there.
     gold_is: "index" (from 0), "letter" (from A) or "answer" (the right choice itself). By default, the one that fits.
+    encoding: as in `read`.
+    query, choices, gold, context_options, context, continuation, sentence_good, sentence_bad: your field names.
     """
     arguments = {
         "query": query,

@@ -42,7 +42,7 @@ def sample_task(corpus: str | Corpus = "prose", *, items: int = 500, seed: int =
     """A task on word order: which is the real line of `corpus`, and which has two words exchanged?
 
     `corpus` may be the name of a `sample_corpus`. For a fair score, pass a held-out part of it. The task has up
-    to `items` items, and an item's id is that of its document, with the number of its line.
+    to `items` items, drawn by `seed`, and an item's id is that of its document, with the number of its line.
     """
     if not isinstance(corpus, Corpus):
         corpus = sample_corpus(corpus)

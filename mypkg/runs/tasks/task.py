@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ...core.errors import WorkbenchError, check_int
 from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, shorten, table
+from ...core.signatures import shows_defaults
 
 # %% auto #0
 __all__ = ['Tasks', 'Option', 'Item', 'Task', 'named_tasks']
@@ -28,6 +29,7 @@ class Option(NamedTuple):
     answer: str
 
 
+@shows_defaults
 @dataclass(frozen=True)
 class Item:
     """One question. `id` is "file:record", `gold` is the index of the right option, and `meta` has any other fields."""
@@ -57,6 +59,7 @@ class Task(HasSpec):
     """The `items` of a task, each after `shots` examples that `seed` draws.
 
     `delimiter` joins a context and its answer. None is a space, unless either brings its own.
+    `shape` is "multiple choice", "schema", "completion" or "minimal pair".
     """
 
     name: str
@@ -88,11 +91,11 @@ class Task(HasSpec):
         return statistics.fmean(item.chance for item in self.items)
 
     def with_shots(self, shots: int, *, seed: int = 0) -> Task:
-        """This task with `shots` solved examples before each item, drawn from its other items."""
+        """This task with `shots` solved examples before each item, drawn by `seed` from its other items."""
         return replace(self, shots=shots, seed=seed)
 
     def sample(self, n: int, *, seed: int = 0) -> Task:
-        """This task with `n` of its items, drawn at random and kept in order, or with all if it has no more."""
+        """This task with `n` of its items, drawn by `seed` and kept in order, or with all if it has no more."""
         chosen = itertools.islice(_shuffled(len(self), "items", check_int("seed", seed, None)), check_int("n", n, 1))
         return replace(self, items=tuple(self.items[index] for index in sorted(chosen)))
 
@@ -147,6 +150,7 @@ class Task(HasSpec):
         return {"items": self._digest, "shots": self.shots, "seed": seed, "delimiter": self.delimiter}
 
     def __len__(self) -> int:
+        """The number of items."""
         return len(self.items)
 
     def _summary(self) -> dict[str, object]:

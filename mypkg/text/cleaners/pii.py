@@ -247,7 +247,7 @@ class MaskPII(MeasuringCleaner):
         object.__setattr__(self, "kinds", tuple(kind for kind in _KINDS if kind in chosen))
 
     def find(self, text: str) -> list[tuple[int, int, str]]:
-        """The start, stop and kind of all that would be masked in `text`, in order. Hits that overlap become one."""
+        """The start, end and kind of all that would be masked in `text`, in order. Hits that overlap become one."""
         hits = [(start, stop, kind) for kind in self.kinds for start, stop in _KINDS[kind].find(text)]
         merged: list[tuple[int, int, str]] = []
         for start, stop, kind in sorted(hits, key=lambda hit: (hit[0], -hit[1])):

@@ -114,6 +114,7 @@ class MinHash(Deduplication):
     By default half of the pairs at 0.68 are found, and 99% at 0.85. More `rows` raise that mark, and more `bands` lower
     it. `keep_numbers=False` treats all numbers alike, as FineWeb does. A text of fewer than `ngram` words matches only
     an exact copy. A drop's similarity is estimated, as the share of equal values in the two signatures.
+    `seed` draws the hash functions.
     """
 
     version = 1

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.signatures import shows_defaults
 from ..documents import Skipped
 from .scripts import ScriptCounts, add_script_counts
 from ..stages import Rule, Stage, first_failures
@@ -25,6 +26,7 @@ __all__ = ['READER', 'Tally', 'Edit', 'Cut', 'Repeat', 'Decision', 'StageResult'
 READER = "read"  # stands in for a stage's label where the reader left a record out
 
 
+@shows_defaults
 @dataclass(frozen=True)
 class Tally:
     """How many documents were kept, and how many were dropped under each "stage: reason". Tallies add up.
@@ -92,6 +94,7 @@ class Repeat(NamedTuple):
     key: int
 
 
+@shows_defaults
 @dataclass(frozen=True, repr=False)
 class Decision:
     """What one stage decided about one document.

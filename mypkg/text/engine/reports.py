@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ...core.errors import WorkbenchError
 from ...core.executors import Executor
 from ...core.markup import MUTED, Html, card, facts, join, notice, shorten, table, tag
+from ...core.signatures import shows_defaults
 from .drops import READER, Decision, Repeat, Tally
 from .recipe import Recipe, labels_of
 from .scan import scan_cached
@@ -102,6 +103,7 @@ def edit_details_html(counts: Mapping[str, Mapping[str, int]], repeats: Mapping[
     return join(parts)
 
 
+@shows_defaults
 @dataclass(frozen=True, repr=False)
 class Report:
     """What became of a corpus's documents. `read` always equals `kept` plus the sum of `dropped`.

@@ -52,7 +52,7 @@ def _check_order(name: str, low: float | None, high: float | None) -> None:
 
 @dataclass(frozen=True)
 class Length(Filter):
-    """Keeps documents of `min` to `max` units, both included. Bytes are UTF-8.
+    """Keeps documents of `min` to `max` of `unit`, both included: "characters", "bytes" of UTF-8 or "words".
 
     Words are cut at whitespace. In scripts without spaces they are those of `GopherQuality`: each ideograph is one.
     """

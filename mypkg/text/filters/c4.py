@@ -124,6 +124,13 @@ class C4Quality(Heuristic):
 
     The first three limits judge the document, and None turns one off. The other arguments choose the lines, so a
     change to one of them means a new scan. FineWeb uses `require_end_mark=False`.
+
+    max_lorem_ipsum, max_braces: how often "lorem ipsum" and "{" may stand in the lines of prose.
+    min_sentences: the sentences that must be left.
+    require_end_mark: remove each line that does not end as a sentence does.
+    min_line_words, max_word_length: remove each line with fewer words, or with a word of more characters.
+    remove_citations: remove marks such as "[1]", "[edit]" and "[citation needed]".
+    remove_javascript, policy_phrases: remove each line that holds "javascript", or one of these phrases, in any case.
     """
 
     version = 2

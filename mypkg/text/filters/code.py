@@ -37,8 +37,9 @@ _GENERATED = "notices of a generator"
 class CodeQuality(Heuristic):
     """Drops source files that are minified, mostly data, or generated. A limit of None turns its rule off.
 
-    A file is generated if one of `notices` stands, in any case, in its first `header_lines` lines. Lengths are in
-    characters, and letters are those of any script.
+    max_line_length, max_mean_line_length: the characters of the longest line, and of a line on average.
+    min_letters: the share of characters that are letters, of any script.
+    max_notices: how many of `notices` may stand, in any case, in the first `header_lines` lines.
     """
 
     version = 1

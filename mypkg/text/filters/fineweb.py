@@ -50,7 +50,10 @@ _BREAKS = "line breaks per token"
 class FineWebQuality(SplitHeuristic):
     """Drops text whose lines are those of a list or a menu. A limit of None turns its rule off.
 
-    A line is short up to `short_line_length` characters. A change to that length means a new scan.
+    min_ended_lines, max_short_lines: the share of lines that end a sentence, and that are short.
+    max_repeated_line_chars: the share of characters in lines that repeat an earlier one.
+    max_line_breaks: line breaks for each token, which is a word or a punctuation mark.
+    short_line_length: a line is short up to so many characters. A change to that means a new scan.
     """
 
     version = 2

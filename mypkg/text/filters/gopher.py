@@ -144,7 +144,13 @@ _MIN_DOCUMENTS_TO_WARN = 10
 class GopherQuality(SplitHeuristic):
     """Drops text that does not look like prose. A limit of None turns its rule off.
 
-    `stop_words` are matched with their case. The default ones are English: give others for another language.
+    min_words, max_words: the number of words.
+    min_word_length, max_word_length: their mean length, in characters.
+    max_hashes, max_ellipses: # signs and ellipses for each token, which is a word or a punctuation mark.
+    max_bullet_lines, max_ellipsis_lines: the share of lines that start with a bullet, and that end in an ellipsis.
+    min_letter_tokens: the share of tokens that have a letter.
+    min_stop_words: how many different `stop_words` must occur.
+    stop_words: matched with their case. The default ones are English: give others for another language.
     """
 
     version = 2
@@ -304,6 +310,12 @@ class GopherRepetition(SplitHeuristic):
     """Drops text that repeats itself. Every limit is a share, from 0 to 1, and None turns its rule off.
 
     A first occurrence is not a repeat, and neither is a blank line. Text with nothing but spaces is dropped as empty.
+
+    max_repeated_paragraphs, max_repeated_lines: the share of paragraphs, and of lines, that are repeats.
+    max_repeated_paragraph_chars, max_repeated_line_chars: the share of characters in those.
+    max_top_2grams, max_top_3grams, max_top_4grams: the share of characters in the commonest run of so many tokens.
+    max_repeated_5grams, max_repeated_6grams, max_repeated_7grams: the share in repeated runs of so many tokens.
+    max_repeated_8grams, max_repeated_9grams, max_repeated_10grams: the same for longer runs.
     """
 
     version = 2

@@ -143,7 +143,8 @@ def _check_codes(codes: Collection[str], known: Collection[str]) -> None:
 class Language(Heuristic):
     """Keeps text in one of `languages`, given as codes: `Language("en")`, or `Language("de", "fr")`.
 
-    Their probabilities are added. "zh" includes Cantonese and Wu, and "ar" includes Moroccan and Egyptian Arabic.
+    The probabilities of `languages` and of any `more` are added, and must reach `min_probability`.
+    "zh" includes Cantonese and Wu, and "ar" includes Moroccan and Egyptian Arabic.
     `sample_chars` characters of each text are read, or all of them with None.
     """
 

@@ -391,6 +391,7 @@ def download(
     which are sent to the server of `url` only, and not to one that it redirects to.
 
     With `overwrite`, files that you added to the folder stay, and one in the way is kept as `.<name>.saved-1`.
+    `retries` is how many failures in a row are tried again. `progress` says whether a bar is shown.
     """
     if not is_url(url):
         raise WorkbenchError(f"url must start with a protocol such as https:// or s3://, not {url!r:.80}.")

@@ -32,7 +32,7 @@ class TextScorer(HasSpec):
 
     @abstractmethod
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float64]:
-        """One score for each text. NaN means that a text has none."""
+        """One score for each of `texts`. NaN means that a text has none."""
 
     @abstractmethod
     def spec(self) -> dict[str, Any]:

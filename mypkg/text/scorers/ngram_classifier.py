@@ -196,6 +196,7 @@ class NgramClassifier(Classifier):
                     self.write_files(folder)
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """The probability that each of `texts` is good."""
         model = self._model.get()
         of_good = log_odds(checked_texts(texts), model["weights"], float(model["bias"][0]))
         return sigmoid(of_good if self.label == "good" else -of_good)

@@ -222,6 +222,7 @@ def open_tokens(
     files' names, such as "val", and is needed where there are several; "all" takes every file. `tokenizer` is anything
     that `load_tokenizer` takes. `dtype` is for files of bare ids, and `separator` is the id between documents if that
     is not the end token. Whatever had to be assumed is warned of, and kept in the store's `notes`.
+    `progress` says whether a bar is shown.
     """
     path = as_path("path", path)
     id_type = _as_dtype(dtype)

@@ -468,6 +468,8 @@ def tokenize(
 ) -> TokenStore:
     """Write the documents of `corpus` to a store at `path`, each followed by `tok.eos_id`, and open it.
 
+    `tok` is anything that `load_tokenizer` takes. `progress` says whether a bar is shown.
+
     The same call again reuses the store without reading the text, or resumes it if it was interrupted. Another corpus,
     tokenizer or setting at the same path is an error unless `overwrite` is set, or the build there ended in an error.
     Files of yours in the folder stay where they are. The bytes do not depend on `executor`. Under `torchrun`, one rank

@@ -37,7 +37,7 @@ __all__ = ['Leak', 'compare_stores', 'find_leak']
 # %% ../../../nbs/tokens/store/11_leaks.ipynb #bd13bf91
 @dataclass(frozen=True)
 class Leak:
-    """How much of a held-out set is in some training data. `Leak(**asdict(leak))` gives it back, also from JSON.
+    """How much of a held-out set is in some training data.
 
     documents: the held-out documents that are not empty. In a file without separators, pieces of 1,024 tokens.
     by_content: those whose text is in the training data, as a document or inside one.
@@ -61,7 +61,8 @@ class Leak:
     origins_compared: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "examples", tuple(self.examples))  # JSON makes a list of it
+        # JSON makes a list of it, and Leak(**asdict(leak)) is to give the same leak back.
+        object.__setattr__(self, "examples", tuple(self.examples))
 
     @property
     def found(self) -> int:

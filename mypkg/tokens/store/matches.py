@@ -64,7 +64,7 @@ class Matches(Sequence["Origin"]):
     notes: what it was matched against, if that is not the documents' own text.
     """
 
-    count: int  # type: ignore[assignment]
+    count: int = 0  # type: ignore[assignment]
 
     def __init__(self, store: TokenStore, query: Query, count: int, rows: Ints) -> None:
         self.store = store
@@ -77,6 +77,7 @@ class Matches(Sequence["Origin"]):
         self._spelling = spelling_of(store.require_tokenizer("a search for text"))
 
     def __len__(self) -> int:
+        """How many origins are kept: `count`, or the limit if that is less."""
         return len(self._rows)
 
     @overload
@@ -86,7 +87,7 @@ class Matches(Sequence["Origin"]):
     def __getitem__(self, index: slice) -> list[Origin]: ...
 
     def __getitem__(self, index: int | slice) -> Origin | list[Origin]:
-        """An origin is worked out when it is asked for, since that decodes its whole document."""
+        """The origin of match `index`. It is worked out now, since that decodes its whole document."""
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
         if not -len(self) <= index < len(self):

@@ -120,7 +120,13 @@ class Origin:
 
 
 class TokenStore(HasSpec):
-    """A tokenized corpus: ids, documents and their origins. Pickling it copies no token that is on disk."""
+    """A tokenized corpus: ids, documents and their origins. Pickling it copies no token that is on disk.
+
+    `separator` is the id between documents, `tally` counts what its corpus read, kept and dropped, and `notes` says
+    what had to be assumed of another tool's files.
+
+    In its methods, `executor` says where the work runs, and `progress` whether a bar is shown.
+    """
 
     def __init__(
         self,
@@ -169,6 +175,7 @@ class TokenStore(HasSpec):
         """A store in memory, from a list of documents or from flat ids in which the end id closes each document.
 
         The ids are taken as they are: no separator is added. `tokenizer` is anything that `load_tokenizer` takes.
+        `name` is its name in a mix and in traces.
         """
         loaded = None if tokenizer is None else load_tokenizer(tokenizer)
         shard = _shard_from_ids(ids, loaded, name)
@@ -347,6 +354,7 @@ class TokenStore(HasSpec):
         The text is found however it was tokenized, also inside a word, and never across documents. Matches may overlap:
         "aa" occurs three times in "aaaa". If the tokenizer loses text, as an uncased one does, what is left of `text`
         is sought in what is left of the documents, and `.notes` says so. This reads every token, and needs no index.
+        With `ignore_case`, capitals and small letters match each other.
         """
         from mypkg.tokens.store.matches import find_matches  # it loads numba, which opening a store does without
 
@@ -355,9 +363,8 @@ class TokenStore(HasSpec):
     def overlap(
         self, corpus_or_task: Items, *, ngram: int = 13, executor: Executor | None = None, progress: bool = True
     ) -> pd.DataFrame:
-        """A row for each item of a task, document of a corpus or text of a list: how much of it this store holds.
+        """A row for each document or item of `corpus_or_task`, or each text of a list: how much of it this store holds.
 
-        `corpus_or_task` is any of the three.
         "share" is the part of the item's runs of `ngram` words that occur anywhere in the store, whatever their case,
         accents and punctuation. A shorter item is sought whole, also inside a page, and one without words has NaN.
         "document_id" and "position" say where its longest passage begins. An item of a task is its context followed by

@@ -410,11 +410,11 @@ def train_tokenizer(
     executor: Executor | None = None,
     progress: bool = True,
 ) -> Tokenizer:
-    """Train a byte-level BPE on a corpus, on a list or dict of them, or on a list of texts.
+    """Train a byte-level BPE on `corpora`: a corpus, a list or dict of them, or a list of texts.
 
     It learns from a sample of at most `max_bytes`, drawn by `seed` from all of each corpus, in equal shares.
-    `vocab_size` counts the 256 bytes and the special tokens: yours, and those of all objectives (139) or, with
-    `reserve=False`, the end token alone. Too little text gives a smaller vocabulary and a warning.
+    `vocab_size` counts the 256 bytes and the special tokens: your `special_tokens`, and those of all objectives (139)
+    or, with `reserve=False`, the end token alone. Too little text gives a smaller vocabulary and a warning.
 
     `nfc` composes accents, which is the only option under which a text may decode differently. `prefix_space` puts a
     space before each text, and `split_digits` keeps each of 0 to 9 a token of its own. Words are split as by
@@ -424,6 +424,8 @@ def train_tokenizer(
     With a `path`, the result is saved in that folder, and the same call loads it from there. Other inputs or settings
     need `overwrite=True`. A path that ends in ".json" gets tokenizer.json alone, and is trained again each time.
     A function that is not proven pure is checked on a sample before the folder is reused, as by `tokenize`.
+
+    `executor` says where the work runs, and `progress` whether a bar is shown.
     """
     named = named_corpora(corpora)
     if isinstance(corpora, list | tuple) and all(isinstance(text, str) and os.path.isfile(text) for text in corpora):

@@ -49,8 +49,11 @@ def compare_tokenizers(
 ) -> pd.DataFrame:
     """Bytes of UTF-8 per token, with a row for each tokenizer and a column for each corpus. Higher is better.
 
-    `tokenizers` is a list or dict of anything that `load_tokenizer` takes. All see the same sample of each corpus, of
-    at most `max_bytes`. A tokenizer that loses some of the text looks better than it is, and gets a warning.
+    `tokenizers` is a list or dict of anything that `load_tokenizer` takes, and `corpora` is as in `train_tokenizer`.
+    All see the same sample of each corpus, of at most `max_bytes`, drawn by `seed`. A tokenizer that loses some of the
+    text looks better than it is, and gets a warning.
+
+    `executor` says where the work runs, and `progress` whether a bar is shown.
     """
     import pandas as pd
 

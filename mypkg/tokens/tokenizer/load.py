@@ -422,7 +422,7 @@ def _with_bos(tok: Tokenizer, bos: bool | str | None) -> Tokenizer:
 def load_tokenizer(
     source: object, *, eos: str | None = None, bos: bool | str | None = None, revision: str | None = None
 ) -> Tokenizer:
-    """A tokenizer from a name, a path, or a tiktoken, tokenizers or transformers object.
+    """A tokenizer from its `source`: a name, a path, or a tiktoken, tokenizers or transformers object.
 
     A name is "bytes", a tiktoken encoding such as "cl100k_base", or a hub model, of which `revision` picks a branch or
     commit. A path is a tokenizer.json or its folder, and wins over a hub or tiktoken name. `eos` names the token that

@@ -27,6 +27,7 @@ from ...core.fingerprint import HasSpec, fingerprint
 from ...core.markup import card, facts, shorten
 from ...core.ownership import result_file, save_aside
 from ...core.ranks import taking_turns
+from ...core.signatures import shows_defaults
 from mypkg.tokens.tokenizer.definition import (
     Template,
     TokenizerDefinition,
@@ -148,9 +149,14 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
+@shows_defaults
 @dataclass(frozen=True, eq=False, repr=False)
 class Tokenizer(HasSpec):
-    """Turns text into ids and back. Immutable, and cheap to send to a worker. Make one with `load_tokenizer`."""
+    """Turns text into ids and back. Immutable, and cheap to send to a worker. Make one with `load_tokenizer`.
+
+    `special_tokens` gives the id of each by its name. Where a method takes `allow_special` or `continuation`, they mean
+    what they do in `encode`.
+    """
 
     name: str
     definition: TokenizerDefinition
@@ -219,7 +225,7 @@ class Tokenizer(HasSpec):
         return name in self.special_tokens or name in vocabulary_of(self.definition).ids
 
     def token_id(self, name: str) -> int:
-        """The id of a special token, or of an ordinary one as the vocabulary writes it, such as "Ġthe"."""
+        """The id of the special token `name`, or of an ordinary one as the vocabulary writes it, such as "Ġthe"."""
         if not isinstance(name, str) or not self.has_token(name):
             raise WorkbenchError(f"{self.name} has no token {name!r}. Add it with with_special_tokens([{name!r}]).")
         if name in self.special_tokens:
@@ -227,7 +233,7 @@ class Tokenizer(HasSpec):
         return vocabulary_of(self.definition).ids[name]
 
     def token_name(self, token_id: int) -> str:
-        """The token as the vocabulary writes it."""
+        """The token with `token_id`, as the vocabulary writes it."""
         token_id = check_int("token_id", token_id, None)
         if not 0 <= token_id < self.vocab_size:
             raise WorkbenchError(f"{self.name} has ids from 0 to {self.vocab_size - 1:,}, but not {token_id:,}.")

@@ -257,7 +257,11 @@ def evaluate(
     precision: str | None = None,
     progress: bool = True,
 ) -> Any:
-    """Score a run or a model on a store, a corpus, or a dict of them by name. The same call gives the same numbers.
+    """Score a run, its folder or a module (`run_or_model`) on `store`: a store, a corpus, or a dict of them by name.
+
+    The same call gives the same numbers. Rows have `seq_len` positions: by default those of the run, or the model's
+    context. A bare model is scored under `objective`: by default `Causal`, or `MLM` for a masked one of transformers.
+    `progress` says whether a bar is shown.
 
     A set that is larger than a budget is sampled all over. `max_bytes` takes the same text for every tokenizer;
     `max_tokens` takes that many targets, which is another text for another tokenizer. `metrics` picks some of those

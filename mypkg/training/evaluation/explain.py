@@ -96,10 +96,10 @@ def explain_step(
     model: ModelChoice | None = None,
     device: str | torch.device | None = None,
 ) -> StepLosses:
-    """Score each token of the batch of `step` with a saved checkpoint, by default the newest.
+    """Score each token of the batch of `step` with a saved `checkpoint` of `run`, by default the newest.
 
     With `checkpoint=step`, these are the losses that the step was trained on, apart from dropout and rounding.
-    `model` is as in `load_model`.
+    `model` is as in `load_model`, and `device` is by default the best one.
     """
     if not isinstance(run, Run):
         run = open_run(run)

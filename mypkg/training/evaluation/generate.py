@@ -82,11 +82,16 @@ def generate(
     model: Callable[..., nn.Module] | None = None,
     device: str | torch.device | None = None,
 ) -> str:
-    """The new text that follows `prompt` or, with a `suffix`, that goes between the two. Temperature 0 is greedy.
+    """The new text that follows `prompt` or, with a `suffix`, that goes between the two. `temperature=0` is greedy.
 
     It ends with the document, at `max_tokens` or, for a gap, when the row is full. No other special token is drawn.
     A masked model returns `prompt` itself, with a token drawn for each "[MASK]" in it, from left to right.
-    A bare model needs its `tokenizer`. `checkpoint`, `model` and `device` are passed to `load_model`.
+
+    run: a run, its folder, or a bare model, which needs its `tokenizer`.
+    top_k, top_p: draw only from so many of the likeliest tokens, and from those that make up this probability.
+    seed: the key of the draws.
+    seq_len, objective: as in `evaluate`.
+    checkpoint, model, device: passed to `load_model`.
     """
     if not isinstance(prompt, str) or not isinstance(suffix, str | None):
         raise WorkbenchError(f"prompt and suffix must be text, not {prompt!r:.40} and {suffix!r:.40}.")

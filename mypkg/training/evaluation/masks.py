@@ -123,7 +123,8 @@ def fill_masks(
 ) -> pd.DataFrame:
     """The `top_k` likeliest tokens for each "[MASK]" in `text`: the number of the "mask", "token" and "probability".
 
-    Each mask hides one token. `generate` returns the text with the masks filled, and documents the other arguments.
+    Each mask hides one token. `run`, `seq_len`, `tokenizer`, `objective`, `checkpoint`, `model` and `device` are as in
+    `generate`, which returns the text with the masks filled.
     """
     import pandas as pd
 

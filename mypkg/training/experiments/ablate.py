@@ -283,6 +283,15 @@ def ablate(
 ) -> Study:
     """Train each variant on each seed, and compare them on `val`. The first variant is the baseline.
 
+    variants: by name, each either `Batches` or a dict of arguments for `train` with those as "batches". So
+        `{"muon": batches, "adamw": {"batches": batches, "optimizer": "adamw"}}` compares two optimizers. A dict cannot
+        set what all share: `path`, `val`, `val_bytes`, `tasks`, `seed`, `background`, `overwrite` and `progress`.
+    path: the study's folder. Another recipe there is an error, unless `overwrite` is set.
+    val: held-out text: a store, a corpus, or a dict of them by name.
+    seeds: how many, counted from 0, or a list of them.
+    model: as in `train`, for each variant that names none of its own.
+    progress: whether a bar is shown.
+
     The final scores take all of each held-out set or, above `final_bytes` (4 MiB), a sample of that size. The curves
     take a sample of `val_bytes`, and the final scores never less. None takes all. With `quick_curves`, the points
     before the last are estimated from a smaller sample, unless you pass a callback, `eval_every` or

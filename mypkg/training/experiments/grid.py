@@ -96,9 +96,9 @@ def _sweeps_rate(factor: str, choices: Mapping[Level, Mapping[str, Any]]) -> boo
 def grid(**factors: Any) -> dict[str, GridVariant]:
     """The variants for `ablate` that have every combination of the choices, as in `grid(model=[...], lr=[...])`.
 
-    Each keyword is an argument of `train`. A list, or a dict of named choices, makes it a factor, whose first choice is
-    the baseline. Any other value holds for all variants. A named choice may itself be a dict of several arguments, and
-    its factor may then have any name: `size={"small": {"model": "nano", "steps": 200}, ...}`.
+    Each of `factors` is an argument of `train`. A list, or a dict of named choices, makes it vary, and its first choice
+    is the baseline. Any other value holds for all variants. A named choice may itself be a dict of several arguments,
+    and its factor may then have any name: `size={"small": {"model": "nano", "steps": 200}, ...}`.
     """
     choices = {}
     shared = {}

@@ -149,12 +149,14 @@ def search_mix(
     scored on the other half. The verdict may be that there is no detectable difference. The same call resumes, and
     more trials train only what is new.
 
+    path: the search's folder. Another recipe there is an error, unless `overwrite` is set.
+    steps, seq_len, batch_size: the size of each run.
     targets: the sets of `val` to do well on, as in `MixFit.best`. By default all count equally.
     tokens: the budget of the real run, in which no source may repeat more than `max_epochs` times. By default it is
         that of a trial.
     seed: draws the mixes, and is that of all trials, so that they differ only in their mix.
     val_bytes: how much of each held-out set the two halves have together.
-    objective: as in `Batches`. `model`, `executor` and `options` are as in `ablate`.
+    objective: as in `Batches`. `model`, `executor`, `progress` and `options` are as in `ablate`.
     """
     natural_mix = Mix(stores)
     sizes = {name: store.n_tokens for name, store in natural_mix.stores.items()}

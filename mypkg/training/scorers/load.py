@@ -56,9 +56,9 @@ def load_classifier(
 ) -> Classifier:
     """A classifier from `train_classifier`, a fastText model or a sequence classifier of transformers.
 
-    Give a folder, a fastText .bin or .ftz file, a hub id "owner/name", or "owner/name/file" for one of several fastText
-    models there. `revision` is a branch or a commit on the hub. Call the result on a list of texts, or give it to
-    `corpus.score`.
+    `path_or_hub_id` is a folder, a fastText .bin or .ftz file, a hub id "owner/name", or "owner/name/file" for one of
+    several fastText models there. `revision` is a branch or a commit on the hub. Call the result on a list of texts, or
+    give it to `corpus.score`.
 
     The score is the probability of `label`, or the output of a regression head. `label` may be left out if there is one
     output, or a pair such as "hq" and "cc", or "positive" and "negative". The `repr` says which one is scored.

@@ -271,6 +271,7 @@ class Perplexity(TextScorer):
         return perplexities
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """The perplexity of each of `texts`."""
         texts = checked_texts(texts)
         reader = self._model.get()
         scores = np.empty(len(texts))
