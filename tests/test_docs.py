@@ -1,5 +1,9 @@
-"""The parts of the docs build that need no Quarto. `make docs` renders the whole site and checks its links."""
+"""The parts of the docs build that need no Quarto. `make docs` renders the whole site and checks its links and
+its search.
+"""
 
+import dataclasses
+import html
 import re
 import sys
 import types
@@ -11,7 +15,7 @@ from nbformat import v4
 
 import mypkg as wb
 from tools import nb
-from tools.docs import api, blocks, contents, links, quarto, site
+from tools.docs import api, blocks, contents, examples, links, quarto, signatures, site
 from tools.docs.pages import Writer
 
 
@@ -114,13 +118,91 @@ def test_outputs_pass_quarto_by_and_stay_text(chapter):
     assert "heard" in filled and not re.search(r"hidden|silent|#\|", filled)
 
 
-def test_each_public_name_has_its_entry_with_its_methods():
+def test_a_view_shows_once_however_it_was_saved():
+    widget = {"application/vnd.jupyter.widget-view+json": {"model_id": "a1", "version_major": 2}}
+    static = {"text/html": "<b>rows</b>", "text/plain": "BatchesView"}
+    for saved in ([static | widget], [static, widget | {"text/plain": ""}], [static, widget]):
+        assert "".join(blocks.output({"data": data}) for data in saved) == '<div class="doc-output"><b>rows</b></div>'
+
+
+@pytest.fixture(scope="module")
+def whole():
+    """The source of every page, and the Markdown of the API pages with their signatures filled in."""
     held = blocks.Blocks()
-    text = held.fill("\n".join(text for name, *_, text in site.sources(nb.ROOT, held) if name.startswith("api/")))
+    pages = list(site.sources(nb.ROOT, held))
+    return pages, held.fill("\n".join(page.markdown for page in pages if page.place == ("API",)))
+
+
+def test_the_sidebar_leads_with_the_manual_and_sets_the_source_apart(whole):
+    sidebar = site.sidebar(whole[0])
+    sections = ["Overview", "Tutorials", "Guides", "Methods", "API", "Reference", "How it works"]
+    assert [entry.get("section") or entry["text"] for entry in sidebar] == sections
+    internals = {entry.get("section") or entry["text"]: entry for entry in sidebar[-1]["contents"]}
+    assert {"text": "Objectives", "href": "feed/objectives.md"} in internals["Feed"]["contents"]
+    assert internals["Model"] == {"text": "Model", "href": "model/model.md"}
+
+
+def test_each_public_name_has_its_entry_with_its_methods(whole):
+    _, text = whole
     assert sorted(re.findall(r"(?m)^## `(\w+)`", text)) == sorted(wb.__all__)
     assert {"Batches.trace", "Corpus.from_texts", "Run.metrics"} <= set(re.findall(r'id="(.*?)" .doc-member', text))
     assert re.search("(?m)^Attributes: .*`n_tokens`", text)
-    assert not re.search("object at 0x|ForwardRef", re.sub("<.*?>", "", text))
+
+
+def test_the_api_pages_show_nothing_of_pythons_own_making(whole):
+    shown = html.unescape(re.sub("</?(span|a)\\b.*?>", "", whole[1]))
+    leaks = r"Call self as|<factory>|object at 0x|ForwardRef|S\.count|\w\.__\w+__\(|[:\[|,>] ?_[A-Z]\w*"
+    assert re.findall(leaks, shown) == []
+    assert "meta: dict[str, Any] = {}" in shown and "len(batches) -> int" in shown
+
+
+def test_each_type_in_a_signature_leads_to_its_explanation(whole):
+    _, text = whole
+    assert '<a href="reading.html#Corpus">Corpus</a>' in text
+    assert '<a href="reading.html#corpus-report-result">Report</a>' in text
+    assert set(re.findall(r'<a href="types.html#(\w+)">', text)) == set(signatures.EXPLAINED), "one is not used"
+    writer = Writer(nb.ROOT, "api/reading", {}, blocks.Blocks())
+    with pytest.raises(SystemExit, match="Explain Shelf in"):
+        api.linked(writer, "f(a: list[Shelf], b: pd.DataFrame, c: Literal['Up'] = Causal()) -> Corpus | None")
+
+
+def test_each_entry_leads_to_the_manual_and_apart_to_its_source(whole):
+    folders = re.findall(r"Explained with examples in .*?\(\.\./(\w+)/.*Source code: .*?\(\.\./(\w+)/", whole[1])
+    assert len(folders) == len(api.entries())
+    assert {example for example, _ in folders} <= {"tutorials", "guides", "methods"}
+    assert not {source for _, source in folders} & set(contents.MANUAL)
+    keys = [key for keys in contents.CONTENTS["examples"].values() for key in keys]
+    homes = [api.home(label) for label in api.entries()]
+    assert [key for key in keys if key not in api.entries() and not any(home.startswith(key) for home in homes)] == []
+    assert len(set(keys)) == len(keys)
+
+
+def test_an_example_is_the_first_section_that_uses_the_name(tmp_path, monkeypatch):
+    cells = [
+        v4.new_markdown_cell("# Cut\n\n## Idea\n\n`Exact` and `MinHash` drop copies.\n\n```sh\n# no heading\n```"),
+        v4.new_code_cell("# | hide\nwb.Exact(), wb.Substrings()"),
+        v4.new_markdown_cell("## Near copies"),
+        v4.new_code_cell("wb.MinHash()"),
+    ]
+    write(tmp_path, {"nbs/methods/00_cut.ipynb": cells})
+    table = {"methods/cut": ["text"], "methods/cut#near-copies": ["Length"], "methods/cut#gone": ["text.filters"]}
+    monkeypatch.setitem(contents.CONTENTS, "examples", table)
+    for name, heading in {"MinHash": "Near copies", "Exact": "Idea", "Substrings": "", "Length": "Near copies"}.items():
+        assert examples.section_for(tmp_path, name, api.home(name)).heading == heading
+    with pytest.raises(SystemExit, match="no methods/cut#gone"):
+        examples.section_for(tmp_path, "Meta", api.home("Meta"))
+
+
+def test_a_special_method_without_a_docstring_gets_none_from_python():
+    @dataclasses.dataclass
+    class Rate:
+        steps: list = dataclasses.field(default_factory=list)
+
+        def __call__(self, step: "int") -> "float": ...
+
+    assert api.docstring(Rate) == api.docstring(Rate.__call__) == ""
+    assert signatures.of_call("Rate", Rate) == "Rate(steps: list = [])"
+    assert signatures.of_operator("rate", "__call__", Rate.__call__) == "rate(step: int) -> float"
 
 
 def test_signatures_and_docstrings_read_as_they_were_written():
@@ -131,7 +213,7 @@ def test_signatures_and_docstrings_read_as_they_were_written():
             ones.
         """
 
-    assert api.signature("f", example) == "f(rows: list[int], *, key=len) -> None"
+    assert signatures.of_call("f", example) == "f(rows: list[int], *, key=len) -> None"
     assert api.docstring(example) == "Takes \\<b>, \\$1 and \\*args, but `a_b` stays.\n\n- `rows`: which\n    ones."
 
 

@@ -13,12 +13,13 @@ from typing import Any
 import mypkg
 from tools import surface
 
-from . import blocks
+from . import blocks, examples, signatures
 from .contents import CONTENTS, stem
 from .pages import Writer, front_matter, opening
 
-WIDTH = 100
 OPTION = r"(?m)^([a-z_]\w*(?:, \w+)*): "
+TYPES_PAGE = "api/types"
+TYPES_TITLE = "Types in signatures"
 
 
 def home(name: str) -> str:
@@ -37,36 +38,13 @@ def groups() -> dict[str, list[str]]:
     return names
 
 
-class _Verbatim(str):
-    __repr__ = str.__str__
-
-
-def _annotation(value: object) -> object:
-    """An annotation as it was written. Named tuples wrap theirs in a forward reference."""
-    value = getattr(value, "__forward_arg__", value)
-    return _Verbatim(value) if isinstance(value, str) else value
-
-
-def _default(value: Any) -> object:
-    return _Verbatim(value.__name__) if inspect.isroutine(value) else value
-
-
-def signature(name: str, value: Any) -> str:
-    """How to call `value`, on several lines if one is too long. Private parameters and `self` are left out."""
-    found = inspect.signature(value)
-    parameters = [
-        each.replace(annotation=_annotation(each.annotation), default=_default(each.default))
-        for each in found.parameters.values()
-        if each.name not in ("self", "cls") and not each.name.startswith("_")
-    ]
-    unsaid = inspect.isclass(value) or found.return_annotation is found.empty
-    returns = "" if unsaid else f" -> {inspect.formatannotation(_annotation(found.return_annotation))}"
-    words = list(map(str, parameters))
-    kinds = [each.kind for each in parameters]
-    if inspect.Parameter.KEYWORD_ONLY in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
-        words.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
-    line = f"{name}({', '.join(words)}){returns}"
-    return line if len(line) <= WIDTH else "\n".join([f"{name}(", *(f"    {word}," for word in words), f"){returns}"])
+def own_docstring(value: object) -> str:
+    """The docstring that this package gives `value` or what it overrides, and never one that Python supplies."""
+    text = inspect.getdoc(value) or ""
+    if dataclasses.is_dataclass(value) and text.startswith(f"{value.__name__}("):
+        return ""
+    inherited = getattr(type, getattr(value, "__name__", ""), None)
+    return "" if inspect.isroutine(inherited) and text == inherited.__doc__ else text
 
 
 def docstring(value: object) -> str:
@@ -79,14 +57,16 @@ def docstring(value: object) -> str:
             text = re.sub(OPTION, r"- `\1`: ", text)
         return re.sub(r"(`[^`]*`)|([<*_$@\[\\^~])", lambda found: found[1] or f"\\{found[2]}", text)
 
-    paragraphs = (inspect.getdoc(value) or "").split("\n\n")
+    paragraphs = own_docstring(value).split("\n\n")
     return "\n\n".join(text if text.startswith("    ") else escaped(text) for text in paragraphs)
 
 
 def members(label: str) -> dict[str, Any]:
-    """The promised methods and properties of a class."""
-    owner, kinds = surface.owner(label), (property, functools.cached_property, classmethod, staticmethod)
-    found = {name: inspect.getattr_static(owner, name, None) for name in surface.promised(label)}
+    """The promised methods and properties of a class. A field is none, even if it hides an inherited method."""
+    owner = surface.owner(label)
+    kinds = (property, functools.cached_property, classmethod, staticmethod)
+    fields = inspect.get_annotations(owner)
+    found = {name: inspect.getattr_static(owner, name, None) for name in surface.promised(label) if name not in fields}
     return {name: value for name, value in found.items() if inspect.isfunction(value) or isinstance(value, kinds)}
 
 
@@ -101,15 +81,53 @@ def anchor(label: str) -> str:
     return re.sub(r"\W+", "-", f"{label} result") if label in surface.RESULTS else label
 
 
-def member(label: str, name: str, value: Any, held: blocks.Blocks) -> str:
-    bound, getter = getattr(surface.owner(label), name), getattr(value, "fget", None) or getattr(value, "func", None)
+@functools.cache
+def entries() -> dict[str, str]:
+    """The address in the site of each public name and result."""
+    return {label: f"api/{page}.html#{anchor(label)}" for page, labels in groups().items() for label in labels}
+
+
+@functools.cache
+def type_addresses() -> dict[str, str]:
+    """The address in the site of each type that a signature may name."""
+    found = {name: f"{TYPES_PAGE}.html#{name}" for name in signatures.EXPLAINED}
+    for label, address in entries().items():
+        if inspect.isclass(value := surface.owner(label)):
+            found[value.__name__] = address
+    return found
+
+
+def searches() -> dict[str, str]:
+    """The address that the search must find for each public name, with and without `wb.`, and for other queries."""
+    names = {prefix + name: entries()[name] for name in mypkg.__all__ for prefix in ("", "wb.")}
+    return names | CONTENTS["searches"]
+
+
+def linked(writer: Writer, usage: str) -> str:
+    """A signature in which each of our types is a link. A type that nothing explains stops the build."""
+    names = signatures.types_in(usage)
+    if unknown := [name for name in names if name not in type_addresses()]:
+        raise SystemExit(f"Explain {', '.join(unknown)} in tools/docs/types.toml. It is named by:\n{usage}")
+    links = {name: writer.relative(type_addresses()[name]) for name in names}
+    return writer.held.hold(blocks.code(usage, kind="signature", links=links))
+
+
+def instance(label: str) -> str:
+    """How a signature writes an object of this class: `batches` for `Batches`, and a result as its call."""
+    return label if label in surface.RESULTS else re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", label).lower()
+
+
+def member(writer: Writer, label: str, name: str, value: Any) -> str:
+    bound = getattr(surface.owner(label), name)
+    getter = getattr(value, "fget", None) or getattr(value, "func", None)
     if getter:
-        returns = getter.__annotations__.get("return")
-        usage = f"{label}.{name}" + (f": {inspect.formatannotation(_annotation(returns))}" if returns else "")
+        usage = signatures.of_property(f"{label}.{name}", getter)
+    elif name in signatures.OPERATORS:
+        usage = signatures.of_operator(instance(label), name, bound)
     else:
-        usage = signature(f"{label}.{name}", bound)
-    body = held.hold(blocks.code(usage, kind="signature")) + "\n" + docstring(bound)
-    return f'::: {{id="{anchor(label)}.{name}" .doc-member}}\n{body}\n\n:::'
+        usage = signatures.of_call(f"{label}.{name}", bound)
+    body = linked(writer, usage) + "\n" + docstring(bound)
+    return f'::: {{id="{anchor(label)}.{name}" .doc-member data-title="{label}.{name}"}}\n{body}\n\n:::'
 
 
 def usage(name: str, value: Any) -> str:
@@ -118,7 +136,7 @@ def usage(name: str, value: Any) -> str:
         return "\n".join(f"wb.{name}.{each.name}" for each in value)
     if inspect.isclass(value) and issubclass(value, BaseException):
         return f"class {name}({', '.join(base.__name__ for base in value.__bases__)})"
-    return signature(f"wb.{name}", value)
+    return signatures.of_call(f"wb.{name}", value)
 
 
 def notebook_of(root: Path, name: str) -> Path:
@@ -126,19 +144,50 @@ def notebook_of(root: Path, name: str) -> Path:
     return next(path for path in root.joinpath("nbs", *folders).glob("*.ipynb") if stem(path) == module)
 
 
-def markdown(writer: Writer, title: str, names: list[str]) -> Iterator[str]:
+def further_reading(writer: Writer, label: str) -> str:
+    """The links from an entry to the manual and, apart, to its source."""
+    section = examples.section_for(writer.root, label, home(label))
+    notebook = notebook_of(writer.root, label)
+    example = f"Explained with examples in [{section.title}]({writer.address(section.path, section.heading)})."
+    source = f"Source code: [{opening(notebook)[0]}]({writer.address(notebook)})."
+    return f"::: {{.doc-byline .doc-links}}\n{example} {source}\n:::"
+
+
+def entry(writer: Writer, label: str) -> Iterator[str]:
+    value = surface.owner(label)
+    is_result = label in surface.RESULTS
+    if is_result:
+        yield f'## Result: `{label}` {{id="{anchor(label)}" data-title="{value.__name__}, the result of {label}"}}'
+        yield f"::: doc-byline\nSignatures call it `{value.__name__}`.\n:::"
+    else:
+        yield f'## `{label}` {{id="{label}" data-title="wb.{label}"}}'
+    if not is_result and label not in surface.MADE_FOR_YOU:
+        yield linked(writer, usage(label, value))
+    yield docstring(value)
+    if inspect.isclass(value) and (found := attributes(label)):
+        yield "Attributes: " + ", ".join(f"`{each}`" for each in found) + "."
+    yield further_reading(writer, label)
+    if inspect.isclass(value) and (methods := members(label)):
+        named = [name for name in methods if name not in signatures.OPERATORS]
+        if len(named) > 2:
+            links = ", ".join(f"[`{name}`](#{anchor(label)}.{name})" for name in named)
+            yield f"::: {{.doc-byline .doc-links}}\nMembers: {links}.\n:::"
+        yield from (member(writer, label, name, each) for name, each in methods.items())
+
+
+def markdown(writer: Writer, title: str, labels: list[str]) -> Iterator[str]:
     yield front_matter(title, subtitle="After `import mypkg as wb`.")
-    for name in names:
-        value, notebook, is_result = surface.owner(name), notebook_of(writer.root, name), name in surface.RESULTS
-        yield f'## {"Result: " * is_result}`{name}` {{id="{anchor(name)}"}}'
-        if not is_result and name not in surface.MADE_FOR_YOU:
-            yield writer.held.hold(blocks.code(usage(name, value), kind="signature"))
-        if not (dataclasses.is_dataclass(value) and value.__doc__.startswith(f"{value.__name__}(")):
-            yield docstring(value)
-        if inspect.isclass(value) and (found := attributes(name)):
-            yield "Attributes: " + ", ".join(f"`{each}`" for each in found) + "."
-        yield f"::: doc-byline\nExplained with examples in [{opening(notebook)[0]}]({writer.address(notebook)}).\n:::"
-        if inspect.isclass(value) and (methods := members(name)):
-            links = (f"[`{name * (not is_result)}.{each}`](#{anchor(name)}.{each})" for each in methods)
-            yield "::: doc-byline\n" + ", ".join(links) + "\n:::"
-            yield from (member(name, *each, writer.held) for each in methods.items())
+    for label in labels:
+        yield from entry(writer, label)
+
+
+def types_markdown(writer: Writer) -> Iterator[str]:
+    """The page of the types that are no public names. In its text, `wb.NAME` becomes a link to that entry."""
+
+    def link(found: re.Match[str]) -> str:
+        return f"[{found[0]}]({writer.relative(entries()[found[1]])})"
+
+    yield front_matter(TYPES_TITLE, subtitle="What to pass, or expect, where a signature has one of these names.")
+    for name, meaning in sorted(signatures.EXPLAINED.items()):
+        yield f'::: {{id="{name}" .doc-type data-title="{name}"}}\n`{name}`\n'
+        yield re.sub(r"`wb\.(\w+)[^`]*`", link, meaning) + "\n:::"

@@ -33,15 +33,17 @@ class Blocks:
         return SLOT.sub(lambda slot: self._held[int(slot[1])], page)
 
 
-def code(source: str, language: str = "python", kind: str = "example") -> str:
-    """Highlighted source with a button that copies it."""
+def code(source: str, language: str = "python", kind: str = "example", links: Mapping[str, str] | None = None) -> str:
+    """Highlighted source with a button that copies it. `links` has an address for each name that is to be a link."""
     spans = pygments.highlight(source, get_lexer_by_name(language or "text"), HtmlFormatter(nowrap=True))
+    for name, address in (links or {}).items():
+        spans = spans.replace(f'<span class="n">{name}</span>', f'<a href="{address}">{name}</a>')
     button = '<button class="doc-copy" title="Copy" aria-label="Copy"><i class="bi bi-clipboard"></i></button>'
     return f'<div class="doc-code doc-{kind}"><pre><code>{spans.rstrip()}</code></pre>{button}</div>'
 
 
 def output(saved: Mapping[str, Any]) -> str:
-    """The richest form of a saved output that needs no kernel."""
+    """The richest form of a saved output that needs no kernel. A live widget has none: its view is saved before it."""
     data = {kind: "".join(value) for kind, value in saved.get("data", {}).items()}
     text = ANSI.sub("", "".join(saved.get("text", "")) or data.get("text/plain", ""))
     if "text/html" in data:
@@ -49,4 +51,6 @@ def output(saved: Mapping[str, Any]) -> str:
     if "image/png" in data:
         picture = f'<img alt="{html.escape(text)}" src="data:image/png;base64,{data["image/png"].strip()}">'
         return f'<div class="doc-output">{picture}</div>'
+    if not text.strip():
+        return ""
     return f'<pre class="doc-output">\n{html.escape(text.rstrip())}</pre>'

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CONTENTS = tomllib.loads(Path(__file__).with_name("contents.toml").read_text("utf-8"))
+MANUAL = {"tutorials": "Tutorials", "guides": "Guides", "methods": "Methods", "reference": "Reference"}
+INTERNALS = "How it works"
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,7 @@ class Page:
     """A page made of `files`. In a chapter each is a section; otherwise the one file is the page."""
 
     name: str  # its path in the site, without a suffix
-    section: str  # where the sidebar lists it; "" for the top level
+    place: tuple[str, ...]  # the sections of the sidebar that hold it, the outermost first
     files: tuple[Path, ...]
     chapter: Path | None = None  # the README of a chapter's folder
 
@@ -52,36 +54,41 @@ def chapters(root: Path) -> list[Page]:
     notebooks = root / "nbs"
     order = import_order(root)
     folders = {readme.parent.relative_to(notebooks) for readme in notebooks.glob("*/**/README.md")}
+    folders = {folder for folder in folders if folder.parts[0] not in MANUAL}
 
-    def place(folder: Path) -> list[tuple[int, str]]:
+    def position(folder: Path) -> list[tuple[int, str]]:
         steps = [step.as_posix() for step in [*reversed(folder.parents[:-1]), folder]]
         return [(order.index(step) if step in order else len(order), step) for step in steps]
 
     found = []
-    for folder in sorted(folders, key=place):
+    for folder in sorted(folders, key=position):
         layer, *below = folder.parts
         files = tuple(sorted((notebooks / folder).glob("*.ipynb")))
         if files:
             name = f"{layer}/{'-'.join(below) or layer}"
-            found.append(Page(name, title_of(notebooks / layer), files, notebooks / folder / "README.md"))
+            place = (INTERNALS, title_of(notebooks / layer))
+            found.append(Page(name, place, files, notebooks / folder / "README.md"))
     return found
+
+
+def manual(root: Path, folder: str) -> list[Page]:
+    """A page for each notebook in a folder of the manual: those that contents.toml names, and then the others."""
+    files = sorted((root / "nbs" / folder).glob("*.ipynb"))
+    order = [*CONTENTS.get(folder, []), *map(stem, files)]
+    files.sort(key=lambda path: order.index(stem(path)))
+    return [Page(f"{folder}/{stem(path)}", (MANUAL[folder],), (path,)) for path in files]
 
 
 def pages(root: Path) -> list[Page]:
     """Every page but those of the API, in reading order. Each notebook below `root` is in exactly one."""
     notebooks = root / "nbs"
-    order = [*CONTENTS["reference"], *sorted(path.stem for path in notebooks.glob("reference/*.ipynb"))]
-    reference = sorted(notebooks.glob("reference/*.ipynb"), key=lambda path: order.index(path.stem))
+    loose = sorted(notebooks.glob("[0-9]*.ipynb"))
     return [
-        Page("index", "", (notebooks / "index.ipynb",)),
-        *(
-            Page(f"tutorials/{stem(path)}", "Tutorials", (path,))
-            for path in sorted(notebooks.glob("tutorials/*.ipynb"))
-        ),
-        *(Page(f"reference/{path.stem}", "Look up", (path,)) for path in reference),
+        Page("index", (), (notebooks / "index.ipynb",)),
+        *(page for folder in MANUAL for page in manual(root, folder)),
+        Page("contributing", (INTERNALS,), (root / "CONTRIBUTING.md",)),
         *chapters(root),
-        *(Page(f"core/{stem(path)}", "Core", (path,)) for path in sorted(notebooks.glob("[0-9]*.ipynb"))),
-        Page("contributing", "", (root / "CONTRIBUTING.md",)),
+        *(Page(f"core/{stem(path)}", (INTERNALS,), (path,)) for path in loose),
     ]
 
 

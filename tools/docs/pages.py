@@ -19,6 +19,9 @@ PICTURE = re.compile(r"^!\[([^\]]*)\]\(([^)\s]+)\)$", re.M)
 LINK = re.compile(r"(`+).+?\1|\[((?:[^\[\]`]|`[^`]*`)*)\]\(([^)\s]+)\)")  # a code span is matched, to be passed over
 IMPORTS = re.compile(r"(?:import|from) .*(?:\n(?:import .*|from .*|    [\w ]+,|\)|))*")
 DIRECTIVE = re.compile(r"^#\s*\|\s*(.*)\n?", re.M)
+SOURCE_NOTE = """::: {{.doc-note .doc-links}}
+This is source code, and its names may change. To use the package, see [the tour]({tour}) and [the API]({api}).
+:::"""
 
 
 def front_matter(title: str, **more: object) -> str:
@@ -81,9 +84,8 @@ class Writer:
             theme: self.relative(each.relative_to(self.root / "nbs").as_posix()) for theme, each in themes.items()
         }
         image = '<img class="doc-picture {}" loading="lazy" alt="{}" src="{}">'
-        return self.held.hold(
-            "".join(image.format(theme, html.escape(found[1]), src) for theme, src in sources.items())
-        )
+        images = "".join(image.format(theme, html.escape(found[1]), src) for theme, src in sources.items())
+        return self.held.hold(f'<div class="doc-output">{images}</div>')
 
     def heading(self, path: Path, found: re.Match[str]) -> str:
         section = self.addresses[path][1]
@@ -112,7 +114,7 @@ class Writer:
         return self.held.hold(shown + "".join(map(blocks.output, cell["outputs"])))
 
     def byline(self, path: Path, cells: list[dict[str, Any]]) -> str:
-        """Where the notebook is, and the names that it exports, which lets the search find them."""
+        """Where the notebook is, and the names that it exports."""
         exported = "\n".join(cell["source"] for cell in cells if re.match(r"#\s*\|\s*export", cell["source"]))
         names = dict.fromkeys(re.findall(r"^(?:def|class) ([A-Za-z]\w*)", exported, re.M))
         defines = " defines " + ", ".join(f"`{name}`" for name in names) if names else ""
@@ -122,12 +124,13 @@ class Writer:
         if page.chapter:
             title, summary, _ = opening(page.chapter)
             yield front_matter(title, subtitle=summary)
+            yield SOURCE_NOTE.format(tour=self.relative("tutorials/tour.html"), api=self.relative("api/reading.html"))
         for path in page.files:
             title, summary, cells = opening(path)
             if page.chapter:
                 yield f'## {title} {{id="{stem(path)}"}}\n\n::: doc-summary\n{self.prose(path, summary)}\n:::'
             else:
                 yield front_matter(title, **({"subtitle": self.prose(path, summary)} if summary else {}))
-            if page.chapter or page.section == "Tutorials":
+            if page.chapter or page.place in (("Tutorials",), ("Methods",)):
                 yield self.byline(path, cells)
             yield from (self.cell(path, cell) for cell in cells)

@@ -1,5 +1,6 @@
 project:
   type: website
+  resources: [search.js, search_box.js]
 
 metadata-files: [_sidebar.yml]  # written from contents.toml
 
@@ -7,7 +8,7 @@ website:
   title: Pretraining Workbench
   favicon: icon.svg
   page-navigation: true
-  search: {location: navbar, type: overlay}
+  search: false  # search.js does it, with Pagefind
   navbar:
     logo: icon.svg
     pinned: true
@@ -27,9 +28,10 @@ format:
       light: [default, derived.scss, light.scss, site.scss]
       dark: [default, derived.scss, dark.scss, site.scss]
     respect-user-color-scheme: true
-    include-after-body: copy.html
+    include-after-body: [copy.html, phone.html, search.html]
     html-math-method: mathml  # needs no script
     code-copy: false
+    search: false  # or Quarto still spends time on an index of its own
     toc: true
     toc-depth: 2
     tbl-colwidths: false

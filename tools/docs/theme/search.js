@@ -1,0 +1,26 @@
+// What a query finds, and in which order. The search box shows it, and the build checks it: see tools/docs/search.py.
+import * as pagefind from "./pagefind/pagefind.js";
+
+// A plain word such as `text` may not be meant as an argument, so only so many of the calls that take it lead.
+const CALLS_FOR_A_WORD = 2;
+
+await pagefind.options({
+  excerptLength: 24,
+  ranking: { termSimilarity: 5, metaWeights: { title: 5, identifiers: 0.5, trail: 0.5, address: 0 } },
+});
+
+// Every result holds all the words. First come the entries and pages that one of them names, then calls and commands
+// that take the query as an argument, then the rest of the manual, and last the source chapters.
+// Each result has `data()`, which fetches its `meta` and its `excerpt`.
+export async function search(query) {
+  const words = query.toLowerCase().replace(/\bwb\.|[()=]/g, " ").trim();
+  if (!words) return [];
+  const among = async (filters, sort) => (await pagefind.search(words.replaceAll(".", " "), { filters, sort })).results;
+  const ranked = [
+    ...(await among({ name: { any: [words, ...words.split(/\s+/)] } })),
+    ...(await among({ argument: words }, { place: "asc" })).slice(0, /[_-]/.test(words) ? undefined : CALLS_FOR_A_WORD),
+    ...(await among({ part: "manual" })),
+    ...(await among({ part: "source" })),
+  ];
+  return [...new Map(ranked.map((result) => [result.id, result])).values()];
+}
