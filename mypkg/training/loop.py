@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..core.executors import deferred_signals
 from ..core.files import StrPath, as_path
 from ..core.fingerprint import fingerprint
 from ..core.progress import progress_bar
-from ..core.results import is_read_only, locked
+from ..core.results import Busy, is_read_only, locked
 from ..feed.audit import source_warnings
 from ..feed.batches import Batches
 from ..runs.cautions import Findings
@@ -133,6 +133,9 @@ def _train_loop(trainer: Trainer, folder: Path, callback: Callback | None, progr
                     write_status(folder, "stopped")
 
 # %% ../../nbs/training/10_loop.ipynb #38f1e8b6
+_POLL_SECONDS = 0.05
+
+
 def _is_running(folder: Path, recipe: dict[str, Any]) -> bool:
     """Whether the run with this recipe is training at `folder` now."""
     state, _ = read_status(folder)
@@ -142,9 +145,13 @@ def _is_running(folder: Path, recipe: dict[str, Any]) -> bool:
 def _wait_if_stopping(folder: Path) -> None:
     """Let a run that was asked to stop save and end, so that this call resumes it and does not take it for live."""
     state, _ = read_status(folder)
-    if state == "running" and stop_requested(folder):
-        with locked(folder, wait=True):  # the last lock that a run lets go of
-            pass
+    if state != "running" or not stop_requested(folder):
+        return
+    # This is the last lock that a run lets go of. We poll, since filelock lets no thread block on a lock that it took.
+    while True:
+        with suppress(Busy), locked(folder):
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 def _train_in_child(plan: TrainingPlan, folder: Path, threads: int, report: Callback) -> None:

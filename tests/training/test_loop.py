@@ -8,8 +8,9 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pydoc_data.topics import topics
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import mypkg as wb
+from mypkg.core.results import locked
 from mypkg.runs.run import checkpoint_path
+from mypkg.runs.status import running
 from mypkg.training import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*special token:mypkg.core.errors.WorkbenchWarning")
@@ -489,31 +492,16 @@ def test_a_background_run_stops_survives_a_kill_and_ends_as_an_unbroken_one(batc
 
 def test_a_call_on_a_run_that_is_stopping_waits_for_it_and_resumes(batches, settings, tmp_path, monkeypatch):
     path = tmp_path / "run"
-    is_stopping = threading.Event()
-    is_awaited = threading.Event()
-    cards = []
-    locked = loop.locked
-
-    def noticed(folder, **options):
-        is_awaited.set()
-        return locked(folder, **options)
-
-    def stop_slowly(record):
-        cards.append(wb.open_run(path)._repr_html_())
-        wb.open_run(path).stop()
-        is_stopping.set()
-        is_awaited.wait(60)
-
-    monkeypatch.setattr(loop, "locked", noticed)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(wb.train, batches, path, **settings, callback=stop_slowly)
-        assert is_stopping.wait(60)
-        try:
-            resumed = wb.train(batches, path, **settings, background=True)
-        finally:
-            is_awaited.set()
+    run = wb.train(batches, path, **settings, callback=lambda record: wb.open_run(path).stop())
+    with ExitStack() as locks:  # as the call that started a background run has left them
+        locks.enter_context(locked(path))
+        locks.enter_context(running(path))
+        card = run._repr_html_()
+        run.stop()
+        clock = SimpleNamespace(sleep=lambda seconds: locks.close())  # the run ends once the call waits for it
+        monkeypatch.setattr(loop, "time", clock)
+        resumed = wb.train(batches, path, **settings, background=True)
     assert resumed.wait(120).status == "finished"
-    [card] = cards
     assert "steps when this was shown" in card and "not updated" in card and "running" not in card
     assert "not updated" not in resumed._repr_html_()
 
