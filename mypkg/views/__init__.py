@@ -1,1 +1,1 @@
-"""`inspect`, the HTML report, the views of tokenizers, mixes and schedules, and the smoothing of curves."""
+"""`inspect`, the HTML report, the data card, and the views of tokenizers, mixes, schedules and searches."""

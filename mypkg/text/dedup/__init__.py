@@ -1,1 +1,1 @@
-"""Stages that compare documents with each other: exact and near copies, and held-out text."""
+"""Stages that compare documents: exact and near copies, repeated lines and passages, and held-out text."""

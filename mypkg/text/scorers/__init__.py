@@ -1,1 +1,1 @@
-"""Stages that measure single documents and put the numbers into their meta."""
+"""Classifiers that score texts, the files that they are kept in, and the stage that keeps the top share."""

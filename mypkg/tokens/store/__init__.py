@@ -1,1 +1,1 @@
-"""Builds, reads and checks stores of token ids that lead back to their documents."""
+"""Builds, reads, checks and searches stores of token ids that lead back to their documents."""

@@ -1,1 +1,1 @@
-"""Trains several variants with several seeds, to compare them."""
+"""Trains variants on several seeds to compare them, in studies, grids and searches for a mix."""
