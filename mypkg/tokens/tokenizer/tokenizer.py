@@ -83,7 +83,7 @@ def check_token_names(argument: str, names: Iterable[str]) -> list[str]:
 # %% ../../../nbs/tokens/tokenizer/02_tokenizer.ipynb #0e2b913d
 AllowSpecial: TypeAlias = Collection[str] | Literal["all"] | bool
 SAVED_KIND = "tokenizer"
-SAVED_VERSION = 1
+SAVED_VERSION = 2
 TOKENIZER_FILE = "tokenizer.json"
 SETTINGS_FILE = "tokenizer_config.json"
 TOKENIZER_LAYOUT = (re.escape(TOKENIZER_FILE), re.escape(SETTINGS_FILE))
@@ -479,7 +479,8 @@ class Tokenizer(HasSpec):
         settings = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             **self._transformers_settings(),
-            "workbench_version": SAVED_VERSION,
+            # Version 2 adds the start token, which an older reader would leave out in silence.
+            "workbench_version": SAVED_VERSION if self.adds_bos else 1,
             "workbench_name": self.name,
             "workbench_checksum": checksum(data),
             "workbench_encoding": self.definition.digest,
