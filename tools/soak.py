@@ -43,6 +43,8 @@ from mypkg.text.io import source as file_source
 DEADLINE = 300  # seconds
 SIGNALS = {"kill -9": signal.SIGKILL, "Ctrl-C": signal.SIGINT}
 EXTRA = "step_*[13579].safetensors"  # Ctrl-C saves a run at the step that it has reached; regular steps are even
+# Every second checkpoint is written and kept, so that an unbroken run has all that a resumed one has, but for `EXTRA`.
+_SMALL_RUNS = {"checkpoint_every": 2, "keep_checkpoints": 20, "device": "cpu"}
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,45 @@ def export(call: Call, format: str = "megatron") -> None:
 def train(call: Call) -> None:
     batches = wb.Batches(wb.open_tokens(call.inputs / "store"), seq_len=16, batch_size=2, seed=int(call.older))
     model = wb.ModelConfig(layers=1, width=16, heads=2)
-    settings = {"steps": 20, "checkpoint_every": 2, "keep_checkpoints": 20, "device": "cpu"}
-    wb.train(batches, call.out / "run", model=model, overwrite=call.overwrite, **settings)
+    wb.train(batches, call.out / "run", steps=20, model=model, overwrite=call.overwrite, **_SMALL_RUNS)
+
+
+def classify(call: Call) -> None:
+    good = wb.read(call.inputs / "text" / "1*.jsonl")
+    bad = wb.read(call.inputs / "text" / "0*.jsonl").dedup(wb.MinHash())
+    executor = wb.Processes(call.workers)
+    judge = wb.train_classifier(good, bad, path=call.out / "judge", executor=executor)
+    best = call.corpus().score(quality=judge).top("quality", 0.5)
+    wb.tokenize(best, "bytes", call.out / "store", executor=executor)
+
+
+def _halves(call: Call) -> dict[str, wb.TokenStore]:
+    return {name: wb.open_tokens(call.inputs / name) for name in ("first", "second")}
+
+
+def _from_trunk(call: Call) -> tuple[dict[str, wb.Batches], dict[str, Any]]:
+    """Batches of each half, and the options of a branch with a task. The trunk is trained, or resumed, first."""
+    variants = {name: wb.Batches(store, seq_len=32, batch_size=2) for name, store in _halves(call).items()}
+    settings = {"model": wb.ModelConfig(layers=1, width=16, heads=2), "schedule": wb.Constant(0.02), "keep_at": [8]}
+    trunk = wb.train(variants["first"], call.out / "trunk", steps=10, **settings, **_SMALL_RUNS)
+    task = wb.read_task([{"sentence_good": f"item {n} holds", "sentence_bad": f"holds {n} item"} for n in range(20)])
+    return variants, {"start": trunk.at(8), "val": wb.open_tokens(call.inputs / "val"), "tasks": task, **_SMALL_RUNS}
+
+
+def branch(call: Call) -> None:
+    variants, options = _from_trunk(call)
+    wb.train(variants["second"], call.out / "branch", steps=28, eval_every=4, **options)
+
+
+def study(call: Call) -> None:
+    variants, options = _from_trunk(call)
+    wb.ablate(variants, call.out / "study", steps=18, seeds=2, executor=wb.Processes(call.workers), **options)
+
+
+def search(call: Call) -> None:
+    size = {"steps": 10, "seq_len": 32, "batch_size": 2, "trials": 5, "seeds": 2}
+    options = {"model": wb.ModelConfig(layers=1, width=16, heads=2), "executor": wb.Serial(), **_SMALL_RUNS}
+    wb.search_mix(_halves(call), call.out / "search", val=wb.open_tokens(call.inputs / "val"), **size, **options)
 
 
 def _digest(file: Path) -> object:
@@ -135,7 +174,19 @@ def _exported_shards(call: Call) -> list[Path]:
 
 
 def _checkpoints(call: Call) -> list[Path]:
-    return sorted(call.out.glob("run/checkpoints/step_*"))[1:]  # a run without a step yet starts afresh
+    # A run without a step yet starts afresh.
+    return [file for folder in call.out.glob("*/checkpoints") for file in sorted(folder.glob("step_*"))[1:]]
+
+
+def _classifier(call: Call) -> list[Path]:
+    records = call.out.glob("judge/classifier.json")  # it is written last
+    return [*(record.with_name("weights.safetensors") for record in records), *_built_shards(call)]
+
+
+def _finished_runs(call: Call) -> list[Path]:
+    """Their last scores, and not their checkpoints, from which a study drops the optimizer's state."""
+    runs = (file.parent for file in call.out.rglob("seed-*/status.json") if b'"finished"' in file.read_bytes())
+    return [run / "final_losses.npz" for run in runs]
 
 
 @dataclass(frozen=True)
@@ -156,6 +207,13 @@ JOBS = {
     "export": Job(export, _exported_shards),
     "train": Job(train, _checkpoints, replaces=False),
 }
+# The tests of faults take `JOBS`. These others are too slow for them.
+ALL_JOBS = JOBS | {
+    "classify": Job(classify, _classifier, replaces=False),
+    "branch": Job(branch, _checkpoints, replaces=False),
+    "study": Job(study, _finished_runs, replaces=False),
+    "search": Job(search, _finished_runs, replaces=False),
+}
 
 
 @contextmanager
@@ -167,7 +225,7 @@ def settings_for(call: Call) -> Iterator[None]:
 
 
 def write_inputs(folder: Path) -> None:
-    """Text in which a fifth of the documents are near copies, archives of it, and a store."""
+    """Text in which a fifth of the documents are near copies, archives of it, and stores of all and of parts."""
     rng, texts = random.Random(0), []
     words = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=rng.randint(2, 8))) for _ in range(3000)]
     (folder / "text").mkdir(parents=True)
@@ -183,6 +241,10 @@ def write_inputs(folder: Path) -> None:
                 archive.add(file, file.name)
     with settings_for(call := Call(folder, "", folder)):
         wb.tokenize(call.corpus(), "bytes", folder / "store", executor=wb.Serial())
+        parts = {"first": wb.read(folder / "text" / "00.jsonl"), "second": wb.read(folder / "text" / "01.jsonl")}
+        parts["val"] = wb.Corpus.from_texts(" ".join(rng.choices(words, k=30)) for _ in range(12))
+        for name, corpus in parts.items():
+            wb.tokenize(corpus, "bytes", folder / name, executor=wb.Serial())
 
 
 @contextmanager
@@ -349,13 +411,13 @@ class Soak:
     def unbroken(self, name: str, *, older: bool = False) -> Call:
         """A call that was left alone."""
         if (name, older) not in self._unbroken:
-            complete(JOBS[name].run, call := self.call(older=older))
+            complete(ALL_JOBS[name].run, call := self.call(older=older))
             self._unbroken[name, older] = call
         return self._unbroken[name, older]
 
     def trial(self, name: str, signals: list[str], rng: random.Random, *, overwrite: bool, workers: int) -> None:
         """Interrupt one call with each of `signals` in turn, then let it end, and check all that is promised."""
-        job, call, whole = JOBS[name], self.call(overwrite=overwrite, workers=workers), self.unbroken(name)
+        job, call, whole = ALL_JOBS[name], self.call(overwrite=overwrite, workers=workers), self.unbroken(name)
         old, new = None, contents(whole.out, hidden=False)
         if overwrite:
             older = self.unbroken(name, older=True)
@@ -374,8 +436,11 @@ class Soak:
             assert old is None or found == old or _is_exchanging(call), "the old result was harmed"
             kept |= _stamps(job.finished(call))
         self._resumed(name, call, lambda: complete(job.run, call))
-        assert contents(call.out) == contents(whole.out), f"{call.out} differs from {whole.out}"
-        assert len(list(call.out.rglob(EXTRA))) <= signals.count("Ctrl-C"), "a checkpoint that no Ctrl-C explains"
+        found, expected = contents(call.out), contents(whole.out)
+        differing = sorted(file for file in found | expected if found.get(file) != expected.get(file))
+        assert not differing, f"{call.out} differs from {whole.out} in {differing}"
+        most_extra = signals.count("Ctrl-C") * (workers if name == "study" else 1)  # each worker saves its run
+        assert len(list(call.out.rglob(EXTRA))) <= most_extra, "a checkpoint that no Ctrl-C explains"
         redone = [kept[stamp] for stamp in kept.keys() - _stamps(_files(call.folder)).keys()]
         assert not redone, f"finished work was done again: {redone}"
         self.counts[name, "files kept"] += len(kept)
@@ -383,7 +448,7 @@ class Soak:
 
     def _interrupt(self, name: str, call: Call, how: str, n_bytes: float, rng: random.Random) -> bool:
         def run() -> bool:
-            with Running(JOBS[name].run, call) as running:
+            with Running(ALL_JOBS[name].run, call) as running:
                 if is_under_way := running.advance(n_bytes, rng):
                     self.counts[name, "with workers"] += len(running.members()) > 2
                     (os.kill if how == "kill -9" else os.killpg)(running.pid, SIGNALS[how])
@@ -422,7 +487,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=60, help="how many signals must land, spread over the jobs")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--jobs", nargs="+", choices=ALL_JOBS, default=list(ALL_JOBS))
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no stopped job is left behind
     root, rng = Path(tempfile.mkdtemp(prefix="soak-")), random.Random(options.seed)
@@ -433,7 +498,7 @@ def main() -> None:
                 if sum(soak.counts[name, how] for how in SIGNALS) * len(options.jobs) >= options.kills:
                     break
                 signals = rng.choices(list(SIGNALS), k=rng.randint(1, 3))
-                soak.trial(name, signals, rng, overwrite=JOBS[name].replaces and number % 2 == 1, workers=2)
+                soak.trial(name, signals, rng, overwrite=ALL_JOBS[name].replaces and number % 2 == 1, workers=2)
             print(f"{name}:", ", ".join(f"{what} {n:,}" for (job, what), n in soak.counts.items() if job == name and n))
     landed = sum(n for (_, what), n in soak.counts.items() if what in SIGNALS)
     print(f"{landed} signals landed, and every result equals the unbroken one.")
