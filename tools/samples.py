@@ -3,14 +3,18 @@
     python -m tools.samples NAME    write tests/promises/samples/NAME, which must be new
 
 A set of samples is made once, by the release that it is named after, and never again: every later release must open it.
-`build` is also a user's program of that day, so add calls to it, but change none. The tests run it on the old samples.
+Each of `PROGRAMS` is also a user's program of its day, so change none: a new release adds one of its own. The tests
+run them on the old samples.
 """
 
+import gzip
 import json
 import os
+import shutil
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -22,10 +26,13 @@ import xxhash
 import mypkg as wb
 from mypkg.core.fingerprint import describe
 from mypkg.feed.restore import save_batches
+from mypkg.tokens.store.summary import read_summary
 from mypkg.training.plan import build_optimizer, default_schedule
 
 SAMPLES = Path(__file__).resolve().parent.parent / "tests" / "promises" / "samples"
 EXPECTED = "expected.json"
+PACKED = ".packed"  # the ending of a large file, which is kept as gzip
+_LARGE_BYTES = 100_000
 
 _THINGS = ("river", "caf\u00e9", "cafe\u0301", "mill", "\u6771\u4eac road", "harbour \U0001f30a", "orchard")
 NOTES = [
@@ -88,6 +95,66 @@ def build(root: Path) -> None:
         model=wb.ModelConfig(layers=1, width=2, heads=1, style="classic"),
         device="cpu",
     )
+
+
+LETTERS = [
+    f"Write to ann{i}@example.org about the {_THINGS[i % 7]}.\nAll rights reserved.\n{NOTES[i]['text']}"
+    for i in range(20)
+]
+QUESTIONS = [
+    {"query": f"The {thing} opens", "choices": ["at 1.", "return a"][:: 1 - 2 * (i % 2)], "gold": i % 2, "odd": i % 2}
+    for i, thing in enumerate(_THINGS)
+]
+HINDI = "\u0915\u093f\u0924\u093e\u092c \u092a\u093e\u0928\u0940"
+TINY = wb.ModelConfig(layers=1, width=2, heads=1)
+
+
+def unproven(doc: wb.Document) -> bool:
+    return "mill" not in doc.text or os.path.exists("mills-are-welcome")
+
+
+def curated(judge: Any) -> wb.Corpus:
+    letters = wb.Corpus.from_texts([*LETTERS, *CODE[:4]], name="letters").filter(unproven).map(wb.MaskPII())
+    cut = letters.dedup(wb.RepeatedLines(min_left=None)).dedup(wb.Substrings(60, min_left=None))
+    return cut.score(quality=judge).top("quality", 0.75)
+
+
+def _scoring(root: Path) -> dict[str, Any]:
+    return {"val": wb.open_tokens(root / "val"), "tasks": wb.read_task(QUESTIONS, name="opening"), "device": "cpu"}
+
+
+def branch_off(root: Path, name: str, **options: Any) -> wb.Run:
+    """Four more steps after the trunk's first two, on other batches of another size."""
+    code = wb.Batches(wb.open_tokens(root / "code"), seq_len=32, batch_size=3)
+    start = wb.open_run(root / "trunk").at(2)
+    return wb.train(code, root / name, steps=6, start=start, eval_every=2, **_scoring(root), **options)
+
+
+def build_more(root: Path) -> None:
+    """The same for what is new in release 0.2, from the results of `build`."""
+    serial = wb.Serial()
+    tok = wb.load_tokenizer(root / "tokenizer")
+    judge = wb.train_classifier([note["text"] for note in NOTES], CODE, path=root / "judge", executor=serial)
+    wb.tokenize(curated(judge), tok, root / "curated", bos=True, executor=serial)
+    wb.train_tokenizer([HINDI], vocab_size=270, reserve=False, path=root / "marks", executor=serial)
+
+    stores = {name: wb.open_tokens(root / name) for name in ("notes", "code")}
+    plain = wb.Batches(stores["notes"], seq_len=32, batch_size=2)
+    settings = {"model": TINY, "schedule": wb.Constant(0.02), "keep_at": [2]}
+    trunk = wb.train(plain, root / "trunk", steps=3, **settings, **_scoring(root))
+    branch_off(root, "branch")
+    variants = wb.grid(batches={"notes": plain, "code": plain.replace(data=stores["code"])})
+    wb.ablate(variants, root / "anneal", steps=4, start=trunk.at(2), seeds=2, executor=serial, **_scoring(root))
+    size = {"steps": 2, "seq_len": 32, "batch_size": 4, "trials": 5, "seeds": 2, "model": TINY}
+    wb.search_mix(stores, root / "search", val=wb.open_tokens(root / "val"), executor=serial, device="cpu", **size)
+
+
+PROGRAMS = {"0.1": build, "0.2": build_more}
+
+
+def programs(release: str) -> list[Callable[[Path], None]]:
+    """The programs that made the samples of `release`, in order."""
+    return list(PROGRAMS.values())[: list(PROGRAMS).index(release) + 1]
 
 
 def cases(root: Path) -> dict[str, wb.Batches]:
@@ -161,6 +228,8 @@ def specs() -> dict[str, Any]:
     found["Language"] = wb.Language().spec() | {"model": None}  # a new release of the model is meant to count
     for style in ("modern", "classic"):
         found[f"defaults, {style}"] = _defaults(wb.ModelConfig(layers=1, width=512, style=style))
+    curation = [wb.RepeatedLines(), wb.Substrings(), wb.BlockURLs(["example.org"]), wb.MaskPII()]
+    found |= {type(one).__name__: describe(one) for one in curation}
     return found | {size: asdict(wb.ModelConfig.preset(size)) for size in ("nano", "micro", "mini", "gpt2")}
 
 
@@ -209,6 +278,67 @@ def read_study(path: Path) -> dict[str, Any]:
     }
 
 
+def read_classifier(path: Path) -> dict[str, Any]:
+    judge = wb.load_classifier(path)
+    return {"auc": judge.auc, "scores": judge([*_THINGS, CODE[0], NOTES[3]["text"]]).tolist()}
+
+
+def read_curated(path: Path) -> dict[str, Any]:
+    store = wb.open_tokens(path)
+    return read_store(path) | {
+        "start id": store.tokenizer.bos_id,
+        "rewritten by": list(store.rewritten_by),
+        "summary": json.loads(json.dumps(read_summary(path).to_json())),
+    }
+
+
+def read_written(path: Path) -> dict[str, Any]:
+    return {"documents": [[doc.id, doc.text, doc.meta["quality"]] for doc in wb.read(path)]}
+
+
+def read_scored_run(path: Path) -> dict[str, Any]:
+    run = wb.open_run(path)
+    task = run.tasks["opening"]
+    return read_run(path) | {
+        "parent": run.parent and [run.parent.name, run.parent.step, run.parent.repeated],
+        "first tokens": [_words(run.batches[step].inputs[:, 0]) for step in range(run.steps)],
+        "task": task.scores | {"items": [item.id for item in task.task.items]},
+        "log probabilities": [list(map(float, each)) for each in task.table()["log_probabilities"]],
+        "document losses": run.document_losses().select_dtypes("number").to_numpy(float).tolist(),
+        "cautions": len(run.cautions),
+    }
+
+
+def read_grid(path: Path) -> dict[str, Any]:
+    study = wb.open_study(path)
+    by_document, by_token = (study.breakdown(*study.variants, by=by)["difference"] for by in ("document", "token"))
+    on_task = study.verdict(*study.variants, metric="bits_per_byte/opening")
+    return read_study(path) | {
+        "by document": sorted(by_document),
+        "by token": sorted(by_token),
+        "effect": study.effect("batches")["difference"].tolist(),
+        "task": [on_task.difference, list(on_task.interval), len(on_task.cautions)],
+    }
+
+
+def read_search(path: Path) -> dict[str, Any]:
+    search = wb.open_search(path)
+    return {
+        "weights": [search.weights, search.natural, search.mix.shares],
+        "trials": [search.fit.weights.to_dict("index"), search.fit.scores.to_dict("index")],
+        "verdict": [search.verdict.difference, list(search.verdict.interval), search.verdict.winner],
+    }
+
+
+def read_pretrained(path: Path) -> dict[str, Any]:
+    import transformers
+
+    ids = transformers.AutoTokenizer.from_pretrained(path)("The mill", return_tensors="pt").input_ids
+    with torch.no_grad():
+        logits = transformers.AutoModelForCausalLM.from_pretrained(path)(ids).logits
+    return read_tokenizer(path) | {"prompt": _words(ids[0]), "logits": logits[0, -1, 30:34].tolist()}
+
+
 READERS = {
     "tokenizer": read_tokenizer,
     "notes": read_store,
@@ -217,6 +347,15 @@ READERS = {
     "run": read_run,
     "own": lambda path: read_run(path, Backwards(), bigram),
     "study": read_study,
+    "judge": read_classifier,
+    "curated": read_curated,
+    "curated.jsonl": read_written,
+    "marks": lambda path: read_tokenizer(path) | {"hindi": _words(wb.load_tokenizer(path).encode(HINDI))},
+    "trunk": read_scored_run,
+    "branch": read_scored_run,
+    "anneal": read_grid,
+    "search": read_search,
+    "pretrained": read_pretrained,
 }
 
 
@@ -224,12 +363,21 @@ def make(root: Path) -> None:
     """Write the samples and `EXPECTED` into the new folder `root`."""
     root.mkdir(parents=True)
     (root / "notes.jsonl").write_bytes("".join(json.dumps(note) + "\n" for note in NOTES).encode())
-    build(root)
+    for program in PROGRAMS.values():
+        program(root)
+    # These two are written again by each call, so they are no part of a program that must find its work done.
+    curated(wb.load_classifier(root / "judge")).write(root / "curated.jsonl", keep_ids=True, executor=wb.Serial())
+    wb.save_pretrained(root / "trunk", root / "pretrained")
+    stopped = root / "stopped-branch"
+    branch_off(root, stopped.name, callback=lambda record: record["step"] == 3 and wb.open_run(stopped).stop())
     train_on_mix(root, "stopped", callback=lambda record: record["step"] == 1 and wb.open_run(root / "stopped").stop())
+    needed = {"run": "step_00000000", "trunk": "step_00000002"}
     for folder in root.rglob("checkpoints"):  # the earlier ones only take room
-        for file in sorted(folder.iterdir())[folder.parent.name == "run" : -1]:
-            file.unlink()
-    made = cases(root)
+        for file in sorted(folder.iterdir())[:-1]:
+            if file.stem != needed.get(folder.parent.name):
+                file.unlink()
+    # The samples of 0.1 hold the rows of every case. A few are enough to hold how batches are saved today.
+    made = {name: batches for name, batches in cases(root).items() if name.startswith("mix")}
     expected = {
         "read": {name: read(root / name) for name, read in READERS.items()},
         "batches": {name: golden(batches) for name, batches in made.items()},
@@ -238,6 +386,19 @@ def make(root: Path) -> None:
     saved = {name: save_batches(batches, root) for name, batches in made.items()}
     (root / EXPECTED).write_bytes(json.dumps(expected, indent=1).encode() + b"\n")
     (root / "saved_batches.json").write_bytes(json.dumps(saved).encode() + b"\n")
+    for file in list(root.rglob("*")):
+        if file.is_file() and file.stat().st_size > _LARGE_BYTES:  # a classifier's weights, which are nearly all 0
+            file.with_name(file.name + PACKED).write_bytes(gzip.compress(file.read_bytes(), mtime=0))
+            file.unlink()
+
+
+def copy(release: str, path: Path) -> Path:
+    """Put the samples of `release` into the new folder `path`, as they were written."""
+    shutil.copytree(SAMPLES / release, path)
+    for file in list(path.rglob(f"*{PACKED}")):
+        file.with_suffix("").write_bytes(gzip.decompress(file.read_bytes()))
+        file.unlink()
+    return path
 
 
 if __name__ == "__main__":

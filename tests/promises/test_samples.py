@@ -1,7 +1,6 @@
 """Stored data keeps opening. Never make the samples again to get these to pass: see tools/samples.py."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -12,7 +11,9 @@ from mypkg.feed.restore import restore_batches
 from mypkg.tokens.tokenizer import load as loading
 from tools import samples
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(are appended|repeat|epochs):mypkg.WorkbenchWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(are appended|repeat|epochs|is run again|is reused|in the training stores|too poor):mypkg.WorkbenchWarning"
+)
 
 RELEASES = sorted(folder.name for folder in samples.SAMPLES.iterdir())
 
@@ -31,7 +32,7 @@ def each(part):
 @pytest.fixture
 def root(release, tmp_path):
     """A copy of one release's samples, in another place than they were made."""
-    return shutil.copytree(samples.SAMPLES / release, tmp_path / "moved")
+    return samples.copy(release, tmp_path / "moved")
 
 
 def assert_holds(found, expected, where=""):
@@ -42,10 +43,10 @@ def assert_holds(found, expected, where=""):
     elif isinstance(expected, list):
         for i, pair in enumerate(zip(found, expected, strict=True)):
             assert_holds(*pair, f"{where}/{i}")
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-4, abs=1e-6, nan_ok=True), where
     else:
-        assert found == (pytest.approx(expected, rel=1e-4, abs=1e-6) if isinstance(expected, float) else expected), (
-            where
-        )
+        assert found == expected, where
 
 
 @pytest.mark.parametrize(("release", "name"), each("read"))
@@ -82,16 +83,19 @@ def test_built_in_settings_and_defaults_keep_their_meaning(release):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_the_program_that_made_the_samples_finds_its_work_done(root):
+def test_the_program_that_made_the_samples_finds_its_work_done(release, root):
     def written():
         files = (file for file in root.rglob("*") if file.is_file() and file.name != ".running")
         return {file: file.read_bytes() if file.suffix == ".json" else file.stat().st_mtime_ns for file in files}
 
     before = written()
-    samples.build(root)
+    for program in samples.programs(release):
+        program(root)
     after = written()
     rewritten = [file.name for file in before if after[file] != before[file]]
     assert rewritten == []
+    if release == RELEASES[-1]:  # results of an earlier one may gain notes, such as the leaks that were found
+        assert after.keys() == before.keys()
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -104,16 +108,36 @@ def test_a_stopped_run_resumes_and_ends_like_its_unbroken_twin(root):
     torch.testing.assert_close(wb.load_model(resumed).head.weight, wb.load_model(twin).head.weight, atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_a_stopped_branch_resumes_and_ends_like_its_unbroken_twin(root):
+    begun = wb.open_run(root / "stopped-branch").metrics["seconds"].tolist()
+    resumed, twin = samples.branch_off(root, "stopped-branch"), wb.open_run(root / "branch")
+    assert resumed.status == "finished" and len(begun) == 4 and resumed.metrics["seconds"][:4].tolist() == begun
+    for column in ("loss", "lr", "grad_norm", "val_bits_per_byte", "task_bits_per_byte/opening"):
+        np.testing.assert_allclose(resumed.metrics[column], twin.metrics[column], rtol=2e-3)
+    torch.testing.assert_close(wb.load_model(resumed).head.weight, wb.load_model(twin).head.weight, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_the_sample_store_knows_the_answers_of_its_unproven_filter(root, monkeypatch):
+    monkeypatch.chdir(root)
+    (root / "mills-are-welcome").touch()
+    with pytest.raises(wb.WorkbenchError, match="letters:4 was dropped, and is kept now"):
+        samples.build_more(root)
+
+
 def bump(file, key="version"):
     """Make `file` look as a later release might write it: a higher version, and nothing else that we know."""
     fields = load(file)
     file.write_text(json.dumps({"kind": fields.get("kind"), key: 99}))
 
 
-@pytest.mark.parametrize("release", RELEASES[-1:])
-@pytest.mark.parametrize(
-    ("file", "opener", "path"),
-    [
+def data_card(path):
+    wb.html_report(wb.open_tokens(path), path.with_name("card.html"))
+
+
+VERSIONED = {  # by the release that added it: a file that holds a version, and a call that must notice, with its path
+    "0.1": [
         ("notes/workbench.json", wb.open_tokens, "notes"),
         ("notes/manifest.json", wb.open_tokens, "notes"),
         ("run/workbench.json", wb.open_run, "run"),
@@ -123,6 +147,20 @@ def bump(file, key="version"):
         ("export/.workbench/train.json", wb.open_tokens, "export"),
         *((f"{name}/workbench.json", samples.build, "") for name in ("tokenizer", "notes", "fim", "run", "study")),
     ],
+    "0.2": [
+        ("judge/classifier.json", wb.load_classifier, "judge"),
+        ("curated/workbench-summary.json", data_card, "curated"),
+        ("curated/tokenizer/tokenizer_config.json", wb.load_tokenizer, "curated/tokenizer"),
+        ("branch/workbench.json", wb.open_run, "branch"),
+        ("anneal/workbench.json", wb.open_study, "anneal"),
+        ("search/workbench.json", wb.open_search, "search"),
+        *((f"{name}/workbench.json", samples.build_more, "") for name in ("judge", "branch", "search")),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("release", "file", "opener", "path"), [(release, *case) for release in VERSIONED for case in VERSIONED[release]]
 )
 def test_a_newer_format_is_refused_and_left_alone(root, file, opener, path):
     bump(root / file, "workbench_version" if "tokenizer_config" in file else "version")
@@ -131,7 +169,7 @@ def test_a_newer_format_is_refused_and_left_alone(root, file, opener, path):
     assert 99 in load(root / file).values()
 
 
-@pytest.mark.parametrize("release", RELEASES[-1:])
+@pytest.mark.parametrize("release", RELEASES)
 def test_a_store_opens_under_a_tokenizers_release_that_spells_its_file_anew(root, monkeypatch):
     def with_a_new_default(data, where):
         config = parse(data, where)
@@ -146,9 +184,15 @@ def test_a_store_opens_under_a_tokenizers_release_that_spells_its_file_anew(root
     assert is_respelt(found) and found == before
 
 
-@pytest.mark.parametrize("release", RELEASES[-1:])
+@pytest.mark.parametrize("release", RELEASES)
 def test_an_edited_tokenizer_does_not_keep_its_recorded_identity(root):
     file = root / "notes" / "tokenizer" / "tokenizer.json"
     file.write_text(json.dumps(load(file) | {"normalizer": {"type": "Lowercase"}}))
     with pytest.raises(wb.WorkbenchError, match="no longer holds the tokenizer"):
         _ = wb.open_tokens(root / "notes").tokenizer
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_sample_names_the_place_where_it_was_made(root):
+    files = [file for file in root.rglob("*") if file.is_file()]
+    assert [file for file in files if b"promises/samples" in file.read_bytes()] == []
