@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.batch import IGNORE, Ints
-from ..core.markup import Html, card, facts, notice, table
+from ..core.markup import MUTED, Html, card, facts, notice, table, tag
 from .rows import RowStream, SourceSampler
 from .windows import PackedIndex
 
@@ -30,6 +30,7 @@ class SourceUse:
     repeated: the visits to its tokens after each one's first.
     never_seen: its tokens that no window holds.
     estimated: whether there were too many rows to count these exactly.
+    size: the tokens that it holds.
     """
 
     share: float
@@ -38,6 +39,15 @@ class SourceUse:
     repeated: int
     never_seen: int
     estimated: bool
+    size: int
+
+    @property
+    def context_only(self) -> int:
+        """Its tokens that are seen but never drawn, since they only open a window whose predecessor is not read.
+
+        With these the counts add up: `tokens - repeated + context_only + never_seen == size`.
+        """
+        return max(self.size - self.never_seen - (self.tokens - self.repeated), 0)  # estimates may overshoot
 
 
 def _union_size(starts: Ints, stops: Ints) -> int:
@@ -111,10 +121,17 @@ def _source_use(stream: RowStream, n_rows: int, max_counted: int) -> dict[str, S
             repeated=repeated,
             never_seen=never_seen,
             estimated=n_taken > max_counted,
+            size=sampler.store.n_tokens,
         )
     return uses
 
 # %% ../../nbs/feed/04_audit.ipynb #d9dec2b4
+_HOW_COUNTS_ADD_UP = (
+    "In store = tokens − repeated + context only + never seen. A token that only opens a row is context: it is read, "
+    "and never predicted."
+)
+
+
 @dataclass(frozen=True)
 class VariantUse:
     """A variant's share of the rows, and the share of its text that was hidden, where the objective hides any."""
@@ -148,11 +165,12 @@ class Audit:
 
     def tables(self) -> Iterator[list[list[str]]]:
         """The sources, and the variants if there are several: each as a header and rows of text."""
-        rows = [["source", "share", "epochs", "tokens", "repeated", "never seen"]]
+        rows = [["source", "share", "epochs", "tokens", "repeated", "context only", "never seen", "in store"]]
         for name, source in self.sources.items():
             about = "about " if source.estimated else ""
-            counts = [f"{about}{n:,}" for n in (source.tokens, source.repeated, source.never_seen)]
-            rows.append([name, f"{source.share:.1%}", f"{source.epochs:.2f}", *counts])
+            counts = (source.tokens, source.repeated, source.context_only, source.never_seen)
+            cells = [f"{about}{count:,}" for count in counts]
+            rows.append([name, f"{source.share:.1%}", f"{source.epochs:.2f}", *cells, f"{source.size:,}"])
         yield rows
 
         if len(self.variants) > 1:
@@ -180,8 +198,9 @@ class Audit:
         return "\n".join(lines)
 
     def _repr_html_(self) -> Html:
-        tables = [table(header, rows) for header, *rows in self.tables()]
-        return card(self._title(), *map(notice, self.warnings), facts(self.shares()), *tables)
+        sources, *variants = [table(header, rows) for header, *rows in self.tables()]
+        how_to_add = tag("div", _HOW_COUNTS_ADD_UP, style=MUTED)
+        return card(self._title(), *map(notice, self.warnings), facts(self.shares()), sources, how_to_add, *variants)
 
 # %% ../../nbs/feed/04_audit.ipynb #067567d1
 class _RowCounts:
