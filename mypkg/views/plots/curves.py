@@ -228,23 +228,18 @@ def _draw_panel(
         entries += _draw_divergences(ax, curve, x)
     entries += _draw_branch_points(ax, curves, x)
 
-    rises = False
     if column.startswith("val_"):
-        rises = higher_is_better(column)
         note = curve_note(curve.runs[0].recipe["val"] for curve in curves)
         title = f"Held-out text\n({note})" if note else "Held-out text"
         y_label = label_with_direction(column)
     elif column.startswith("task_"):
-        rises = higher_is_better(column.removeprefix("task_"))
         title = "Task"
         y_label = label_with_direction(column.removeprefix("task_"))
     else:
         title, y_label = _TITLES_AND_UNITS.get(column, (column, ""))
     style_axes(ax, title, _X_LABELS[x], y_label, counts=True, warning=warning)
-    free_corner = "lower right" if rises else "upper right"
-    has_branch = any(curve.runs[0].first_step for curve in curves)  # its curve may begin anywhere
     if entries:
-        add_legend(ax, entries, loc="best" if has_branch else free_corner)
+        add_legend(ax, entries)
 
 
 def label_with_direction(metric: str) -> str:
@@ -296,7 +291,7 @@ def plot_curves(
     warnings = [comparison_warning(groups, column) for column in columns]
     if any(warnings):  # both panels leave room for one, so that their titles stay level
         warnings = [warning or "" for warning in warnings]
-    figure, axes = figure_and_axes(ax, len(columns), height=3.8, sharex=True)
+    figure, axes = figure_and_axes(ax, len(columns), height=3.6, sharex=True)
     for panel, column, warning in zip(axes, columns, warnings, strict=True):
         _draw_panel(panel, curves, column, x, smooth, warning)
     return figure

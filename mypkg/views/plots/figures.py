@@ -5,7 +5,9 @@
 # %% ../../../nbs/views/plots/00_figures.ipynb #8da32805
 from __future__ import annotations
 
+import copy
 import io
+import textwrap
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -13,14 +15,14 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FixedLocator, MaxNLocator
 
 from ...core.errors import WorkbenchError
 from ...core.markup import shorten
 
 # %% auto #0
 __all__ = ['SCREEN_DPI', 'TEXT_COLOUR', 'MUTED_COLOUR', 'WARNING_COLOUR', 'LegendEntry', 'to_png', 'NotebookFigure',
-           'figure_and_axes', 'series_style', 'style_axes', 'add_legend']
+           'figure_and_axes', 'series_style', 'style_axes', 'add_legend', 'narrow_copy']
 
 # %% ../../../nbs/views/plots/00_figures.ipynb #41621517
 SCREEN_DPI = 100
@@ -67,6 +69,9 @@ _FRAME_COLOUR = "#c4c9cf"
 _SERIES_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _SERIES_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)))
 _SERIES_MARKERS = "osD^vP"
+_WARNING_ID = "warning"
+_LEGEND_CHARACTERS = 46  # so many fit in a line under a panel, also on a phone
+_HANDLE_CHARACTERS = 7  # an entry's sample of the line is about as wide as so many
 
 LegendEntry: TypeAlias = tuple[str, Artist]
 
@@ -77,6 +82,11 @@ def series_style(index: int, **changes: Any) -> dict[str, Any]:
     return {name: cycle[index % len(cycle)] for name, cycle in cycles.items()} | changes
 
 
+def _set_title(ax: Axes, title: str, warning_lines: int) -> None:
+    gap = 8 + 11 * warning_lines  # in points
+    ax.set_title(title, loc="left", size=11, weight="bold", color=TEXT_COLOUR, pad=gap, parse_math=False)
+
+
 def style_axes(
     ax: Axes, title: str, x_label: str, y_label: str = "", *, counts: bool = False, warning: str | None = None
 ) -> None:
@@ -84,12 +94,12 @@ def style_axes(
 
     A `warning` goes under the title. "" leaves room for one, which keeps the titles of two panels level.
     """
-    title_gap = 8 if warning is None else 19
-    ax.set_title(title, loc="left", size=11, weight="bold", color=TEXT_COLOUR, pad=title_gap, parse_math=False)
+    _set_title(ax, title, warning_lines=0 if warning is None else 1)
     if warning:
         position: dict[str, Any] = {"xycoords": "axes fraction", "xytext": (0, 6), "textcoords": "offset points"}
         text = ax.annotate(shorten(warning, 80), (0, 1), color=WARNING_COLOUR, size=8.5, parse_math=False, **position)
         text.set_in_layout(False)  # or a long warning would squeeze the plot
+        text.set_gid(_WARNING_ID)
     ax.set_xlabel(x_label, color=MUTED_COLOUR, size=9.5, parse_math=False)
     ax.set_ylabel(y_label, color=MUTED_COLOUR, size=9.5, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
@@ -102,17 +112,97 @@ def style_axes(
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def add_legend(ax: Axes, entries: Sequence[LegendEntry], **options: Any) -> None:
-    """Add a legend whose labels are plain text. `options` go to `ax.legend`."""
-    defaults: dict[str, Any] = {
-        "fontsize": 8.5,
-        "edgecolor": "none",
-        "framealpha": 0.85,
-        "handlelength": 2.6,
-        "loc": "upper right",
-    }
+def _legend_inches(ax: Axes) -> float:
+    legend = ax.get_legend()
+    return 0 if legend is None else legend.get_window_extent().height / ax.figure.dpi
+
+
+def add_legend(ax: Axes, entries: Sequence[LegendEntry], *, below: bool = False, **options: Any) -> None:
+    """Add a legend whose labels are plain text. `options` go to `ax.legend`.
+
+    In a figure of ours it goes below the axes, where it hides nothing, and the figure grows to hold it. A user's figure
+    may have no room there, so unless `below` is set it goes where it hides the least.
+    """
+    figure = ax.figure
+    labels = [shorten(label, 70) for label, _ in entries]
+    defaults: dict[str, Any] = {"fontsize": 8.5, "edgecolor": "none", "framealpha": 0.85, "handlelength": 2.6}
+    if below or isinstance(figure, NotebookFigure):
+        n_columns = max(_LEGEND_CHARACTERS // (max(map(len, labels)) + _HANDLE_CHARACTERS), 1)
+        defaults |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2, "columnspacing": 1.2}
+        defaults["ncols"] = n_columns
+    else:
+        defaults["loc"] = "best"
+
     # matplotlib may drop a label that starts with "_", and reads "$" as math. So the real labels are set afterwards.
     placeholders = ["name"] * len(entries)
     legend = ax.legend([artist for _, artist in entries], placeholders, **(defaults | options))
-    for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=shorten(label, 70), parse_math=False, color=TEXT_COLOUR)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False, color=TEXT_COLOUR)
+    if isinstance(figure, NotebookFigure):
+        # Panels side by side share the room for their legends.
+        room = max((_legend_inches(other) for other in figure.axes if other is not ax), default=0)
+        figure.set_figheight(figure.get_figheight() + max(_legend_inches(ax) - room, 0))
+
+# %% ../../../nbs/views/plots/00_figures.ipynb #55e30a96
+_NARROW_INCHES = 3.9
+_WRAPPED_INCHES = 0.4  # what a panel grows by, for the lines that wrapping adds
+# Texts are wrapped at so many characters.
+_NARROW_TITLE = 26
+_NARROW_TITLE_BESIDE_NAMES = 17  # a title starts where the axes do, right of the rows' names
+_NARROW_TEXT = 40
+_NARROW_SIDE_TEXT = 14
+_NARROW_NAME = 26  # on a single line, where the rows are too close for more
+_ROOMY_ROW_INCHES = 0.5
+
+
+def _wrapped(text: str, width: int) -> str:
+    return "\n".join(textwrap.fill(line, width) for line in text.splitlines())
+
+
+def _narrow_name(name: str, row_inches: float) -> str:
+    """A row's name on several lines or, if the rows are close, without its beginning."""
+    if row_inches >= _ROOMY_ROW_INCHES:
+        return _wrapped(name, _NARROW_SIDE_TEXT)
+    return name if len(name) <= _NARROW_NAME else "…" + name[1 - _NARROW_NAME :]
+
+
+def _make_narrow(ax: Axes, height: float) -> None:
+    """Wrap the texts of a panel that is `height` inches tall."""
+    if str(ax.yaxis.get_label_position()) == "left":  # str, since matplotlib types it as that of an x axis
+        ax.tick_params(labelleft=True)  # side by side, two panels may have shared them
+    has_named_rows = isinstance(ax.yaxis.get_major_locator(), FixedLocator)
+    if has_named_rows:
+        names = [text.get_text() for text in ax.get_yticklabels()]
+        ax.set_yticklabels([_narrow_name(name, height / len(names)) for name in names], parse_math=False)
+        if ax.get_xscale() == "linear":
+            ax.locator_params(axis="x", nbins=3)
+
+    warning_lines = 0
+    for text in ax.texts:
+        is_warning = text.get_gid() == _WARNING_ID
+        text.set_text(_wrapped(text.get_text(), _NARROW_TEXT if is_warning else _NARROW_SIDE_TEXT))
+        if is_warning:
+            warning_lines = len(text.get_text().splitlines())
+    title = _wrapped(ax.get_title("left"), _NARROW_TITLE_BESIDE_NAMES if has_named_rows else _NARROW_TITLE)
+    _set_title(ax, title, warning_lines)
+    legend = ax.get_legend()
+    for text in [ax.xaxis.label, *(legend.get_texts() if legend else [])]:
+        text.set_text(_wrapped(text.get_text(), _NARROW_TEXT))
+
+
+def narrow_copy(figure: NotebookFigure) -> NotebookFigure:
+    """A copy of `figure` that is as wide as a phone, with its panels one above the other."""
+    narrow = copy.deepcopy(figure)
+    panels: dict[int, list[Axes]] = {}  # by column, which twin axes share
+    for ax in narrow.axes:
+        cell = ax.get_subplotspec()
+        if cell is not None:  # a colour bar has none, and follows its panel
+            panels.setdefault(cell.num1, []).append(ax)
+    height = figure.get_figheight() + _WRAPPED_INCHES
+    narrow.set_size_inches(_NARROW_INCHES, len(panels) * height)
+    grid = narrow.add_gridspec(len(panels), 1)
+    for row, axes in enumerate(panels.values()):
+        for ax in axes:
+            ax.set_subplotspec(grid[row])
+            _make_narrow(ax, figure.get_figheight())
+    return narrow

@@ -135,11 +135,6 @@ def _label_rows(ax: Axes, names: Sequence[str], problems: Mapping[int, str]) -> 
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 
-def _legend_below(ax: Axes, entries: Sequence[LegendEntry]) -> None:
-    position = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
-    add_legend(ax, entries, ncols=len(entries), columnspacing=1.2, handlelength=1, **position)
-
-
 def _draw_layers(ax: Axes, names: Sequence[str], values: NDArray[Any], title: str) -> None:
     """Draw a line for each layer, from its mean to its largest absolute gradient."""
     mean, largest = values[:, 0], values[:, 1]
@@ -163,7 +158,7 @@ def _draw_layers(ax: Axes, names: Sequence[str], values: NDArray[Any], title: st
     style_axes(ax, title, "absolute gradient")
     ax.tick_params(axis="x", which="minor", labelbottom=False)
     _label_rows(ax, names, problems_by_layer(largest))
-    _legend_below(ax, entries)
+    add_legend(ax, entries, below=True, handlelength=1)
 
 # %% ../../../nbs/views/plots/02_gradients.ipynb #804934c0
 _MAX_COLUMNS = 240
@@ -208,7 +203,7 @@ def _draw_heat_map(ax: Axes, log: NDArray[Any], layers: Sequence[int]) -> None:
     ax.grid(False)
     ax.set_xlim(-0.5, len(log) - 0.5)
     if entries:
-        _legend_below(ax, entries)
+        add_legend(ax, entries, below=True, handlelength=1)
 
 # %% ../../../nbs/views/plots/02_gradients.ipynb #87bcbe6c
 def plot_grad_flow(
@@ -255,7 +250,7 @@ def plot_grad_flow(
         raise WorkbenchError(f"include={include!r} matches no parameter. They have names such as {names[0]!r}.")
     names = [names[index] for index in layers]
 
-    height = max(1.6 + 0.15 * min(len(layers), _MAX_LABELS), 3)  # inches: the frame, and a line for each label
+    height = max(1.4 + 0.15 * min(len(layers), _MAX_LABELS), 3)  # inches: the frame, and a line for each label
     width_ratios = [1, 1.3] if len(views) == 2 else [1]
     figure, axes = figure_and_axes(ax, len(views), height, sharey=True, width_ratios=width_ratios)
     if "map" in views:

@@ -60,5 +60,5 @@ def plot_schedule(*schedules: Callable[[int], float], ax: Axes | None = None, st
         entries.append((_label(schedule, schedules), line))
     style_axes(panel, "Learning rate", "step", "rate", counts=True)
     panel.set_ylim(bottom=0)
-    add_legend(panel, entries, loc="best")
+    add_legend(panel, entries)
     return figure
