@@ -8,25 +8,28 @@ from __future__ import annotations
 import base64
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.errors import WorkbenchError, check_int
 from ..core.files import StrPath, as_path, atomic_path, writing
-from ..core.markup import MONO, Html, card, join, notice, table, tag
+from ..core.markup import MONO, Html, card, facts, join, notice, shorten, table, tag
 from ..core.ownership import save_aside
 from ..feed.batches import Batches
 from ..runs.mix_fit import MixFit
 from ..runs.run import Run
 from ..runs.search import SEARCH, MixSearch, open_search
+from ..runs.spikes import spike_scores
 from ..runs.study import Study
 from ..runs.verdicts import metric_label
 from ..tokens.formats.open import open_tokens
 from ..tokens.store.manifest import MANIFEST_FILE
-from ..tokens.store.store import TokenStore
+from ..tokens.store.store import Origin, TokenStore
 from .batches.row import source_html
 from .card import card_sections
 from mypkg.views.plots.curves import (
@@ -37,15 +40,15 @@ from mypkg.views.plots.curves import (
     plot_curves,
     runs_by_label,
 )
-from .plots.figures import SCREEN_DPI, to_png
+from .plots.figures import SCREEN_DPI, NotebookFigure, narrow_copy, to_png
 from .plots.gradients import plot_grad_flow
 from .plots.study import plot_study
-from .run.charts import spikes_html
 from .run.history import History
 from .search import SearchView
 from .study.breakdown import breakdown_html
 from .study.grid import grid_html
 from .study.variants import differing_html
+from .widgets.elements import mark, passage
 from .widgets.view import static
 
 # %% auto #0
@@ -53,6 +56,8 @@ __all__ = ['html_report']
 
 # %% ../../nbs/views/04_report.ipynb #755a323d
 _MAX_TABLE_ROWS = 100
+_CONTEXT_CHARACTERS = 320  # on each side of a traced token
+_PHONE = "(max-width: 700px)"
 _PICTURE_DPI = 170  # more than the size that it is shown at needs, so that it is sharp on a dense screen
 
 
@@ -60,11 +65,21 @@ def _note(text: str) -> Html:
     return tag("p", text, class_="note")
 
 
+def _data_url(figure: Figure) -> str:
+    return "data:image/png;base64," + base64.b64encode(to_png(figure, _PICTURE_DPI)).decode()
+
+
 def _figure_html(figure: Figure) -> Html:
-    source = "data:image/png;base64," + base64.b64encode(to_png(figure, _PICTURE_DPI)).decode()
+    """A picture of `figure`. A phone gets one of ours in its narrow form, and can scroll any other sideways."""
     titles = [ax.get_title("left") or ax.get_title() for ax in figure.axes]
     description = "; ".join(title for title in titles if title)
-    return tag("img", src=source, alt=description, width=round(SCREEN_DPI * figure.get_figwidth()), class_="plot")
+    width = round(SCREEN_DPI * figure.get_figwidth())
+    image = tag("img", src=_data_url(figure), alt=description, width=width, class_="plot")
+    if not isinstance(figure, NotebookFigure):
+        return tag("div", image, class_="scrolls")
+    narrow = narrow_copy(figure)
+    narrow_width = round(SCREEN_DPI * narrow.get_figwidth())
+    return tag("picture", tag("source", media=_PHONE, srcset=_data_url(narrow), width=narrow_width), image)
 
 
 def _frame_html(frame: pd.DataFrame) -> Html:
@@ -98,14 +113,47 @@ def _study_parts(study: Study) -> Iterator[object]:
     yield differing_html(first_runs)
 
 
-def _render(item: object) -> Html:
-    """Anything that a report can hold, as HTML."""
+def _text_around(origin: Origin, stores: Iterable[TokenStore]) -> str | None:
+    """The text of the origin's document, from the first of `stores` that has this token at its position."""
+    for store in stores:
+        if origin.position is None or origin.position >= store.n_tokens:
+            continue
+        document = store.document_around(origin.position)
+        if (
+            document.id == origin.document_id
+            and document.text
+            and document.text[origin.start : origin.end] == origin.text
+        ):
+            return document.text
+    return None
+
+
+def _origin_html(origin: Origin, stores: Iterable[TokenStore]) -> Html:
+    """A traced token: its file, record and characters and, if one of `stores` holds it, the text around it."""
+    where: dict[str, object] = {"file": shorten(origin.file, 120), "record": origin.record or "unknown"}
+    title = f"Traced to {shorten(origin.document_id, 120)}, in {origin.source}"
+    if origin.start is None or origin.end is None:  # its store names no tokenizer
+        return card(title, facts(where))
+    where["characters, as rewritten" if origin.rewritten else "characters"] = f"{origin.start:,} to {origin.end:,}"
+    text = _text_around(origin, stores) or ""
+    first = max(origin.start - _CONTEXT_CHARACTERS, 0)
+    last = origin.end + _CONTEXT_CHARACTERS
+    before = ("…" if text and first else "") + text[first : origin.start]
+    after = text[origin.end : last] + ("…" if last < len(text) else "")
+    token = mark(origin.text or "∎")  # a separator has no characters
+    return card(title, facts(where), passage(before, token, after))
+
+
+def _render(item: object, stores: Sequence[TokenStore] = ()) -> Html:
+    """Anything that a report can hold, as HTML. A traced token is looked up in `stores`."""
     if isinstance(item, list | tuple):
-        return join(map(_render, item))
+        return join(_render(each, stores) for each in item)
     if isinstance(item, Study):
         return _render(list(_study_parts(item)))
     if isinstance(item, Figure):
         return _figure_html(item)
+    if isinstance(item, Origin):
+        return _origin_html(item, stores)
     if isinstance(item, pd.DataFrame):
         return _frame_html(item)
     markup = item._repr_html_() if hasattr(item, "_repr_html_") else None
@@ -156,6 +204,32 @@ def _batch_parts(run: Run, step: int) -> list[object]:
 _MAX_SPIKES = 5
 
 
+def _what_jumped(spike: Mapping[str, Any], history: History) -> str:
+    """The signal that stood out at a step, beside what it is measured against. The others may have been normal."""
+    if spike["signal"] == "row":
+        return f"the loss of row {spike['row']}: {spike['row_loss']:.3g}, in a batch with {spike['loss']:.3g}"
+    if spike["signal"] == "gradient":
+        norms = history["grad_norm"]
+        expected, _ = spike_scores(norms)
+        return f"the gradient norm: {norms[spike['step']]:.3g}, where {expected[spike['step']]:.3g} was expected"
+    return f"the loss: {spike['loss']:.3g}, where {spike['expected']:.3g} was expected"
+
+
+def _spike_parts(run: Run) -> list[Html]:
+    history = History(run, spikes=False)
+    history.search()  # all the steps, where a live view starts with the latest
+    if not history.spikes:
+        return []
+    worst = history.spikes[:_MAX_SPIKES]
+    rows = [[spike["step"], _what_jumped(spike, history), round(spike["score"], 1)] for spike in worst]
+    of_more = f"These are the worst of {len(history.spikes):,}. " if len(history.spikes) > len(worst) else ""
+    return [
+        tag("h3", "Unusual steps"),
+        table(["step", "what jumped", "deviations"], rows),
+        _note(f"{of_more}run.rows(step) lists a step's documents."),
+    ]
+
+
 def _run_parts(run: Run, step: int | None, *, with_curves: bool) -> Iterator[object]:
     """The contents about one run, with the batch and the gradients of `step`, by default the last."""
     done = run.steps_done
@@ -169,12 +243,7 @@ def _run_parts(run: Run, step: int | None, *, with_curves: bool) -> Iterator[obj
         largest_at_first_step = run.gradient_array[0, :, 1]
         if (largest_at_first_step == 0).any():
             yield _note("Zero gradients in the first steps are normal when output layers start at zero.")
-        history = History(run, spikes=False)
-        history.search()  # all the steps, where a live view starts with the latest
-        if history.spikes:
-            yield tag("h3", "Unusual steps")
-            yield static(spikes_html(history, _MAX_SPIKES))
-            yield _note("run.rows(step) lists a step's documents.")
+        yield from _spike_parts(run)
     yield from _batch_parts(run, max(done - 1, 0) if step is None else step)
     recipe = tag("pre", json.dumps(run.recipe, indent=2, ensure_ascii=False))
     yield tag("details", tag("summary", "The recipe: all that this run depends on"), recipe)
@@ -188,18 +257,15 @@ def _last_score(log: pd.DataFrame, column: str) -> str:
 def _overview_html(groups: Mapping[str, Sequence[Run]]) -> Html:
     """A row for each run, with its last score in the metric that the curves show."""
     column = held_out_column(groups)
-    header = ["run", "objective", "model", "status", "steps"]
-    if column:
-        header.append(metric_label(column))
+    # The score comes second, so that a narrow screen shows it.
+    header = ["run", *([metric_label(column)] if column else []), "objective", "model", "status", "steps"]
     rows = []
     for label, runs in groups.items():
         for run in runs:
             name = f"{label}, seed {run.recipe['seed']}" if len(runs) > 1 else label
             log = run.metrics
-            row = [name, run.about["objective"], run.about["model"], run.status, len(log)]
-            if column:
-                row.append(_last_score(log, column))
-            rows.append(row)
+            score = [_last_score(log, column)] if column else []
+            rows.append([name, *score, run.about["objective"], run.about["model"], run.status, len(log)])
     warning = comparison_warning(groups, column) if column else None
     caveat = "A small gap between two runs may be the luck of a seed. wb.ablate measures that noise."
     return join([table(header, rows), notice(warning) if warning else _note(caveat)])
@@ -217,14 +283,33 @@ def _run_details(groups: Mapping[str, Sequence[Run]], step: int | None) -> list[
     return details
 
 
-def _standard_sections(
-    source: Runs | MixSearch | MixFit | TokenStore, step: int | None
-) -> tuple[str, list[tuple[str, object]]]:
-    """A default title, and the heading and content of each section that a report on `source` always has."""
+_Source: TypeAlias = "Runs | MixSearch | MixFit | TokenStore"
+
+
+def _opened(source: _Source) -> _Source:
+    """The search or the store that `source` is the path of, or else `source`."""
     if isinstance(source, str | os.PathLike) and os.path.isfile(Path(source, SEARCH)):
-        source = open_search(source)
+        return open_search(source)
     if isinstance(source, str | os.PathLike) and os.path.isfile(Path(source, MANIFEST_FILE)):
-        source = open_tokens(source)
+        return open_tokens(source)
+    return source
+
+
+def _stores_behind(source: _Source) -> list[TokenStore]:
+    """The store that `source` is, or those that its runs trained on, as far as they are at hand."""
+    if isinstance(source, TokenStore):
+        return [source]
+    if isinstance(source, MixSearch | MixFit):
+        return []
+    stores: list[TokenStore] = []
+    for runs in runs_by_label(source).values():
+        with suppress(WorkbenchError):  # the part on that run says so
+            stores += runs[0].batches.stores.values()
+    return stores
+
+
+def _standard_sections(source: _Source, step: int | None) -> tuple[str, list[tuple[str, object]]]:
+    """A default title, and the heading and content of each section that a report on `source` always has."""
     if isinstance(source, TokenStore):
         return f"Data card: {source.name}", card_sections(source)
     if isinstance(source, MixFit):
@@ -273,10 +358,25 @@ pre {{{MONO}; font-size: 12px; white-space: pre-wrap; overflow-wrap: anywhere; b
   border-radius: 6px}}
 .note, footer {{color: #57606a; font-size: 13px}}
 footer {{padding-bottom: 28px}}
+section > p {{max-width: 85ch}}
+.scrolls {{overflow-x: auto}}
+@media {_PHONE} {{
+  header {{padding: 20px 0 14px}}
+  header > div, footer {{padding-inline: 12px}}
+  h1 {{font-size: 24px}}
+  main {{padding: 0}}
+  section {{border-inline: 0; border-radius: 0; margin: 10px 0; padding: 14px 10px; font-size: 12px}}
+  section > p {{font-size: 14px}}
+  section > table {{display: block; overflow-x: auto}}
+  .scrolls > .plot {{max-width: none}}
+  /* Cards and tables bring inline styles, which only !important overrides. */
+  .mathjax_ignore {{padding-inline: 6px !important}}
+  td, th {{font-size: 11px; padding-right: 6px !important}}
+}}
 """
 
 
-def _page(title: str, intro: str | None, sections: Sequence[tuple[str, object]]) -> str:
+def _page(title: str, intro: str | None, sections: Sequence[tuple[str, Html]]) -> str:
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
@@ -288,7 +388,7 @@ def _page(title: str, intro: str | None, sections: Sequence[tuple[str, object]])
     parts = []
     for index, (heading, content) in enumerate(sections):
         links.append(tag("a", heading, href=f"#part-{index}"))
-        parts.append(tag("section", tag("h2", heading), _render(content), id=f"part-{index}"))
+        parts.append(tag("section", tag("h2", heading), content, id=f"part-{index}"))
     header = [tag("h1", title)]
     if intro:
         header.append(tag("p", intro))
@@ -330,7 +430,8 @@ def html_report(
 
     Of a run it shows the batch and the gradients of `step`, by default the last. `before` and `sections` add sections
     of your own, by heading, in front and behind. Each is text, a figure, a data frame, a study, a view from `inspect`,
-    a result with an HTML form, or a list of these. An earlier report at `path` is replaced; any other file only with
+    a result with an HTML form, a token from `batches.trace`, or a list of these. A token is shown in its document if
+    the report's runs trained on its store. An earlier report at `path` is replaced; any other file only with
     `overwrite`, and it is then kept as `.<name>.saved-1`.
     """
     target = as_path("path", path)
@@ -340,9 +441,12 @@ def html_report(
     is_foreign = _is_foreign(target, overwrite)
     if step is not None:
         step = check_int("step", step)
-    default_title, standard = _standard_sections(run_or_study, step)
+    source = _opened(run_or_study)
+    default_title, standard = _standard_sections(source, step)
+    stores = _stores_behind(source) if before or sections else []
     all_sections = [*(before or {}).items(), *standard, *(sections or {}).items()]
-    page = _page(title or default_title, intro, all_sections)
+    rendered = [(heading, _render(content, stores)) for heading, content in all_sections]
+    page = _page(title or default_title, intro, rendered)
     if is_foreign:
         save_aside(target)
     with atomic_path(target) as temporary:

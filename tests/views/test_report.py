@@ -1,4 +1,5 @@
 import html
+import json
 import re
 import shutil
 from html.parser import HTMLParser
@@ -46,9 +47,10 @@ def test_a_report_is_one_inert_file_with_the_run_and_the_extra_sections(run, tmp
     page = path.read_text("utf-8")
     assert list(path.parent.iterdir()) == [path] and str(run.path.parent) not in page
     assert not {name for name, _ in elements(page)} & {"script", "link", "iframe", "object"}
-    addresses = [value for _, each in elements(page) for key, value in each.items() if key in ("src", "href")]
+    addresses = [value for _, each in elements(page) for key, value in each.items() if key in ("src", "srcset", "href")]
     assert all(address.startswith(("data:", "#")) for address in addresses) and "url(" not in page
     assert pictures(page) == ["Training loss; Held-out text", "Gradient flow at step 2; Over training", "Learning rate"]
+    assert [each["width"] for name, each in elements(page) if name == "source"] == ["390"] * 3  # for a phone
     assert run.batches.html(2, max_tokens=128) in page and "&quot;seq_len&quot;: 64" in page
     assert re.findall("<h2>(.*?)</h2>", page) == ["First", "Training", html.escape(HOSTILE)]
 
@@ -66,6 +68,26 @@ def test_reports_of_several_runs_and_of_a_study(batches, tmp_path):
     assert len(pictures(page)) == 4 and "<script" not in page and "Causal()" in page and "UL2(" in page
     page = wb.html_report([runs[0] for runs in study.runs.values()], tmp_path / "report.html").read_text("utf-8")
     assert "causal/seed-0" in page and "continuation bits per byte" in page and "luck of a seed" in page
+
+
+def test_a_traced_token_is_shown_in_its_document_and_in_no_other(run, tmp_path):
+    origin = next(each for pos in range(64) if (each := run.batches.trace(1, 0, pos)).text == "w")
+    other_store = wb.tokenize(wb.Corpus.from_texts(["Other words."]), "bytes", tmp_path / "other")
+    tokens = {"Ours": origin, "Another": other_store.origin(6)}
+    page = wb.html_report(run, tmp_path / "report.html", before=tokens).read_text("utf-8")
+    ours, another, *_ = re.findall(r">([^<>]*)<mark[^>]*>(.*?)</mark>([^<]*)", page)
+    assert ours == (html.escape(f"{origin.record - 1} {HOSTILE} and "), "w", "ords")
+    assert another == ("", "w", "")
+
+
+def test_a_spike_is_shown_by_the_signal_that_jumped(batches, tmp_path):
+    run = wb.train(batches, tmp_path / "run", steps=40, model=TINY)
+    log = [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]
+    for record in log:  # at step 30 the loss is below what was expected
+        record |= {"grad_norm": 50 if record["step"] == 30 else 0.5, "loss": 5 - record["step"] / 100}
+    (run.path / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in log))
+    page = wb.html_report(run.path, tmp_path / "report.html").read_text("utf-8")
+    assert "the gradient norm: 50, where 0.5 was expected" in page and "the loss:" not in page
 
 
 def test_a_view_goes_into_a_report_as_it_stands(run, tmp_path):
