@@ -97,4 +97,4 @@ def test_the_readme_and_the_demo_run_from_a_read_only_wheel_in_an_ascii_locale(w
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
     command = "unshare", "-rm", "sh", "-c", READ_ONLY, prefix, python, "-X", "warn_default_encoding", "-c", USE
     assert "Origin(source=" in output(*command, input=example, cwd=work, env=settings)
-    assert "Causal against UL2" in (work / "workbench-demo" / "report.html").read_text("utf-8")
+    assert "Does cleaning help?" in (work / "workbench-demo" / "report.html").read_text("utf-8")

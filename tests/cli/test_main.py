@@ -1,5 +1,6 @@
 """The installed command goes from text to a model, and its errors are one message that names a flag."""
 
+import html
 import json
 import os
 import re
@@ -7,10 +8,12 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import mypkg as wb
+from mypkg.cli import first_demo
 from mypkg.cli.arguments import as_flags
 from mypkg.cli.jobs import train
 from mypkg.cli.main import main
@@ -37,8 +40,34 @@ def test_the_demo_writes_one_self_contained_report_below_the_current_folder(tmp_
     status, output = workbench(capsys, "demo", "--steps", 5)
     assert status == 0 and os.listdir() == ["workbench-demo"], output
     page = Path("workbench-demo/report.html").read_text()
-    assert "UL2" in page and "data:image/" in page and not re.search(r"""(src|href)=["']?(https?:)?//""", page)
-    assert [wb.open_run(f"workbench-demo/runs/{name}").status for name in ("causal", "ul2")] == ["finished"] * 2
+    assert "data:image/" in page and not re.search(r"""(src|srcset|href)=["']?(https?:)?//""", page)
+    study = wb.open_study("workbench-demo/cleaning")
+    verdict = study.verdict("raw", "cleaned")
+    assert html.escape(verdict.finding) in page and verdict.sentence in output and not verdict.cautions
+    assert "junk planted" in page and "Where the difference comes from" in page
+
+    record, start, end = re.search(r"Traced to crawl.jsonl:(\d+).*?([\d,]+) to ([\d,]+)<", page, re.DOTALL).groups()
+    line = Path("workbench-demo/crawl.jsonl").read_text("utf-8").split("\n")[int(record) - 1]
+    token = json.loads(line)["text"][int(start.replace(",", "")) : int(end.replace(",", ""))]
+    assert html.unescape(re.search("<mark[^>]*>(.*?)</mark>", page, re.DOTALL)[1]) == token
+
+
+def test_the_demo_carries_on_a_folder_of_the_first_release_whose_text_has_changed(tmp_path, monkeypatch, capsys):
+    whole_corpus = wb.sample_corpus
+    monkeypatch.setattr(wb, "sample_corpus", lambda name: whole_corpus(name).take(100))
+    monkeypatch.setattr(first_demo, "_VAL_BYTES", 2048)
+    with monkeypatch.context() as stopped, pytest.raises(KeyboardInterrupt):
+        stopped.setattr(first_demo.typer, "echo", Mock(side_effect=KeyboardInterrupt))  # after the first run
+        first_demo.finish_first_demo(tmp_path, steps=1)
+    finished = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    assert os.listdir(tmp_path / "runs") == ["causal"]
+
+    monkeypatch.setattr(wb, "sample_corpus", whole_corpus)
+    status, output = workbench(capsys, "demo", "--out", tmp_path, "--steps", 1)
+    assert status == 0 and "release 0.1" in output, output
+    assert all(file.read_bytes() == content for file, content in finished.items())
+    assert wb.open_run(tmp_path / "runs/ul2").status == "finished"
+    assert "Causal against UL2" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_the_manuals_go_through_the_fast_engine_to_a_model_and_back_to_their_source(shared_data, tmp_path, capsys):
@@ -87,7 +116,7 @@ def test_errors_are_one_message_that_names_the_flag(tmp_path, capsys):
     [
         (["-o", "store", "--val-out", "./store", "--overwrite"], "two folders"),
         (["-o", "store", "--val-fraction", 0.1], "needs --val-out"),
-        (["-o", "store", "--val-out", "val", "--val-fraction", 1e-6], "Raise the fraction"),
+        (["-o", "store", "--val-out", "val", "--val-fraction", 1e-6], "Raise --val-fraction"),
         (["-o", "memory://bucket/store"], "like a URL"),
     ],
 )
