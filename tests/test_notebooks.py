@@ -4,6 +4,7 @@ import pytest
 from tools import nb
 
 TUTORIALS = [path for path in nb.notebooks() if path.parent.name in ("tutorials", "guides", "methods")]
+OTHERS = [path for path in nb.notebooks() if path not in [*TUTORIALS, nb.INDEX]]  # test_manual.py runs the README
 
 
 def name(path):
@@ -21,6 +22,6 @@ def test_tutorial_runs_from_a_clean_kernel(path):
     assert faults_of_a_run(path) == []
 
 
-@pytest.mark.parametrize("path", [path for path in nb.notebooks() if path not in TUTORIALS], ids=name)
+@pytest.mark.parametrize("path", OTHERS, ids=name)
 def test_notebook_runs_from_a_clean_kernel(path):
     assert faults_of_a_run(path) == []
