@@ -190,4 +190,4 @@ def types_markdown(writer: Writer) -> Iterator[str]:
     yield front_matter(TYPES_TITLE, subtitle="What to pass, or expect, where a signature has one of these names.")
     for name, meaning in sorted(signatures.EXPLAINED.items()):
         yield f'::: {{id="{name}" .doc-type data-title="{name}"}}\n`{name}`\n'
-        yield re.sub(r"`wb\.(\w+)[^`]*`", link, meaning) + "\n:::"
+        yield re.sub(r"`wb\.(\w+)[^`]*`", link, meaning) + "\n\n:::"

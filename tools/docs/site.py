@@ -85,7 +85,7 @@ def build(root: Path, out: Path, only: list[str]) -> None:
             file = site / f"{page.name}.html"
             rendered = file.read_text("utf-8")
             file.write_text(held.fill(rendered), "utf-8")
-            records += search.records(page.name, (*page.place, page.title), rendered, held)
+            records += search.records(page.name, (*page.place, page.title.replace("`", "")), rendered, held)
         search.write_index(records, site)
         shutil.copytree(root / "nbs" / "images", site / "images")
         shutil.rmtree(out, ignore_errors=True)
