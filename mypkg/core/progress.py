@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, NoReturn
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -15,6 +16,46 @@ if TYPE_CHECKING:
 __all__ = ['is_shown', 'progress_bar']
 
 # %% ../../nbs/core/06_progress.ipynb #76195d17
+class _CellLine:
+    """A file for tqdm that shows the last line written to it as an output of the running cell."""
+
+    encoding = "utf-8"  # from which tqdm concludes that it may draw blocks
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._output: Any = None  # IPython's handle, while the line is on show
+
+    def write(self, text: str) -> None:
+        line = text.strip()
+        if not line:  # tqdm wipes a bar with spaces
+            self._clear()
+        elif self._output is not None:
+            self._output.update({"text/plain": line}, raw=True)
+        else:
+            from IPython.display import display
+
+            self._output = display({"text/plain": line}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+            # The bar of a generator that an error left half read is never closed.
+            self._shell.events.register("post_run_cell", self._clear)
+
+    def flush(self) -> None:
+        """Nothing is held back."""
+
+    def _clear(self, event: object = None) -> None:
+        output = self._output
+        self._output = None
+        if output is not None:
+            output.update({"text/html": "", "text/plain": ""}, raw=True)
+            self._shell.events.unregister("post_run_cell", self._clear)
+
+
+def _notebook_shell() -> Any:
+    """IPython's shell if this process is the kernel of a notebook, or else None."""
+    ipython = sys.modules.get("IPython")
+    shell = None if ipython is None else ipython.get_ipython()
+    return shell if hasattr(shell, "kernel") else None
+
+# %% ../../nbs/core/06_progress.ipynb #bc363fc1
 _DELAY_SECONDS = 0.5
 _ABBREVIATE_FROM = 100_000  # from this total on, counts are shown as "1.2M"
 
@@ -26,15 +67,22 @@ def is_shown(show: bool) -> bool:
 
 def progress_bar(label: str, *, total: float | None = None, unit: str = "it", show: bool = True) -> tqdm[NoReturn]:
     """A tqdm bar that appears after half a second. `WORKBENCH_PROGRESS=0` hides every bar."""
-    from tqdm.auto import tqdm
+    from tqdm import auto, std
 
+    bar_class: type[tqdm[Any]] = auto.tqdm
+    options: dict[str, Any] = {"dynamic_ncols": True}
+    shell = _notebook_shell()
+    if shell is not None:
+        bar_class = std.tqdm
+        # Each bar has an output of its own, so none moves the cursor to another line.
+        options = {"file": _CellLine(shell), "leave": False, "position": 0}
     abbreviate = unit == "B" or total is None or total >= _ABBREVIATE_FROM
-    return tqdm(
+    return bar_class(
         desc=label,
         total=total,
         unit=unit,
         unit_scale=abbreviate,
         disable=not is_shown(show),
         delay=_DELAY_SECONDS,
-        dynamic_ncols=True,
+        **options,
     )
