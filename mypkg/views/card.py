@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from ..core.markup import MUTED, Html, join, notice, shorten, table, tag
+from ..core.markup import MUTED, Html, join, notice, shorten, shorten_middle, table, tag
 from ..text.engine.answers import spread
 from ..text.engine.drops import READER, Tally
 from ..text.engine.reports import edit_details_html
@@ -57,7 +57,7 @@ def sources_html(store: TokenStore) -> Html:
             documents[file] += n_documents
             tokens[file] += n_tokens
     listed = tokens.most_common(_MOST_FILES)
-    rows = [(shorten(file, 120), documents[file], count) for file, count in listed]
+    rows = [(shorten_middle(file), documents[file], count) for file, count in listed]
     if len(tokens) > len(rows):
         other_documents = documents.total() - sum(row[1] for row in rows)
         other_tokens = tokens.total() - sum(row[2] for row in rows)

@@ -5,9 +5,8 @@
 # %% ../../nbs/views/02_mix.ipynb #838e253a
 from __future__ import annotations
 
-import re
+import math
 from collections.abc import Iterable, Mapping
-from fractions import Fraction
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,48 +14,42 @@ from typing import Any
 import ipywidgets
 
 from ..core.errors import WorkbenchError
-from ..core.markup import MUTED, RULE, Html, notice, shorten, tag
+from ..core.markup import MUTED, RULE, Html, join, notice, shorten_middle, tag
 from ..feed.mix import Mix
 from .store.view import StoreView
 from .widgets.charts import series_colour
-from .widgets.code import PythonCode, call, code_line
-from .widgets.elements import ONE_LINE, link
-from .widgets.view import Pane, View, controls
+from .widgets.code import CodePane, PythonCode, call, code_line, find_variable, variable_of
+from .widgets.elements import link
+from .widgets.numbers import NumberBox, NumberSlider
+from .widgets.view import Pane, View, controls, live
 
 # %% auto #0
-__all__ = ['parse_tokens', 'mix_code', 'sources_html', 'stages_html', 'sliders_box', 'MixView']
-
-# %% ../../nbs/views/02_mix.ipynb #86e3260c
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
-_BUDGET = re.compile(
-    r"""
-    (?P<number>
-        (?: [0-9]{1,3} (?:,[0-9]{3}){1,6} | [0-9]{1,20} )  # with commas between the thousands, or without
-        (?: \.[0-9]{1,20} )?
-        (?: e[0-9]{1,2} )?  # lengths are bounded, so that no text makes a number too large to work with
-    )
-    [ ]? (?P<unit>[kmbt]?)
-    """,
-    re.VERBOSE,
-)
-
-
-def parse_tokens(text: str) -> int:
-    """The positive whole number in a text such as "10B", "2.5e9", "300k" or "1,000,000"."""
-    match = _BUDGET.fullmatch(text.strip().lower().replace("_", ""))
-    if match:
-        count = Fraction(match["number"].replace(",", "")) * _UNITS[match["unit"]]  # exact, where a float would round
-        if count.denominator == 1 and count > 0:
-            return int(count)
-    raise WorkbenchError(f"The budget must be a whole number of tokens, such as 500M, 10B or 2.5e9, not {text!r:.40}.")
+__all__ = ['mix_code', 'sources_html', 'stages_html', 'sliders_box', 'MixView']
 
 # %% ../../nbs/views/02_mix.ipynb #82622ea0
 def _without_decimal_points(weights: Mapping[str, float]) -> dict[str, float]:
     return {name: int(weight) if weight.is_integer() else weight for name, weight in weights.items()}
 
 
-def mix_code(mix: Mix) -> PythonCode:
-    """The call that makes `mix` from the stores of a variable `mix`."""
+def _stores_code(mix: Mix) -> object:
+    """The stores of `mix` in the notebook's variables, as an argument of `call`. None if they are not all in one."""
+
+    def has_these_stores(value: object) -> bool:
+        # Stores are equal only to themselves, and their order decides the rows.
+        return isinstance(value, Mix) and list(value.stores.items()) == list(mix.stores.items())
+
+    holder = find_variable(has_these_stores)
+    if holder is not None:
+        return PythonCode(f"{holder}.stores")
+    each = {name: variable_of(store) for name, store in mix.stores.items()}
+    return None if None in each.values() else each
+
+
+def mix_code(mix: Mix) -> PythonCode | None:
+    """The call that makes `mix`, or None if no variables of the notebook hold its stores."""
+    stores = _stores_code(mix)
+    if stores is None:
+        return None
     options: dict[str, object] = {
         "weights": _without_decimal_points(mix.stages[0]),
         "tokens": PythonCode(f"{mix.n_tokens:_}"),
@@ -66,7 +59,7 @@ def mix_code(mix: Mix) -> PythonCode:
     }
     if later_stages:
         options["stages"] = later_stages
-    return call("wb.Mix", PythonCode("mix.stores"), **options)
+    return call("wb.Mix", stores, **options)
 
 # %% ../../nbs/views/02_mix.ipynb #8c3e04e4
 _MAX_EPOCHS_DRAWN = 5
@@ -90,20 +83,31 @@ def _epochs_bar(epochs: float, full_length: float, colour: str) -> Html:
     return tag("div", first_pass, repeats, tag("div", style=tick_style), style=_BAR_STYLE)
 
 
+def _source_row(name: object, cells: Iterable[Html], columns: str) -> Html:
+    """A name beside its figures or, in a narrow window, above them."""
+    label = tag("div", name, style="flex:1 1 170px;min-width:0;overflow-wrap:anywhere")
+    grid = f"flex:4 1 480px;display:grid;grid-template-columns:{columns};gap:0 10px;align-items:center"
+    style = f"display:flex;flex-wrap:wrap;gap:0 14px;align-items:center;padding:4px 0;border-bottom:{RULE}"
+    return tag("div", label, tag("div", *cells, style=grid), style=style)
+
+
 def sources_html(mix: Mix) -> Html:
     """A table of each source's tokens, share and epochs. A click on a name sends the action "open"."""
     budgets = mix.budgets
     full_length = min(max(1, *mix.epochs.values()), _MAX_EPOCHS_DRAWN)
-    header = [tag("div", "source", style=MUTED)]
-    for title in ("tokens held", "tokens drawn", "share", "", "epochs", "", ""):
-        header.append(tag("div", title, style=f"{MUTED};text-align:right"))
-    rows = [header]
+    # Each row is a grid of its own, so the columns have fixed widths, in characters.
+    largest_count = max(mix.n_tokens, *(store.n_tokens for store in mix.stores.values()))
+    count_width = max(len(f"{largest_count:,}"), len("drawn") + 1)
+    epochs_width = max(len(f"{max(mix.epochs.values()):,.2f}"), len("epochs") + 1)
+    columns = f"{count_width}ch {count_width}ch 6ch minmax(12px,1fr) {epochs_width}ch minmax(12px,1fr) 74px"
+    titles = ("tokens held", "tokens drawn", "share", "", "epochs")
+    header = [tag("div", title, style=f"{MUTED};text-align:right") for title in titles]
+    rows = [_source_row(tag("span", "source", style=MUTED), header, columns)]
     for index, (name, store) in enumerate(mix.stores.items()):
         drawn = budgets[name]
         share = drawn / mix.n_tokens
         epochs = drawn / store.n_tokens
         cells = [
-            tag("div", link(shorten(name, 60), "open", source=index)),
             _number_cell(f"{store.n_tokens:,}"),
             _number_cell(f"{drawn:,}"),
             _number_cell(f"{share:.1%}"),
@@ -112,12 +116,8 @@ def sources_html(mix: Mix) -> Html:
             _epochs_bar(epochs, full_length, series_colour(index)),
             tag("b", "↻ repeats" if drawn > store.n_tokens else "", style="white-space:nowrap"),
         ]
-        rows.append(cells)
-    row_style = "display:grid;grid-column:1/-1;grid-template-columns:subgrid;align-items:center;padding:4px 0"
-    row_style += f";border-bottom:{RULE}"
-    columns = "fit-content(25%) auto auto auto minmax(50px,1fr) auto minmax(50px,1fr) 72px"
-    table_style = f"display:grid;grid-template-columns:{columns};gap:0 14px;margin:6px 0"
-    return tag("div", *(tag("div", *cells, style=row_style) for cells in rows), style=table_style)
+        rows.append(_source_row(link(shorten_middle(name), "open", source=index), cells, columns))
+    return tag("div", *rows, style="margin:6px 0")
 
 
 def _repeats_html(mix: Mix) -> Html:
@@ -131,59 +131,61 @@ def _repeats_html(mix: Mix) -> Html:
         total = sum(weights.values())
         used_up_at = [(mix.stores[name].n_tokens * total / weight, name) for name, weight in weights.items() if weight]
         budget, first = min(used_up_at)
-        message += f" With these weights, {shorten(first, 60)!r} runs out first, at a budget of about {budget:,.0f}."
+        message += f" With these weights, {shorten_middle(first)!r} runs out first, at a budget of about {budget:,.0f}."
     return notice(message)
 
 # %% ../../nbs/views/02_mix.ipynb #6105bc7a
 def _shares_strip(weights: Mapping[str, float]) -> Html:
-    """A strip that is divided among the sources by their weights."""
+    """A strip that is divided among the sources by their weights, above their names and shares."""
     total = sum(weights.values())
     segments = []
+    labels = []
     for index, (name, weight) in enumerate(weights.items()):
         if not weight:
             continue
-        label = f"{shorten(name, 30)} {weight / total:.1%}"
         colour = series_colour(index)
-        style = f"width:{100 * weight / total:.2f}%;background:{colour}55;box-shadow:inset 0 -3px {colour}"
-        style += f";{ONE_LINE};text-indent:5px;padding:2px 0 4px"
-        segments.append(tag("div", label, title=label, style=style))
-    return tag("div", *segments, style="display:flex;gap:1px")
+        segments.append(_fill(weight / total, colour))
+        swatch = tag("span", "■ ", style=f"color:{colour}")
+        labels.append(tag("span", swatch, tag("b", f"{weight / total:.1%} "), shorten_middle(name)))
+    strip = tag("div", *segments, style="display:flex;gap:1px;height:10px;margin:2px 0")
+    return join([strip, tag("div", *labels, style="display:flex;flex-wrap:wrap;gap:0 14px;overflow-wrap:anywhere")])
 
 
 def stages_html(mix: Mix) -> Html:
     """A strip of shares for each stage, or nothing for a mix that has only one."""
     if len(mix.stages) == 1:
         return Html("")
-    cells = []
+    stages = []
     for number, (start, stop) in enumerate(pairwise([*mix.stages, mix.n_tokens]), 1):
         if start < mix.n_tokens:
             when = f"tokens {start:,} to {min(stop, mix.n_tokens):,}"
         else:
             when = f"from {start:,}: never reached"
-        cells += [tag("b", f"Stage {number}"), tag("div", when, style=MUTED), _shares_strip(mix.stages[start])]
-    style = "display:grid;grid-template-columns:auto auto minmax(0,1fr);gap:4px 14px;align-items:center;margin:10px 0"
-    return tag("div", *cells, style=style)
+        heading = join([tag("b", f"Stage {number} "), tag("span", when, style=MUTED)])
+        stages.append(tag("div", heading, _shares_strip(mix.stages[start]), style="margin:10px 0"))
+    return join(stages)
 
 # %% ../../nbs/views/02_mix.ipynb #25bb87fa
-def _slider_values(weights: Mapping[str, float]) -> dict[str, float]:
-    """`weights` if they fit sliders from 0 to 1, or else their shares, to three digits."""
-    if max(weights.values()) <= 1:
-        return dict(weights)
-    total = sum(weights.values())
-    return {name: float(f"{weight / total:.3g}") for name, weight in weights.items()}
+def _slider_span(weights: Mapping[str, float]) -> tuple[float, float]:
+    """From 0 to 1, or to the power of ten that the largest weight needs."""
+    largest = max(1, *weights.values())
+    return 0, 10 ** math.ceil(math.log10(largest))
 
 
-def sliders_box(sliders: Mapping[str, ipywidgets.FloatSlider]) -> ipywidgets.GridBox:
+def sliders_box(sliders: Mapping[str, ipywidgets.Widget]) -> ipywidgets.GridBox:
+    """Each source's slider under its name."""
     rows = []
     for index, (name, slider) in enumerate(sliders.items()):
         # A slider's own label would typeset a source's name as math, so the name goes in a pane.
-        style = f"border-left:4px solid {series_colour(index)};padding-left:6px;{ONE_LINE}"
-        label = Pane(tag("div", shorten(name, 60), title=shorten(name), style=style), width="100px", flex="none")
-        rows.append(ipywidgets.HBox([label, slider], layout={"align_items": "center"}))
+        style = f"border-left:4px solid {series_colour(index)};padding-left:6px"
+        label = Pane(tag("div", shorten_middle(name), style=style))
+        slider.layout.flex = "none"
+        rows.append(ipywidgets.VBox([label, slider]))
     layout = {
-        "grid_template_columns": "repeat(auto-fill,minmax(310px,1fr))",
+        "grid_template_columns": "repeat(auto-fill,minmax(290px,1fr))",
         "grid_auto_rows": "max-content",
-        "max_height": "260px",
+        "grid_gap": "4px 18px",
+        "max_height": "320px",
     }
     return ipywidgets.GridBox(rows, layout=layout)
 
@@ -197,49 +199,78 @@ class MixView(View):
         super().__init__("Mix", ", ".join(mix.stores))
         self.mix = mix
         self._stages = dict(mix.stages)  # as the sliders have set them, even if they make no valid mix
+        self._is_applied = False  # whether `mix` has the settings of the controls
         self.store_views: dict[str, StoreView] = {}
 
-        self.tokens = ipywidgets.Text(f"{mix.n_tokens:,}", description="Token budget", continuous_update=False)
+        self.tokens = NumberBox(mix.n_tokens, "Token budget", min=1, width="250px")
         stages = [(f"stage {number}", start) for number, start in enumerate(mix.stages, 1)]
         self.stage = ipywidgets.Dropdown(options=stages, description="Weights of", layout={"width": "auto"})
-        slider_options = {"min": 0, "max": 1, "readout_format": ".3g", "layout": {"width": "auto", "flex": "1"}}
+        span = _slider_span(mix.stages[0])
         self.weights = {
-            name: ipywidgets.FloatSlider(weight, **slider_options)
-            for name, weight in _slider_values(mix.stages[0]).items()
+            name: NumberSlider(
+                weight, span=span, whole=False, width="125px", name=f"The weight of {shorten_middle(name)}"
+            )
+            for name, weight in mix.stages[0].items()
         }
+        self._boxes = [self.tokens, *self.weights.values()]
         self.result = Pane()
+        self.code_box = CodePane(self._code_html)
         self.opened = ipywidgets.VBox(layout={"border_left": RULE, "padding": "0 0 0 14px"})
         settings = [self.tokens, self.stage] if len(stages) > 1 else [self.tokens]
-        self.lay_out(controls(*settings), sliders_box(self.weights), self.result, self.opened)
+        self.lay_out(controls(*settings), sliders_box(self.weights), self.result, self.code_box, self.opened)
 
         self.result.on("open", self.guarded(self._toggle_store))
         self.watch([self.tokens], self._draw)
         self.watch([self.stage], self._switch_stage)
         for name, slider in self.weights.items():
-            self.watch_slider(slider, partial(self._set_weight, name))
+            self.watch([slider], partial(self._set_weight, name))
+        for box in self._boxes:
+            box.observe(self.code_box.draw, "problem")
         self.guarded(self._draw)()
 
     @property
-    def code(self) -> str:
-        """The call that makes the mix that is shown."""
-        return mix_code(self.mix)
+    def _has_error(self) -> bool:
+        return not self._is_applied or any(box.problem for box in self._boxes)
+
+    @property
+    def code(self) -> str | None:
+        """The call that makes the mix that is shown. None while an error shows, or if no variables hold the stores."""
+        return None if self._has_error else mix_code(self.mix)
+
+    def _code_html(self) -> Html:
+        if self._has_error:
+            return tag("div", "The table is that of the last settings that worked.", style=MUTED)
+        code = self.code
+        if code is None:
+            return live(tag("div", "To get the code of this mix, keep its stores in variables.", style=MUTED))
+        return code_line(code)
 
     def _switch_stage(self) -> None:
+        weights = self._stages[self.stage.value]
         with self.quietly():
-            for name, weight in _slider_values(self._stages[self.stage.value]).items():
-                self.weights[name].value = weight
+            for name, slider in self.weights.items():
+                slider.span = _slider_span(weights)
+                slider.show(weights[name])
         self._draw()
 
-    def _set_weight(self, name: str, weight: float) -> None:
+    def _set_weight(self, name: str) -> None:
         start = self.stage.value
-        self._stages[start] = _slider_values(self._stages[start]) | {name: weight}
+        weight = self.weights[name].value
+        self._stages[start] = {**self._stages[start], name: weight}
+        if not self.weights[name].is_sliding:  # a scale that changed under the pointer would make the weight jump
+            for slider in self.weights.values():
+                slider.span = _slider_span(self._stages[start])
         self._draw()
 
     def _draw(self) -> None:
-        budget = parse_tokens(self.tokens.value)
         later_stages = {start: weights for start, weights in self._stages.items() if start > 0}
-        self.mix = Mix(self.mix.stores, weights=self._stages[0], tokens=budget, stages=later_stages)
-        self.result.show(sources_html(self.mix), _repeats_html(self.mix), stages_html(self.mix), code_line(self.code))
+        self._is_applied = False
+        try:
+            self.mix = Mix(self.mix.stores, weights=self._stages[0], tokens=self.tokens.value, stages=later_stages)
+            self.result.show(sources_html(self.mix), _repeats_html(self.mix), stages_html(self.mix))
+            self._is_applied = True
+        finally:
+            self.code_box.draw()
 
     def _toggle_store(self, data: dict[str, Any]) -> None:
         """Show a source's store below the mix, or hide it if it is shown."""
@@ -251,4 +282,4 @@ class MixView(View):
 
     def parts(self) -> Iterable[object]:
         store_views = [Html(view._repr_html_()) for view in self.opened.children]
-        return [self.result.markup, *store_views]
+        return [self.result.markup, self.code_box.markup, *store_views]

@@ -5,6 +5,7 @@
 # %% ../../nbs/views/03_schedule.ipynb #79388d25
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
@@ -13,10 +14,11 @@ import ipywidgets
 import numpy as np
 
 from ..core.errors import WorkbenchError
-from ..core.markup import Html, facts, join
+from ..core.markup import MUTED, Html, facts, join, tag
 from ..training.schedules import WSD, Constant, Cosine, Linear, Schedule
 from .widgets.charts import Axis, Canvas, legend_html
 from .widgets.code import PythonCode, call, code_line
+from .widgets.numbers import NumberBox, NumberSlider
 from .widgets.view import Pane, View, checkbox, controls, set_visible
 
 # %% auto #0
@@ -57,7 +59,7 @@ def schedule_html(schedule: Schedule, total: int, given: Schedule) -> Html:
     steps, rates = sample_rates(schedule, total)
     given_steps, given_rates = sample_rates(given, total) if given != schedule else ([], [])
     highest = max(rates + given_rates) or schedule.peak
-    canvas = Canvas(Axis(0, total, whole=True), Axis(0, 1.15 * highest), 900, 250)
+    canvas = Canvas(Axis(0, total, whole=True), Axis(0, 1.15 * highest), 680, 230)
     shapes = [canvas.band(steps, np.zeros(len(steps)), rates)]
     legend = Html("")
     if given != schedule:
@@ -94,6 +96,8 @@ class ScheduleView(View):
         self.schedule = schedule
         self._given = schedule
         self.result = Pane()
+        self.code_box = Pane()
+        self._is_applied = False  # whether `schedule` has the settings of the controls
         total = _steps_to_show(schedule)
         if type(schedule) not in _CLASSES.values():
             self.lay_out(self.result)
@@ -109,44 +113,50 @@ class ScheduleView(View):
             controls(self.peak, self.warmup, self.floor),
             controls(self.decay, self.shape),
             self.result,
+            self.code_box,
         )
         self.watch([self.kind], self._draw)
-        self.watch_slider(self.peak, self._set_peak)
-        self.watch_slider(self.floor, self._set_floor_share)
-        self.watch_slider(self.decay, lambda decay: self._update(decay=decay))
+        self.watch([self.peak], lambda: self._set_peak(self.peak.value))
+        self.watch([self.floor], lambda: self._set_floor_share(self.floor.value))
+        self.watch([self.decay], lambda: self._update(decay=self.decay.value))
         self.watch([self.total], lambda: self._set_total(self.total.value))
         self.watch([self.warmup], lambda: self._update(warmup=self.warmup.value))
         self.watch([self.from_zero], lambda: self._update(from_zero=self.from_zero.value))
         self.watch([self.shape], lambda: self._update(shape=self.shape.value))
+        for box in self._boxes:
+            box.observe(self._draw_code, "problem")
         self.guarded(self._draw)()
 
     def _make_controls(self) -> None:
         settings = self._settings
         peak = settings["peak"]
         # The peak's slider runs from 1e-6 to 1, or further, to leave a factor of ten on each side of the given peak.
-        exponents = {"min": min(-6, np.floor(np.log10(peak)) - 1), "max": max(0, np.ceil(np.log10(peak)) + 1)}
-        share = {"min": 0, "max": 1, "readout_format": ".3g"}
+        exponent = math.log10(peak)
+        peaks = (10.0 ** min(-6, math.floor(exponent) - 1), 10.0 ** max(0, math.ceil(exponent) + 1))
+        share: dict[str, Any] = {"span": (0, 1), "max": 1, "whole": False}
         kind = type(self.schedule).__name__
         self.kind = ipywidgets.ToggleButtons(options=list(_CLASSES), value=kind, style={"button_width": "auto"})
-        self.total = ipywidgets.IntText(settings["total"], description="Total steps", layout={"width": "190px"})
+        self.total = NumberBox(settings["total"], "Total steps", min=1, width="190px")
         self.from_zero = checkbox("Start at zero", settings["from_zero"])
-        self.peak = ipywidgets.FloatLogSlider(peak, description="Peak", readout_format=".2e", **exponents)
-        self.warmup = ipywidgets.IntSlider(settings["warmup"], max=settings["total"], description="Warm-up")
-        self.floor = ipywidgets.FloatSlider(settings["floor"] / peak, description="Floor / peak", **share)
-        self.decay = ipywidgets.FloatSlider(settings["decay"], description="Decay / total", **share)
+        self.peak = NumberSlider(peak, "Peak", span=peaks, log=True, whole=False)
+        self.warmup = NumberSlider(settings["warmup"], "Warm-up", span=(0, settings["total"]))
+        self.floor = NumberSlider(settings["floor"] / peak, "Floor / peak", **share)
+        self.decay = NumberSlider(settings["decay"], "Decay / total", **share)
+        self._boxes = [self.total, self.peak, self.warmup, self.floor, self.decay]
         self.shape = ipywidgets.Dropdown(
             options=["linear", "cosine", "sqrt"], value=settings["shape"], description="Shape", layout={"width": "auto"}
         )
 
     @property
     def code(self) -> str | None:
-        """The call that makes the schedule that is shown, or None for a class of your own."""
-        return schedule_code(self.schedule) if type(self.schedule) in _CLASSES.values() else None
+        """The call that makes the schedule that is shown. None while an error shows, and for a class of your own."""
+        if not self._is_applied or any(box.problem for box in self._boxes if box.layout.display != "none"):
+            return None
+        return schedule_code(self.schedule)
 
     def _set_peak(self, peak: float) -> None:
-        floor_share = self._settings["floor"] / self._settings["peak"]
         self._settings["peak"] = peak
-        self._set_floor_share(floor_share)
+        self._set_floor_share(self.floor.value)
 
     def _set_floor_share(self, share: float) -> None:
         peak = self._settings["peak"]
@@ -154,7 +164,7 @@ class ScheduleView(View):
         self._update(floor=min(rounded, peak))
 
     def _set_total(self, total: int) -> None:
-        self.warmup.max = max(total, self.warmup.value)  # a shorter run must not cut the warm-up unasked
+        self.warmup.span = (0, total)
         self._update(total=total)
 
     def _update(self, **settings: object) -> None:
@@ -167,9 +177,20 @@ class ScheduleView(View):
         accepted = {field.name for field in fields(schedule_class)} | {"total"}
         for name, control in {"decay": self.decay, "shape": self.shape, "floor": self.floor}.items():
             set_visible(control, name in accepted)
-        self.schedule = schedule_class(**{name: value for name, value in self._settings.items() if name in accepted})
-        chart = schedule_html(self.schedule, self._settings["total"], self._given)
-        self.result.show(chart, code_line(schedule_code(self.schedule)))
+        self._is_applied = False
+        try:
+            settings = {name: value for name, value in self._settings.items() if name in accepted}
+            self.schedule = schedule_class(**settings)
+            self.result.show(schedule_html(self.schedule, self._settings["total"], self._given))
+            self._is_applied = True
+        finally:
+            self._draw_code()
+
+    def _draw_code(self, change: object = None) -> None:
+        if self.code is None:
+            self.code_box.show(tag("div", "The curve is that of the last settings that worked.", style=MUTED))
+        else:
+            self.code_box.show(code_line(self.code))
 
     def parts(self) -> Iterable[object]:
-        return [self.result.markup]
+        return [self.result.markup, self.code_box.markup]

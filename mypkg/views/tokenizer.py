@@ -15,12 +15,12 @@ import ipywidgets
 
 from ..core.batch import Ids
 from ..core.errors import WorkbenchError
-from ..core.markup import MUTED, Html, facts, join, notice, shorten, tag
+from ..core.markup import MUTED, Html, facts, join, notice, shorten, shorten_middle, tag
 from ..tokens.tokenizer.definition import vocabulary_of
 from ..tokens.tokenizer.engines import well_formed
 from ..tokens.tokenizer.load import load_tokenizer
 from ..tokens.tokenizer.tokenizer import Tokenizer
-from .widgets.elements import Pager
+from .widgets.elements import Pager, settings_html
 from .widgets.tokens import TOKEN_FONT, chip, chips, token_text, visible
 from .widgets.view import Pane, View, checkbox, controls, tabs
 
@@ -140,6 +140,13 @@ class VocabularyPanel(ipywidgets.VBox):  # type: ignore[misc]
         caption = f"{len(self.found):,} of the {tokenizer.vocab_size:,} entries of {tokenizer.name}"
         self.result.show(tag("div", caption, style=MUTED), entries_html(self.found[page.start : page.stop], tokenizer))
 
+    def parts(self) -> list[Html]:
+        """The content of the static form."""
+        query = f"search for “{shorten(self.query.value)}”" if self.query.value else ""
+        kind = "" if self.kind.value == "all" else f"only {self.kind.value}"
+        settings = settings_html("Vocabulary", query, kind, "longest first" if self.longest.value else "")
+        return [settings, self.result.markup, self.pager.markup]
+
 # %% ../../nbs/views/01_tokenizer.ipynb #7c5d1f8a
 @dataclass(frozen=True, eq=False)
 class EncodedText:
@@ -203,7 +210,7 @@ def encoded_html(encoded: EncodedText) -> Html:
     if encoded.n_unknown:
         values["unknown tokens"] = encoded.n_unknown
     size = tag("span", f" {tokenizer.vocab_size:,} entries", style=MUTED + ";margin-left:6px")
-    heading = tag("div", tag("b", shorten(tokenizer.name, 60)), size)
+    heading = tag("div", tag("b", shorten_middle(tokenizer.name)), size)
     parts = [heading, facts(values), chips(encoded.ids[:_MAX_CHIPS], tokenizer)]
     if n_tokens > _MAX_CHIPS:
         parts.append(tag("div", f"The first {_MAX_CHIPS} of {n_tokens:,} tokens are drawn.", style=MUTED))
@@ -245,7 +252,7 @@ class TokenizerView(View):
         self.tokenizers = [load_tokenizer(tokenizer)]
         if other is not None:
             self.tokenizers.append(load_tokenizer(other))
-        super().__init__("Tokenizer", " and ".join(shorten(each.name, 60) for each in self.tokenizers))
+        super().__init__("Tokenizer", " and ".join(shorten_middle(each.name, 57) for each in self.tokenizers))
         # Only the beginning of a long text goes to the browser. Its whole length is kept for the notice.
         self._given_text = well_formed(text[:_MAX_CHARACTERS])
         self._given_length = len(text)
@@ -281,5 +288,6 @@ class TokenizerView(View):
 
     def parts(self) -> Iterable[object]:
         if self.tabs.selected_index == 1:
-            return [self.vocabulary.result.markup, self.vocabulary.pager.markup]
-        return [self.result.markup]
+            return self.vocabulary.parts()
+        special = "with the names of special tokens read as those tokens" if self.allow_special.value else ""
+        return [settings_html(f"Text: “{shorten(self.text.value, 300)}”", special), self.result.markup]

@@ -28,6 +28,14 @@ def test_clicks_lead_from_step_to_row_to_token_to_document(lab):
     expect(output).to_contain_text(f"Day {record} {NASTY}")
     assert output.locator("img[src=x], mjx-container").count() == 0
 
+    output.get_by_role("button", name="Earlier positions").click()
+    output.locator('span[data-pos="0"]').click()
+    expect(output).to_contain_text("position0role")
+    output.get_by_role("button", name="Next ›").focus()
+    for pos in (1, 2, 3, 4):
+        lab.page.keyboard.press("Enter")
+        expect(output).to_contain_text(f"position{pos}role")
+
 
 def test_the_objective_changes_only_when_it_is_moved(lab):
     output = lab.run(
@@ -40,7 +48,7 @@ def test_the_objective_changes_only_when_it_is_moved(lab):
     output.get_by_label("Objective").select_option(label="FIM")
     expect(output).to_contain_text("wb.FIM()")
     lab.slide(output, "rate", 1)
-    expect(output).to_contain_text("batches = batches.replace(objective=wb.FIM(rate=1.0))")
+    expect(output).to_contain_text("objective = wb.FIM(rate=1.0)")
     expect(output).to_contain_text("trimmed to make room for markers")
     output.locator("span[data-pos]", has_text="<fim_middle>").last.click()
     expect(output).to_contain_text("FIM inserted this token")

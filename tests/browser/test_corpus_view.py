@@ -15,7 +15,7 @@ def test_from_the_funnel_to_a_threshold_and_its_code(lab):
     output.get_by_role("button", name="Read 4× as many").click()
     expect(output).to_contain_text("The whole corpus: 41 documents")
 
-    output.locator('[data-group="Length: too short"]').click()
+    output.locator('[data-group="Length: too short"]').press("Space")
     expect(output).to_contain_text("Length: too short (6)")
     output.locator('[data-action="open"]:visible').last.click()
     expect(output).to_contain_text("words 9, limit 10")
@@ -38,6 +38,9 @@ def test_from_the_funnel_to_a_threshold_and_its_code(lab):
     assert lab.page.evaluate("navigator.clipboard.readText()") == f"wb.Length(min={limit}, unit='words')"
     output.get_by_role("button", name="Apply to the sample").click()
     expect(output).to_contain_text(f"0 in, {limit - 10} out")
+    output.get_by_title("The limit").fill("12")  # no Enter: the click must both send it and apply it
+    output.get_by_role("button", name="Apply to the sample").click()
+    expect(output).to_contain_text("0 in, 2 out")
 
     expect(output).to_contain_text(NASTY)
     assert output.locator("img, mjx-container").count() == 0

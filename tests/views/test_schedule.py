@@ -15,13 +15,16 @@ MOVES = st.one_of(
     st.tuples(st.just("kind"), st.sampled_from(["Cosine", "Linear", "WSD", "Constant"])),
     st.tuples(st.just("shape"), st.sampled_from(["cosine", "sqrt"])),
     st.tuples(st.just("from_zero"), st.booleans()),
-    st.tuples(st.sampled_from(["total", "warmup"]), st.integers(-1, 2000)),
-    st.tuples(st.sampled_from(["peak", "floor", "decay"]), st.floats(0, 1)),
+    st.tuples(st.sampled_from(["total", "warmup"]), st.integers(1, 2000)),
+    st.tuples(st.just("peak"), st.floats(1e-9, 1)),
+    st.tuples(st.sampled_from(["floor", "decay"]), st.floats(0, 1)),
 )
 
 
 def copied(view):
-    return eval(html.unescape(re.search('data-copy="(.*?)"', view.result.html)[1]), {"wb": wb})
+    """What the code behind the Copy button makes, or None if there is no such button."""
+    found = re.search('data-copy="(.*?)"', view.code_box.html)
+    return found and eval(html.unescape(found[1]), {"wb": wb})
 
 
 @pytest.mark.parametrize(
@@ -47,7 +50,18 @@ def test_after_any_moves_the_code_makes_the_schedule_that_is_shown(moves):
         getattr(view, name).value = value
         invalid = view.total.value < max(view.warmup.value, 1)
         assert isinstance(view.error, wb.WorkbenchError) if invalid else view.error is None
-        assert copied(view) == view.schedule
+        assert copied(view) == (None if invalid else view.schedule)
+
+
+def test_typed_numbers_are_read_as_meant_or_take_the_code_away():
+    view = ScheduleView(wb.Cosine(1e-3, warmup=100, total=1000))
+    view.total.text.value = "5e4"
+    view.warmup.text.value = "2,000"
+    assert copied(view) == wb.Cosine(1e-3, warmup=2000, total=50_000)
+    view.floor.text.value = "10"
+    assert "from 0 to 1" in view.floor.problem and copied(view) is None
+    view.floor.slider.value = 20  # of 200
+    assert copied(view) == wb.Cosine(1e-3, floor=1e-4, warmup=2000, total=50_000)
 
 
 def test_a_short_decay_in_a_long_run_is_drawn_from_its_corner():
@@ -63,7 +77,7 @@ def test_a_schedule_of_ones_own_is_drawn_without_code():
             return self.peak * (self.warmup / step) ** 0.5
 
     view = ScheduleView(Root(0.01, warmup=125))
-    assert view.code is None and "0.005" in view.result.html and "data-copy" not in view.result.html
+    assert view.code is None and "0.005" in view.result.html and copied(view) is None
 
 
 def test_the_view_does_not_import_torch():

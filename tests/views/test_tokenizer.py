@@ -97,3 +97,11 @@ def test_markup_in_texts_and_tokens_stays_text():
 def test_bad_arguments_are_refused():
     with pytest.raises(wb.WorkbenchError, match="text must be a string"):
         TokenizerView("bytes", text=["a"])
+
+
+def test_the_static_form_states_the_search_that_it_shows():
+    view = TokenizerView("bytes")
+    view.tabs.selected_index = 1
+    view.vocabulary.query.value = "end"
+    view.vocabulary.kind.value = "special"
+    assert "Vocabulary · search for “end” · only special" in view._repr_html_()

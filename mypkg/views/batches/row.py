@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 from ...core.batch import IGNORE
 from ...core.errors import WorkbenchError
-from ...core.markup import MONO, MUTED, RULE, Html, facts, join, shorten, tag
+from ...core.markup import MONO, MUTED, RULE, Html, facts, join, shorten_middle, tag
 from ...feed.batches import Batches
 from ...feed.html import caption, legend_html, mask_html, row_attention, strip_html, token_label, tokens_html
 from ...feed.objectives.base import Role, Rows
 from ...feed.rows import TracedRow, character_range
 from ...tokens.store.documents import StoredDocument
 from ...tokens.store.store import Origin
-from ..widgets.elements import ONE_LINE, button, clickable, mark, pager_html, passage
+from ..widgets.elements import button, clickable, mark, pager_html, passage
 from ..widgets.view import Pane, View, live
 
 # %% auto #0
@@ -86,7 +86,7 @@ def _excerpt_html(found: Excerpt) -> Html:
 
 def source_html(traced: TracedRow, pos: int, origin: Origin) -> Html:
     """The file, record and span of the input at `pos`, and its text, marked within its document."""
-    where: dict[str, object] = {"file": shorten(origin.file, 120), "record": origin.record or "unknown"}
+    where: dict[str, object] = {"file": shorten_middle(origin.file), "record": origin.record or "unknown"}
     found = excerpt(traced, pos, origin)
     if found is None:
         where["token in store"] = int(traced.store_positions[pos])
@@ -94,7 +94,7 @@ def source_html(traced: TracedRow, pos: int, origin: Origin) -> Html:
         return join([facts(where), tag("div", note, style=MUTED)])
     label = "characters, as rewritten" if origin.rewritten else "characters"
     where[label] = f"{origin.start:,} to {origin.end:,}"
-    note = f"Document {shorten(origin.document_id, 120)}."
+    note = f"Document {shorten_middle(origin.document_id)}."
     if origin.rewritten:
         note += f" This is its text after {' and '.join(traced.store.rewritten_by)}, so the source file may differ."
     if not found.token:
@@ -128,7 +128,7 @@ def _documents_html(traced: TracedRow) -> Html:
         unit = "tokens" if n_tokens > 1 else "token"
         size = tag("small", f" {n_tokens:,} {unit}", style=MUTED)
         style = f"border-top:{RULE};padding:3px 2px"
-        lines.append(tag("div", shorten(document.id, 120), size, style=style, **clickable("token", pos=first)))
+        lines.append(tag("div", shorten_middle(document.id), size, style=style, **clickable("token", pos=first)))
     if len(found) > _MAX_DOCUMENTS:
         lines.append(tag("small", "and more documents", style=MUTED))
     return join(lines)
@@ -172,8 +172,8 @@ def _tiles_html(shown: _ShownRow) -> Html:
         loss = f"loss {losses[i, scored].mean():.2f}" if losses is not None and scored.any() else ""
         source = sources[i] if len(batches.stores) > 1 else ""
         variant = rows.variants[i] if rows.variants else ""
-        title = shorten(caption(loss, source, variant), 80)
-        label = tag("div", tag("b", row), " ", title, style=f"{ONE_LINE};font-size:11px")
+        title = caption(loss, shorten_middle(source, 80), shorten_middle(variant, 80))
+        label = tag("div", tag("b", row), " ", title, style="font-size:11px;line-height:1.25;overflow-wrap:anywhere")
         strip = strip_html(rows, i, bands=48, height=6, losses=losses)
         style = f"border:{RULE};border-radius:4px;padding:2px 5px 3px;min-width:0"
         if row == shown.row:
@@ -210,7 +210,7 @@ def _row_html(shown: _ShownRow, start: int, selected: int | None) -> Html:
     row_losses = None if shown.losses is None else shown.losses[shown.row : shown.row + 1]
     title = caption(f"Step {shown.step:,}, row {shown.row:,}", shown.traced.source, *(rows.variants or ()))
     counts = f" · {(rows.targets != IGNORE).sum():,} of {batches.seq_len:,} positions scored"
-    heading = tag("div", tag("b", shorten(title)), tag("span", counts, style=MUTED), style="margin-top:6px")
+    heading = tag("div", tag("b", shorten_middle(title, 300)), tag("span", counts, style=MUTED), style="margin-top:6px")
     pager = _token_pager_html(shown, start, row_losses) if shown.length > _TOKENS_PER_PAGE else ""
     tokens = tokens_html(
         rows,
@@ -264,8 +264,8 @@ def _side_html(shown: _ShownRow, pos: int | None, origin: Origin | None) -> Html
         about = live(tag("div", "Click a token to see it in its source document.", style=f"{MUTED};margin-top:2px"))
         below = _documents_html(shown.traced)
     else:
-        earlier = button("‹ Previous", "token", enabled=pos > 0, pos=pos - 1)
-        later = button("Next ›", "token", enabled=pos + 1 < shown.batches.seq_len, pos=pos + 1)
+        earlier = button("‹ Previous", "move", enabled=pos > 0, by=-1)
+        later = button("Next ›", "move", enabled=pos + 1 < shown.batches.seq_len, by=1)
         about = join([_token_facts(shown, pos), tag("div", earlier, " ", later, style="margin:6px 0")])
         if origin is not None:
             below = source_html(shown.traced, pos, origin)
@@ -298,6 +298,7 @@ class RowPanel(View):
         self.tokens.on("strip", self.guarded(lambda data: self._show_page_at_fraction(data["across"])))
         for pane in (self.tokens, self.source):
             pane.on("token", self.guarded(lambda data: self.select(int(data["pos"]))))
+        self.source.on("move", self.guarded(lambda data: self._move(int(data["by"]))))
         layout = {"flex_flow": "row wrap", "grid_gap": "0 18px", "align_items": "flex-start"}
         self.lay_out(self.tiles, ipywidgets.Box([self.tokens, self.source], layout=layout))
 
@@ -338,6 +339,11 @@ class RowPanel(View):
             raise WorkbenchError("No row is on show. Call show first.")
         return self._current
 
+    def _move(self, by: int) -> None:
+        """Select a neighbour. The buttons send no position, so that presses count even before the page is redrawn."""
+        if self.pos is not None and 0 <= self.pos + by < self._shown.batches.seq_len:
+            self.select(self.pos + by)
+
     def _show_row(self, row: int) -> None:
         """Show another row of the same step."""
         self.show(self._shown.batches, self._shown.step, row, self._shown.losses)
@@ -354,6 +360,7 @@ class RowPanel(View):
 
     def parts(self) -> Iterator[Html]:
         if self._current is not None:
+            yield self.tiles.markup
             tokens = tag("div", self.tokens.markup, style="flex:1 1 340px;min-width:0")
             source = tag("div", self.source.markup, style="flex:0 1 330px")
             yield tag("div", tokens, source, style="display:flex;flex-wrap:wrap;gap:0 18px;overflow-wrap:anywhere")

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ import ipywidgets
 import traitlets
 
 from ...core.errors import WorkbenchWarning
-from ...core.markup import MUTED, Html, facts, join, notice, shorten, table, tag
+from ...core.markup import MUTED, Html, facts, join, notice, shorten, shorten_middle, table, tag
 from ...feed.audit import Audit
 from ...feed.batches import MAX_ROWS, Batches
 from ...feed.objectives.base import Objective
@@ -22,11 +23,12 @@ from ...feed.objectives.built_in import BUILT_IN_OBJECTIVES, is_built_in
 from ...feed.objectives.fim import FIM
 from ...feed.objectives.ul2 import PRESETS, UL2
 from .row import RowPanel
-from ..widgets.code import PythonCode, call, code_line
+from ..widgets.code import CodePane, PythonCode, call, code_line, variable_of
+from ..widgets.numbers import NumberBox
 from ..widgets.view import Pane, View, checkbox, controls
 
 # %% auto #0
-__all__ = ['adjustable_settings', 'adjusted', 'ObjectiveControls', 'audit_html', 'BatchesView']
+__all__ = ['adjustable_settings', 'adjusted', 'ObjectiveControls', 'audit_html', 'change_code', 'BatchesView']
 
 # %% ../../../nbs/views/batches/01_view.ipynb #f75190a2
 def _arguments(objective: object) -> dict[str, Any]:
@@ -36,6 +38,10 @@ def _arguments(objective: object) -> dict[str, Any]:
     return {field.name: getattr(objective, field.name) for field in dataclasses.fields(objective) if field.init}
 
 
+def _is_adjustable(value: Any) -> bool:
+    return type(value) in (bool, int, float) and math.isfinite(value)
+
+
 def adjustable_settings(objective: Objective) -> dict[str, Any]:
     """The settings of `objective` that get a control, with their values."""
     if type(objective) is UL2:
@@ -43,7 +49,7 @@ def adjustable_settings(objective: Objective) -> dict[str, Any]:
         return {
             kind: sum(denoiser.weight for denoiser in objective.denoisers if denoiser.kind == kind) for kind in kinds
         }
-    settings = {name: value for name, value in _arguments(objective).items() if type(value) in (bool, int, float)}
+    settings = {name: value for name, value in _arguments(objective).items() if _is_adjustable(value)}
     if type(objective) is FIM:
         settings["cut"] = objective.cut
     return settings
@@ -52,7 +58,9 @@ def adjustable_settings(objective: Objective) -> dict[str, Any]:
 _WEIGHT_DIGITS = 6  # keeps the line of code short
 
 
-def _adjusted_ul2(base: UL2, changes: Mapping[str, float]) -> tuple[Objective, PythonCode]:
+def _adjusted_ul2(
+    base: UL2, changes: Mapping[str, float], base_code: str | None
+) -> tuple[Objective, PythonCode | None]:
     """`base` with new total weights for some kinds of denoiser, and the code for that."""
     kind_weights = adjustable_settings(base)
     options: dict[str, Any] = {}
@@ -77,13 +85,16 @@ def _adjusted_ul2(base: UL2, changes: Mapping[str, float]) -> tuple[Objective, P
     without_mode = {denoiser.kind: None for denoiser in base.denoisers if denoiser.mode is None}
     if without_mode:  # or they would get the usual mode token
         options["modes"] = without_mode
-    return UL2(base.denoisers, **options), call("wb.UL2", PythonCode("batches.objective.denoisers"), **options)
+    code = None if base_code is None else call("wb.UL2", PythonCode(f"{base_code}.denoisers"), **options)
+    return UL2(base.denoisers, **options), code
 
 
-def adjusted(base: Objective, changes: Mapping[str, Any]) -> tuple[Objective, PythonCode]:
-    """`base` with some of its `adjustable_settings` changed, and the code for that."""
+def adjusted(
+    base: Objective, changes: Mapping[str, Any], base_code: str | None = None
+) -> tuple[Objective, PythonCode | None]:
+    """`base` with some of its `adjustable_settings` changed, and the code for that, unless it lacks a `base_code`."""
     if type(base) is UL2:
-        return _adjusted_ul2(base, changes)
+        return _adjusted_ul2(base, changes, base_code)
     objective: Any = base
     if changes:  # only a dataclass has settings to change
         objective = dataclasses.replace(objective, **changes)
@@ -91,7 +102,9 @@ def adjusted(base: Objective, changes: Mapping[str, Any]) -> tuple[Objective, Py
         defaults = _arguments(type(base)())
         arguments = {name: value for name, value in _arguments(objective).items() if value != defaults[name]}
         return objective, call(f"wb.{base.name}", **arguments)
-    code = PythonCode("batches.objective")
+    if base_code is None:
+        return objective, None
+    code = PythonCode(base_code)
     if changes:
         code = call("dataclasses.replace", code, **changes)
     return objective, code
@@ -119,8 +132,7 @@ def _control(objective: Objective, name: str, value: Any) -> ipywidgets.ValueWid
             options=["character", "token"], value=value, description=name, layout={"width": "auto"}
         )
     if not is_built_in(objective):  # its range is unknown
-        number_box = ipywidgets.IntText if isinstance(value, int) else ipywidgets.FloatText
-        return number_box(value, description=name, layout={"width": "auto"})
+        return NumberBox(value, name, whole=isinstance(value, int), min=-math.inf, width="220px")
     label = f"weight of {name}" if isinstance(objective, UL2) else name
     values = sorted({value, *_slider_values(objective, name)})
     options = [(f"{option:.4g}", option) for option in values]
@@ -169,12 +181,15 @@ class ObjectiveControls(ipywidgets.VBox):  # type: ignore[misc]
         self.children = (self._boxes[kind],)
         self.value += 1
 
-    def result(self) -> tuple[Objective, PythonCode]:
-        """The objective that the controls describe, and its code. Raises if they describe none."""
+    def result(self, given_code: str | None = None) -> tuple[Objective, PythonCode | None]:
+        """The objective that the controls describe, and its code. Raises if they describe none.
+
+        `given_code` is code that gives the objective that was given.
+        """
         base = self._bases[self.kind.value]
         original = adjustable_settings(base)
         changes = {name: control.value for name, control in self.settings.items() if control.value != original[name]}
-        return adjusted(base, changes)
+        return adjusted(base, changes, given_code)
 
 # %% ../../../nbs/views/batches/01_view.ipynb #8bbb36cc
 def _audit_summary(audit: Audit, quick: bool) -> str:
@@ -200,13 +215,12 @@ def audit_html(batches: Batches, audit: Audit, quick: bool) -> Html:
     summary = tag("summary", _audit_summary(audit, quick), style=f"{MUTED};cursor:pointer;display:list-item")
     tables = []
     for header, *rows in audit.tables():
-        short_rows = [[shorten(cell, 60) for cell in row] for row in rows]
+        short_rows = [[shorten_middle(cell) for cell in row] for row in rows]
         tables.append(table(header, short_rows))
     return join([*notices, facts(figures), tag("details", summary, *tables)])
 
 # %% ../../../nbs/views/batches/01_view.ipynb #cf7de167
 _MAX_TOKENS_PACKED_UNASKED = 20_000_000
-_MAX_EXACT_IN_BROWSER = 2**53  # JavaScript's numbers are floats
 
 
 def _is_slow_to_change(batches: Batches) -> bool:
@@ -214,14 +228,24 @@ def _is_slow_to_change(batches: Batches) -> bool:
     return batches.packing == "documents" and n_tokens > _MAX_TOKENS_PACKED_UNASKED
 
 
-def _with_objective(batches: Batches, objective: Objective, code: PythonCode) -> tuple[Batches, list[Html]]:
-    """`batches` under `objective`; and the line of code for that, above the warnings that it would give."""
+def _with_objective(batches: Batches, objective: Objective) -> tuple[Batches, list[Html]]:
+    """`batches` under `objective`, and the warnings that this gives."""
     with warnings.catch_warnings(record=True, action="always", category=WorkbenchWarning) as caught:
         changed = batches.replace(objective=objective)
-    lines = [code_line(f"batches = {call('batches.replace', objective=code)}")]
-    for warning in caught or ():
-        lines.append(tag("div", shorten(str(warning.message), 600), style=f"{MUTED};font-size:90%"))
-    return changed, lines
+    style = f"{MUTED};font-size:90%"
+    return changed, [tag("div", shorten(str(warning.message), 600), style=style) for warning in caught or ()]
+
+
+def change_code(given: Batches, chooser: ObjectiveControls) -> str | None:
+    """Code that puts `given` under the chosen objective or, if no variable holds them, that makes the objective."""
+    name = variable_of(given)
+    _, objective = chooser.result(variable_of(given.objective) if name is None else f"{name}.objective")
+    if objective is None:
+        return None
+    imports = "import dataclasses\n" if objective.startswith("dataclasses.") else ""
+    if name is None:
+        return f"{imports}objective = {objective}"
+    return f"{imports}{name} = {call(f'{name}.replace', objective=objective)}"
 
 
 class BatchesView(View):
@@ -234,24 +258,24 @@ class BatchesView(View):
         self.given = batches
         self.batches = batches
 
-        last_step = min(MAX_ROWS // batches.batch_size, _MAX_EXACT_IN_BROWSER) - 1
+        last_step = MAX_ROWS // batches.batch_size - 1
         last_row = batches.batch_size - 1
-        self.step = ipywidgets.BoundedIntText(step, max=last_step, description="Step", layout={"width": "140px"})
-        self.row = ipywidgets.BoundedIntText(row, max=last_row, description="Row", layout={"width": "110px"})
-        self.previous = self.button("‹ Previous step", lambda: self.step.set_trait("value", self.step.value - 1))
-        self.next = self.button("Next step ›", lambda: self.step.set_trait("value", self.step.value + 1))
+        self.step = NumberBox(step, "Step", max=last_step, width="140px")
+        self.row = NumberBox(row, "Row", max=last_row, width="110px")
+        self.previous = self.button("‹ Previous step", lambda: self.step.show(max(self.step.value - 1, 0)))
+        self.next = self.button("Next step ›", lambda: self.step.show(min(self.step.value + 1, last_step)))
         self.panel = RowPanel()
         self.watch([self.step, self.row], self._draw_row)
-        self.panel.observe(lambda change: self.row.set_trait("value", change["new"]), "row")
+        self.panel.observe(lambda change: self.row.show(change["new"]), "row")
 
         self.audit = Pane()
-        self.audit_steps = ipywidgets.IntText(
-            batches.steps_per_epoch, description="Steps to audit", layout={"width": "200px"}
-        )
-        self.audit_fully = self.button("Audit in full", lambda: self._draw_audit(self.audit_steps.value))
+        self.audit_steps = NumberBox(batches.steps_per_epoch, "Steps to audit", min=1, width="200px")
+        self.audit_fully = self.button("Audit in full", lambda: self._draw_audit(self.audit_steps.read()))
 
         self.objective = ObjectiveControls(batches.objective)
-        self.code = Pane()
+        self._is_changed = False  # whether `batches` has the objective of the controls, and that is a new one
+        self._notes: list[Html] = []
+        self.code = CodePane(self._code_html)
         self.repack = self.button(
             "Pack the documents for this objective", lambda: self._change_objective(even_if_slow=True)
         )
@@ -283,9 +307,11 @@ class BatchesView(View):
 
     def _change_objective(self, *, even_if_slow: bool) -> None:
         """Apply the controls. If they describe no objective, or packing waits for the button, say so instead."""
-        lines = [notice(f"Not applied. The view still shows {shorten(repr(self.batches.objective), 90)}.")]
+        old_epoch = self.batches.steps_per_epoch
+        self._is_changed = False
+        self._notes = [notice(f"Not applied. The view still shows {shorten(repr(self.batches.objective), 90)}.")]
         try:
-            objective, code = self.objective.result()
+            objective, _ = self.objective.result()
             is_given = objective == self.given.objective
             if not is_given and not even_if_slow and _is_slow_to_change(self.given):
                 self.repack.layout.display = None  # which shows it
@@ -293,12 +319,19 @@ class BatchesView(View):
             self.repack.layout.display = "none"
             if is_given:
                 self.batches = self.given
-                lines = []
+                self._notes = []
             else:
-                self.batches, lines = _with_objective(self.given, objective, code)
+                self.batches, self._notes = _with_objective(self.given, objective)
+                self._is_changed = True
         finally:
-            self.code.show(*lines)
+            self.code.draw()
+        if self.audit_steps.value == old_epoch:  # any other number is the user's own
+            self.audit_steps.value = self.batches.steps_per_epoch
         self._draw()
+
+    def _code_html(self) -> Html:
+        code = change_code(self.given, self.objective) if self._is_changed else None
+        return join([code_line(code) if code else "", *self._notes])
 
     def parts(self) -> Iterator[Html]:
         yield self.audit.markup

@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any, NamedTuple
 
-from ...core.markup import MUTED, RULE, Html, facts, join, shorten, tag
+from ...core.markup import MUTED, RULE, Html, facts, join, shorten, shorten_middle, tag
 from ...text.engine.drops import Decision
 from ...text.engine.explain import Explanation, cuts_html
 from .differences import differences_html
@@ -19,7 +20,7 @@ from ..widgets.elements import CHOSEN, ONE_LINE, clickable, mark, pager_html, pa
 from ..widgets.view import Pane, View
 
 # %% auto #0
-__all__ = ['DROP_COLOUR', 'highlighted', 'text_html', 'document_html', 'SampleBrowser']
+__all__ = ['DROP_COLOUR', 'highlighted', 'text_html', 'DiffPlace', 'document_html', 'SampleBrowser']
 
 # %% ../../../nbs/views/corpus/03_browser.ipynb #ea2ecfb2
 _WINDOW = 4000  # characters
@@ -67,7 +68,7 @@ def _details(title: object, content: object, *, is_open: bool) -> Html:
 
 def _decision_cells(decision: Decision) -> list[Html]:
     """A sign, the stage, and the reason for a drop, or else the size of any edit and what was measured."""
-    stage = tag("div", shorten(decision.stage, 70))
+    stage = tag("div", shorten_middle(decision.stage))
     detail = shorten(decision.detail, 2000)
     if decision.reason:
         reason = tag("div", tag("b", decision.outcome), f": {detail}" if detail else "")
@@ -89,42 +90,56 @@ def _decisions_html(explanation: Explanation) -> Html:
     return tag("div", *cells, style=style)
 
 
-def document_html(results: SampleResults, row: int, query: str = "", start: int | None = None) -> Html:
+class DiffPlace(NamedTuple):
+    """Where the user has turned to in one comparison, "original" or "edits". See `differences_html`."""
+
+    pair: str
+    start: int = 0
+    change: int | None = None
+
+
+def document_html(
+    results: SampleResults, row: int, query: str = "", start: int | None = None, turned: DiffPlace | None = None
+) -> Html:
     """A row's decisions, fields and text, and how it differs from its original and from what was read."""
     explanation = results.explain(row)
-    title = tag("div", tag("b", shorten(explanation.id, 200)), " is kept" if explanation.kept else " is left out")
+    title = tag("div", tag("b", shorten_middle(explanation.id)), " is kept" if explanation.kept else " is left out")
     parts = [title, _decisions_html(explanation)]
     document = results.document(row)
     if document is None:
         return join(parts)
     first_fields = islice(document.meta.items(), _MAX_FIELDS)
-    fields = {shorten(str(key), 40): shorten(str(value), 80) for key, value in first_fields}
+    fields = {shorten_middle(str(key), 60): shorten_middle(str(value), 80) for key, value in first_fields}
     parts.append(facts({"characters": len(document.text)} | fields))
 
-    # Someone who searches or turns a page wants the text. Anyone else sees the first comparison.
+    def comparison(title: str, pair: str, other: str, titles: tuple[str, str], *, is_open: bool) -> Html:
+        place = turned if turned and turned.pair == pair else DiffPlace(pair)
+        shown = differences_html(other, document.text, titles, pair=pair, start=place.start, change=place.change)
+        return _details(tag("b", title), shown, is_open=place is turned if turned else is_open)
+
+    # Someone who searches or turns a page of the text wants the text. Anyone else sees the first comparison.
     is_reading = bool(query) or start is not None
     original = results.original(row)
     if original:
-        pair = differences_html(original.text, document.text, (f"Original: {original.id}", f"Copy: {document.id}"))
-        parts.append(_details(tag("b", "Beside its original"), pair, is_open=not is_reading))
+        titles = (f"Original: {original.id}", f"Copy: {document.id}")
+        parts.append(comparison("Beside its original", "original", original.text, titles, is_open=not is_reading))
     cuts = join(map(cuts_html, explanation.verdicts))
     if cuts:
-        parts.append(_details(tag("b", "What was cut"), cuts, is_open=not is_reading))
+        parts.append(_details(tag("b", "What was cut"), cuts, is_open=not is_reading and not turned))
     as_read = results.sample.block.texts[row]
     if as_read != document.text:
-        change = differences_html(as_read, document.text, ("As read", "Edited"))
-        parts.append(_details(tag("b", "What the stages changed"), change, is_open=not is_reading and not original))
+        is_first = not is_reading and not original
+        parts.append(comparison("What the stages changed", "edits", as_read, ("As read", "Edited"), is_open=is_first))
     text = text_html(document.text, query, start)
     parts.append(_details(tag("b", "Text"), text, is_open=is_reading or not original))
     return join(parts)
 
 # %% ../../../nbs/views/corpus/03_browser.ipynb #2dfdd9b3
 _PAGE = 7  # entries
-_SNIPPET = 160  # characters, like the next four
+_SNIPPET = 160  # characters, like the next three
 _BEFORE_MATCH_IN_SNIPPET = 15
 _LONG_TEXT = 1000
 _LONG_WORD = 30
-_MAX_ID = 43
 
 
 def _snippet(text: str, query: str) -> Html:
@@ -160,6 +175,7 @@ class SampleBrowser(Pane):
         self.place = 0  # in `rows`, of the open document
         self.on("open", view.guarded(lambda data: self.open_at(int(data["to"]))))
         self.on("window", view.guarded(lambda data: self.open_at(self.place, int(data["to"]))))
+        self.on("compare", view.guarded(self._turn_comparison))
 
     def browse(
         self, results: SampleResults, rows: Sequence[int], *, query: str = "", notes: Sequence[str] = ()
@@ -171,8 +187,12 @@ class SampleBrowser(Pane):
         self._notes = notes
         self.open_at(0)
 
-    def open_at(self, place: int, start: int | None = None) -> None:
-        """Open the document at this place in `rows`, with its text from `start`."""
+    def _turn_comparison(self, data: dict[str, Any]) -> None:
+        change = int(data["change"]) if "change" in data else None
+        self.open_at(self.place, turned=DiffPlace(data["pair"], int(data["to"]), change))
+
+    def open_at(self, place: int, start: int | None = None, turned: DiffPlace | None = None) -> None:
+        """Open the document at this place in `rows`, with its text from `start`, or at a place in a comparison."""
         self.place = max(min(place, len(self.rows) - 1), 0)
         if not self.rows:
             self.show()
@@ -181,16 +201,14 @@ class SampleBrowser(Pane):
         pager = pager_html("documents", "open", first, _PAGE, len(self.rows))
         entries = map(self._entry, range(first, min(first + _PAGE, len(self.rows))))
         listed = tag("div", pager, *entries, style="flex:1 1 250px;min-width:0")
-        document = document_html(self._results, self.rows[self.place], self._query, start)
+        document = document_html(self._results, self.rows[self.place], self._query, start, turned)
         frame = f"max-height:470px;overflow:auto;border:{RULE};border-radius:6px;padding:8px 12px"
         opened = tag("div", document, style=f"flex:4 1 340px;min-width:0;{frame}")
         self.show(tag("div", listed, opened, style="display:flex;flex-wrap:wrap;gap:8px 14px;margin:4px 0"))
 
     def _entry(self, place: int) -> Html:
         row = self.rows[place]
-        name = self._results.ids[row]
-        if len(name) > _MAX_ID:  # ids differ at their ends
-            name = "…" + name[1 - _MAX_ID :]
+        name = shorten_middle(self._results.ids[row], 120)
         note = self._notes[place] if self._notes else _status(self._results.explain(row))
         document = self._results.document(row)
         snippet = _snippet(document.text if document else "", self._query)
@@ -199,7 +217,7 @@ class SampleBrowser(Pane):
             style += f";{CHOSEN}"
         return tag(
             "div",
-            tag("div", name, style=f"{ONE_LINE};font-weight:600"),
+            tag("div", name, style="font-weight:600;overflow-wrap:anywhere"),
             tag("div", shorten(note, 160), style=f"{ONE_LINE};font-size:90%", title=shorten(note, 400)),
             tag("div", snippet, style=f"{ONE_LINE};font-size:90%;{MUTED}"),
             style=style,

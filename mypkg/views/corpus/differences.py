@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein, Opcodes, Prefix
 
-from ...core.markup import MUTED, RULE, Html, join, shorten, tag
+from ...core.markup import MUTED, RULE, Html, join, shorten_middle, tag
+from ..widgets.elements import button, link, pager_html
 
 # %% auto #0
 __all__ = ['DiffSegment', 'TextDiff', 'diff_texts', 'differences_html']
@@ -123,22 +124,21 @@ def diff_texts(left: str, right: str) -> TextDiff:
     return TextDiff(_joined([head, middle, tail]), note)
 
 # %% ../../../nbs/views/corpus/02_differences.ipynb #620c01bf
-# These four are numbers of characters.
+# These three are numbers of characters.
 _CONTEXT = 70  # shown on each side of a change
-_MAX_CHANGE = 600  # shown of one change
-_MAX_BLANK_CHANGE = 40
-_MAX_SHOWN = 10_000  # on each side, about
+_MAX_CHANGE = 600  # shown of one change among others
+_WINDOW = 4000  # shown at a time of a change that is opened
+_CHANGES_PER_PAGE = 20
 
 _MARKS = {"del": ("rgba(226,112,30,.25)", "dotted"), "ins": ("rgba(18,165,120,.25)", "solid")}
 _VISIBLE_SPACES = str.maketrans({" ": "·", "\t": "→", "\n": "↵\n"})
 
 
-def _marked(element: str, text: str) -> Html:
-    """`text` as a "del" or "ins" element. A change of spaces alone shows a sign for each."""
+def _marked(element: str, text: str, more: object = "") -> Html:
+    """`text` as a "del" or "ins" element, followed by `more`. A change of spaces alone shows a sign for each."""
     if not text:
         return Html("")
-    shown = text[:_MAX_CHANGE] if text.strip() else text[:_MAX_BLANK_CHANGE].translate(_VISIBLE_SPACES)
-    more = tag("i", f" [{len(text) - _MAX_CHANGE:,} more characters] ") if len(text) > _MAX_CHANGE else ""
+    shown = text if text.strip() else text.translate(_VISIBLE_SPACES)
     fill, line = _MARKS[element]
     style = f"background:{fill};text-decoration:underline {line};text-underline-offset:2px;border-radius:2px"
     return tag(element, shown, more, style=style)
@@ -158,11 +158,12 @@ def _banner(note: str) -> Html:
     return tag("div", note, style=style)
 
 
-def _not_shown(segments: list[DiffSegment]) -> Html:
-    left = sum(len(segment.left) for segment in segments)
-    right = sum(len(segment.right) for segment in segments)
-    changes = sum(not segment.is_equal for segment in segments)
-    return _banner(f"Not shown: the last {left:,} and {right:,} characters. Differences in them: {changes:,}")
+def _start_marked(element: str, text: str, change: int, pair: str) -> Html:
+    """The start of one side of a change, with a link to the rest."""
+    if len(text) <= _MAX_CHANGE:
+        return _marked(element, text)
+    rest = link(f"[{len(text) - _MAX_CHANGE:,} more characters]", "compare", pair=pair, change=change, to=0)
+    return _marked(element, text[:_MAX_CHANGE], tag("i", " ", rest, " "))
 
 
 def _context(segments: list[DiffSegment], index: int) -> tuple[int, int]:
@@ -174,14 +175,10 @@ def _context(segments: list[DiffSegment], index: int) -> tuple[int, int]:
     return _CONTEXT if follows_change else 0, _CONTEXT if precedes_change else 0
 
 
-def _grid_rows(segments: list[DiffSegment]) -> Iterator[Html]:
+def _grid_rows(segments: list[DiffSegment], change: int, pair: str) -> Iterator[Html]:
+    """The rows for `segments`, whose first change has the number `change`."""
     pairs: list[tuple[str, str]] = []  # of the row that is being filled
-    shown = 0
     for index, segment in enumerate(segments):
-        if shown > _MAX_SHOWN:
-            yield _columns(pairs)
-            yield _not_shown(segments[index:])
-            return
         if segment.is_equal:
             text = segment.left
             at_start, at_end = _context(segments, index)
@@ -194,19 +191,49 @@ def _grid_rows(segments: list[DiffSegment]) -> Iterator[Html]:
                 pairs = []
                 text = tail
             pairs.append((text, text))
-            length = len(text)
         else:
-            pairs.append((_marked("del", segment.left), _marked("ins", segment.right)))
-            length = max(len(segment.left), len(segment.right))
-        shown += 2 * _CONTEXT + min(length, _MAX_CHANGE)
+            removed = _start_marked("del", segment.left, change, pair)
+            added = _start_marked("ins", segment.right, change, pair)
+            pairs.append((removed, added))
+            change += 1
     yield _columns(pairs)
 
 
-def differences_html(left: str, right: str, titles: tuple[str, str]) -> Html:
-    """Two texts under their titles, with what only one of them has marked. The output is bounded."""
+def _page_of_changes(segments: list[DiffSegment], start: int, pair: str) -> tuple[Html, Html]:
+    """The pager, and the rows of the changes from number `start` on."""
+    places = [index for index, segment in enumerate(segments) if not segment.is_equal]
+    on_page = places[start : start + _CHANGES_PER_PAGE]
+    if on_page:  # each with the equal segments around it
+        segments = segments[max(on_page[0] - 1, 0) : on_page[-1] + 2]
+    pager = pager_html("differences", "compare", start, _CHANGES_PER_PAGE, len(places), pair=pair)
+    return pager, join(_grid_rows(segments, start, pair))
+
+
+def _one_change(segments: list[DiffSegment], change: int, start: int, pair: str) -> tuple[Html, Html]:
+    """The pager, and a row with both sides of one change from the character `start` on."""
+    left, right = [segment for segment in segments if not segment.is_equal][change]
+    back = button("Back to all differences", "compare", pair=pair, to=change - change % _CHANGES_PER_PAGE)
+    heading = tag("div", f"Difference {change + 1:,} alone ", back, style="margin:6px 0")
+    pager = pager_html("characters", "compare", start, _WINDOW, max(len(left), len(right)), pair=pair, change=change)
+    window = slice(start, start + _WINDOW)
+    return join([heading, pager]), _columns([(_marked("del", left[window]), _marked("ins", right[window]))])
+
+
+def differences_html(
+    left: str, right: str, titles: tuple[str, str], *, pair: str = "", start: int = 0, change: int | None = None
+) -> Html:
+    """Two texts under their titles, with what only one of them has marked: a page of changes from number `start`.
+
+    With the number of a `change`, it shows that one alone, and `start` counts its characters. Buttons and links send
+    "compare" with `pair`, the next start as `to`, and any `change`.
+    """
     diff = diff_texts(left, right)
+    if change is None:
+        pager, rows = _page_of_changes(diff.segments, start, pair)
+    else:
+        pager, rows = _one_change(diff.segments, change, start, pair)
     note = "The two texts are identical." if left == right else diff.note
-    heads = [tag("div", shorten(title, 160), style=f"font-weight:600;border-bottom:{RULE}") for title in titles]
+    heads = [tag("div", shorten_middle(title), style=f"font-weight:600;border-bottom:{RULE}") for title in titles]
     style = "display:grid;grid-template-columns:repeat(2,minmax(0,1fr));gap:0 16px;margin:6px 0"
-    grid = tag("div", *heads, *_grid_rows(diff.segments), style=style)
-    return join([tag("div", note, style=MUTED), grid]) if note else grid
+    grid = tag("div", *heads, rows, style=style)
+    return join([tag("div", note, style=MUTED) if note else "", pager, grid, pager])

@@ -14,7 +14,7 @@ import ipywidgets
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import check_number
+from ...core.errors import WorkbenchError, check_number
 from ...core.markup import MUTED, Html, join, tag
 from ...text.engine.drops import StageResult
 from ...text.engine.recipe import labels_of
@@ -24,6 +24,8 @@ from .browser import DROP_COLOUR, SampleBrowser
 from .results import KEPT, SampleResults
 from ..widgets.charts import BLUE, Axis, Canvas, side_by_side
 from ..widgets.code import code_line
+from ..widgets.elements import settings_html
+from ..widgets.numbers import NumberBox
 from ..widgets.view import Pane, View, checkbox, controls, live, set_options, set_visible
 
 # %% auto #0
@@ -53,8 +55,29 @@ class Threshold:
         """The measurement of each document that reached the stage."""
         return self.result.values[:, self.stage.measures.index(self.rule.measure)]
 
+    def _takes(self, limit: float | None) -> bool:
+        try:
+            self.stage.with_threshold(self.argument, limit)
+        except (WorkbenchError, TypeError, ValueError):  # a user's stage has errors of its own
+            return False
+        return True
+
+    def _lenient_end(self) -> int | None:
+        """For a stage that cannot do without a limit, the one that drops nothing, if it has such an end."""
+        if self._takes(None):
+            return None
+        end, beyond = (0, -1) if self.rule.bound == "min" else (1, 2)  # of a count, or of a share
+        return end if self._takes(end) and not self._takes(beyond) else None
+
+    @property
+    def can_be_off(self) -> bool:
+        """Whether `moved` takes None."""
+        return self._takes(self._lenient_end())
+
     def moved(self, limit: float | None) -> tuple[Stage, StageResult]:
         """The stage with this limit, or with the rule off for None, and its result on the same measurements."""
+        if limit is None:
+            limit = self._lenient_end()
         if limit is not None:
             limit = check_number(self.argument, limit, -np.inf)
             if limit.is_integer() and abs(limit) < _LARGEST_EXACT:  # some stages take only whole numbers
@@ -83,6 +106,10 @@ class ShareThreshold(Threshold):
         limit = sign * _tidy_between(dropped.max(initial=-np.inf), float(kept.min())) if len(kept) else None
         rule = Rule("", "score", limit, "max" if stage.lowest else "min")
         return cls(index, stage, f"the {'highest' if stage.lowest else 'lowest'} score kept", rule, result)
+
+    @property
+    def can_be_off(self) -> bool:
+        return True
 
     def moved(self, limit: float | None) -> tuple[Stage, StageResult]:
         if limit == self.rule.limit:
@@ -310,18 +337,20 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, view: View, on_apply: Callable[[int, Stage], object]) -> None:
         self._view = view
         self._on_apply = on_apply
+        self._thresholds: dict[str, Threshold] = {}
         self.which = ipywidgets.Dropdown(layout={"width": "auto", "max_width": "340px"})
         self.slider = ipywidgets.IntSlider(
             max=_SLIDER_STEPS, description="Limit", readout=False, layout={"width": "220px"}
         )
-        self.limit = ipywidgets.FloatText(layout={"width": "100px"})
+        self.limit = NumberBox(0, name="The limit", whole=False, min=-math.inf, width="100px")
         self.off = checkbox("Rule off")
+        # It is never disabled: the click on it is what sends a typed limit, as the box loses the focus.
         self.apply = view.button("Apply to the sample", self._apply)
         self.chart = Pane()
         self.browser = SampleBrowser(view)
         self._controls = controls(self.which, self.slider, self.limit, self.off, self.apply)
         super().__init__([self._controls, self.chart, self.browser])
-        view.watch([self.which], self._show_chosen)
+        view.watch([self.which], lambda: self._show_chosen(self.threshold.rule.limit))
         view.watch([self.slider], lambda: self._move_to_place(self.slider.value / _SLIDER_STEPS))
         view.watch([self.limit], lambda: self._move_to(self.limit.value))
         view.watch([self.off], lambda: self._move_to(self._wanted_limit))
@@ -336,31 +365,40 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
     def _wanted_limit(self) -> float | None:
         return None if self.off.value else self.limit.value
 
-    def load(self, results: SampleResults) -> None:
-        """Offer the thresholds of `results`, staying with the chosen one."""
+    @property
+    def _is_moved(self) -> bool:
+        """Whether the controls hold another limit than the stage has."""
+        return bool(self._thresholds) and self._wanted_limit != self.threshold.rule.limit
+
+    def load(self, results: SampleResults, *, keep_move: bool = False) -> None:
+        """Offer the thresholds of `results`, staying with the chosen one, and with `keep_move`, with its limit."""
+        moves = {self.which.value: self._wanted_limit} if keep_move and self._is_moved else {}
         self._results = results
         self._thresholds = {threshold.name: threshold for threshold in thresholds(results)}
         set_visible(self._controls, bool(self._thresholds))
         with self._view.quietly():
             set_options(self.which, [(name, name) for name in self._thresholds])
         if self._thresholds:
-            self._show_chosen()
+            self._show_chosen(moves.get(self.which.value, self.threshold.rule.limit))
         else:
             self.browser.browse(results, [])
             self.chart.show("No stage has a limit to move. Filters such as wb.Length and wb.GopherQuality do.")
 
     def _apply(self) -> None:
-        stage, _ = self.threshold.moved(self._wanted_limit)
-        self._on_apply(self.threshold.index, stage)
+        if not self.off.value:
+            self.limit.read()  # which refuses an unclear text
+        if self._is_moved:
+            stage, _ = self.threshold.moved(self._wanted_limit)
+            self._on_apply(self.threshold.index, stage)
 
-    def _show_chosen(self) -> None:
+    def _show_chosen(self, limit: float | None) -> None:
+        set_visible(self.off, self.threshold.can_be_off)
         self._axis = axis_of(self.threshold)
         # A rule that is off has no limit to show, so the box starts at the end of the axis that drops least.
         lenient_end = 1 if self.threshold.rule.bound == "max" else 0
         with self._view.quietly():
-            self.limit.value = limit_at(self._axis, lenient_end)
-            self.limit.step = 1 if self._axis.whole else 0.01
-        self._move_to(self.threshold.rule.limit)
+            self.limit.show(limit_at(self._axis, lenient_end))
+        self._move_to(limit)
 
     def _move_to_place(self, place: float) -> None:
         self._move_to(limit_at(self._axis, place), place)
@@ -370,7 +408,7 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         with self._view.quietly():
             self.off.value = limit is None
             if limit is not None:
-                self.limit.value = limit
+                self.limit.show(limit)
             if place is None:
                 place = float(np.nan_to_num(self._axis.place(self.limit.value)).clip(0, 1))
             self.slider.value = round(place * _SLIDER_STEPS)
@@ -380,8 +418,15 @@ class Tuner(ipywidgets.VBox):  # type: ignore[misc]
         except Exception:  # the stage refuses the limit: leave no code and no counts that belong to another one
             self.chart.show(histogram_html(self.threshold, self.threshold.rule.limit))
             self.browser.browse(self._results, [])
-            self.apply.disabled = True
             raise
         self.chart.show(shown)
-        self.apply.disabled = limit == self.threshold.rule.limit
         self.browser.browse(self._results, list(notes), notes=list(notes.values()))
+
+    def parts(self) -> list[Html]:
+        """The content of the static form."""
+        setting = ""
+        if self._is_moved:
+            limit = self._wanted_limit
+            moved = "turned off" if limit is None else f"moved to {show_number(limit, limit)}"
+            setting = f"{moved}, and not applied"
+        return [settings_html("Thresholds", self.which.value or "", setting), self.chart.markup, self.browser.markup]

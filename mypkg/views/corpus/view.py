@@ -12,7 +12,7 @@ import ipywidgets
 import numpy as np
 
 from ...core.errors import WorkbenchError, check_int
-from ...core.markup import MUTED, Html, join, notice, shorten, tag
+from ...core.markup import MUTED, Html, join, notice, shorten, shorten_middle, tag
 from ...text.corpus import Corpus
 from ...text.engine.drops import READER
 from ...text.engine.recipe import Recipe, labels_of
@@ -24,8 +24,8 @@ from .results import KEPT, NOT_READ, SampleResults, run_stages
 from .sample import Sample, SampleSize, first_documents, random_documents
 from .thresholds import Tuner, code_html
 from ..widgets.charts import BLUE
-from ..widgets.elements import CHOSEN, button, clickable
-from ..widgets.view import Pane, View, controls, set_visible, tabs
+from ..widgets.elements import CHOSEN, button, clickable, settings_html
+from ..widgets.view import Pane, View, controls, live, set_visible, tabs
 
 # %% auto #0
 __all__ = ['ALL', 'DROPPED', 'CHANGED', 'rows_of', 'funnel_html', 'scope_html', 'changes_html', 'CorpusView']
@@ -106,8 +106,8 @@ def _funnel_row_html(row: _FunnelRow, read: int, chosen: str | None) -> Html:
     number_style = "text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums"
     count_style = f"{number_style};font-weight:600" if row.group in (ALL, KEPT) else number_style
     cells = [
-        tag("div", shorten(row.stage, 70), style="font-weight:600"),
-        tag("div", shorten(row.what, 70), style=None if row.group else MUTED),
+        tag("div", shorten_middle(row.stage), style="font-weight:600"),
+        tag("div", shorten_middle(row.what), style=None if row.group else MUTED),
         tag("div", *bars, style="display:flex;height:13px"),
     ]
     style = "display:grid;grid-column:1/-1;grid-template-columns:subgrid;align-items:center;padding:2px 8px"
@@ -196,7 +196,7 @@ _GROWTH = 4  # of the sample, with each click on the button
 
 
 def _group_title(group: str) -> str:
-    return shorten(_TITLES.get(group, group), 120)
+    return shorten_middle(_TITLES.get(group, group))
 
 
 def _listed_html(group: str, total: int, matches: int | None) -> Html:
@@ -205,7 +205,7 @@ def _listed_html(group: str, total: int, matches: int | None) -> Html:
     labels = {ALL: "All", KEPT: "Kept", DROPPED: "Dropped"}
     buttons = [button(label, "list", enabled=other != group, group=other) for other, label in labels.items()]
     words = tag("span", tag("b", _group_title(group)), f" ({count})")
-    hint = tag("span", "or click a reason above", style=MUTED)
+    hint = live(tag("span", "or click a reason above", style=MUTED))
     return tag("div", words, *buttons, hint, style="display:flex;flex-wrap:wrap;gap:2px 6px;align-items:center")
 
 
@@ -286,7 +286,7 @@ class CorpusView(View):
             if self.corpus.stages != self._given_stages:
                 results = run_stages(sample, self.corpus.stages, before)
             self._before = before
-            self._show(results)
+            self._show(results, keep_move=True)
         finally:  # after an error or an interrupt, the last sample is still on show
             self.scope.show(scope_html(self.results) if self.results else "")
 
@@ -295,7 +295,7 @@ class CorpusView(View):
         stages[index] = stage
         self._show(run_stages(self._before.sample, stages, self._before))
 
-    def _show(self, results: SampleResults) -> None:
+    def _show(self, results: SampleResults, *, keep_move: bool = False) -> None:
         self.results = results
         self.corpus = Corpus(self.corpus.source, results.stages)
         self.scope.show(scope_html(results))
@@ -313,7 +313,7 @@ class CorpusView(View):
         self.copies_note.show(_copies_note(results, len(copies)), repeats)
         has_rows = bool(rows_of(self.group, results, self._before))
         self._list(self.group if has_rows else ALL)
-        self.tuner.load(results)
+        self.tuner.load(results, keep_move=keep_move)
 
     def _list(self, group: str) -> None:
         if self.results is None:
@@ -334,12 +334,13 @@ class CorpusView(View):
     def parts(self) -> list[object]:
         if self.results is None:
             return []
-        title = _group_title(self.group)
-        if self.search.value:
-            title += f", with “{shorten(self.search.value, 80)}”"
-        pages = [
-            (tag("b", title), self.documents.markup),
-            (self.tuner.chart.markup, self.tuner.browser.markup),
-            (self.copies_note.markup, self.duplicates.markup),
-        ]
-        return [self.scope.markup, self.funnel.markup, *pages[self.tabs.selected_index or 0]]
+        page: list[Html]
+        title = self.tabs.titles[self.tabs.selected_index]
+        if title == "Thresholds":
+            page = self.tuner.parts()
+        elif title == "Duplicates":
+            page = [settings_html(title), self.copies_note.markup, self.duplicates.markup]
+        else:
+            query = f"search for “{shorten(self.search.value)}”" if self.search.value else ""
+            page = [settings_html(title, query), self.listed.markup, self.documents.markup]
+        return [self.scope.markup, self.funnel.markup, *page]

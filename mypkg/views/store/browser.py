@@ -13,11 +13,12 @@ import numpy as np
 
 from ...core.batch import Ids
 from ...core.errors import WorkbenchError
-from ...core.markup import MUTED, RULE, Html, facts, join, shorten, tag
+from ...core.markup import MUTED, RULE, Html, facts, join, shorten, shorten_middle, tag
 from ...tokens.store.documents import IndexBoundaries, StoredDocument, decode_with_spans
 from ...tokens.store.store import TokenStore
 from ...tokens.tokenizer.tokenizer import Tokenizer
-from ..widgets.elements import CHOSEN, ONE_LINE, Pager, clickable, mark, passage
+from ..widgets.elements import CHOSEN, ONE_LINE, Pager, clickable, mark, passage, settings_html
+from ..widgets.numbers import NumberBox
 from ..widgets.tokens import chips, scroll_style
 from ..widgets.view import Pane, View, controls, error_html, set_visible
 
@@ -128,11 +129,10 @@ def page_html(
 # %% ../../../nbs/views/store/00_browser.ipynb #3735f77c
 _PREVIEW_TOKENS = 120
 _PREVIEW_IDS = 30  # shown where there is no text
-_MAX_ID_LENGTH = 40
 
 
 def _origin_html(store: TokenStore, document: StoredDocument) -> Html:
-    values: dict[str, object] = {"file": shorten(document.file, 200)}
+    values: dict[str, object] = {"file": shorten_middle(document.file)}
     if document.record is not None:
         values["record"] = document.record
     values["starts at token"] = document.start
@@ -156,19 +156,19 @@ def _preview(store: TokenStore, document: StoredDocument) -> str:
 def list_row(index: int, document_id: str, figure: str, text: Html, *, is_chosen: bool) -> Html:
     """A line of `list_html`. A click on it sends the action "choose", with `index` as its row."""
     row_style = f"display:grid;grid-column:1/-1;grid-template-columns:subgrid;padding:3px 8px;border-bottom:{RULE}"
-    id_style = ONE_LINE
+    id_style = "overflow-wrap:anywhere"
     if is_chosen:
         row_style += f";{CHOSEN}"
         id_style += ";font-weight:600"
-    if len(document_id) > _MAX_ID_LENGTH:  # ids of neighbours differ at their ends
-        document_id = "…" + document_id[-_MAX_ID_LENGTH:]
-    cells = [tag("div", document_id, style=id_style), tag("div", figure, style=f"{MUTED};text-align:right"), text]
+    name = tag("div", shorten_middle(document_id, 120), style=id_style)
+    cells = [name, tag("div", figure, style=f"{MUTED};text-align:right;white-space:nowrap"), text]
     return tag("div", *cells, style=row_style, **clickable("choose", row=index))
 
 
 def list_html(rows: Iterable[Html]) -> Html:
     """Lines from `list_row`, with their columns aligned."""
-    style = f"display:grid;grid-template-columns:auto auto minmax(0,1fr);gap:0 16px;border-top:{RULE};margin:4px 0"
+    columns = "fit-content(40%) auto minmax(0,1fr)"
+    style = f"display:grid;grid-template-columns:{columns};gap:0 16px;border-top:{RULE};margin:4px 0"
     return tag("div", *rows, style=style)
 
 
@@ -197,8 +197,8 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
         self.next = view.button("Next ›", lambda: self._move(1))
         tooltip = "The document around a random token, so long ones come up more often"
         self.random = view.button("Random", self._show_random, tooltip=tooltip)
-        self.number = ipywidgets.IntText(description="Document index", layout={"width": "210px"})
-        self.position = ipywidgets.IntText(description="Token position", layout={"width": "220px"})
+        self.number = NumberBox(0, "Document index", width="210px")
+        self.position = NumberBox(0, "Token position", width="220px")
         forms = ["text", "tokens"] if store.tokenizer else ["tokens"]
         self.form = ipywidgets.ToggleButtons(options=forms, style={"button_width": "auto"})
         self.listing = Pane()
@@ -240,8 +240,8 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
 
         offset = marked or 0
         with self._view.quietly():
-            self.number.value = number or 0
-            self.position.value = document.start + offset
+            self.number.show(number or 0)
+            self.position.show(document.start + offset)
             self.pager.value = offset // self.pager.size
         set_visible(self.number, is_counted)  # until then, going to a number would scan the store
         self.previous.disabled = neighbour(store, document, -1) is None
@@ -266,4 +266,6 @@ class DocumentBrowser(ipywidgets.VBox):  # type: ignore[misc]
 
     def parts(self) -> Iterable[Html]:
         """The content of the static form."""
-        return self.listing.markup, self.page.markup, self.pager.markup
+        marked = "" if self.marked is None else f"token {self.document.start + self.marked:,} is marked"
+        settings = settings_html("Documents", f"{shorten_middle(self.document.id)}, as {self.form.value}", marked)
+        return settings, self.listing.markup, self.page.markup, self.pager.markup

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from ...core.markup import MUTED, Html, tag
+from ...core.markup import MUTED, Html, shorten, tag
 from ...tokens.store.store import TokenStore
 from .browser import list_html, list_row
-from ..widgets.elements import Pager
+from ..widgets.elements import Pager, settings_html
 from ..widgets.view import Pane, View, checkbox, controls
 
 if TYPE_CHECKING:
@@ -97,4 +97,8 @@ class SearchPanel(ipywidgets.VBox):  # type: ignore[misc]
 
     def parts(self) -> Iterable[Html]:
         """The content of the static form."""
-        return self.summary.markup, self.listing.markup, self.pager.markup
+        if self._answered is None:
+            return ()
+        text, ignore_case = self._answered
+        settings = settings_html(f"Search for “{shorten(text)}”", "ignoring case" if ignore_case else "")
+        return settings, self.summary.markup, self.listing.markup, self.pager.markup

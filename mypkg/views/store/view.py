@@ -14,7 +14,7 @@ import numpy as np
 
 from ...core.batch import Ids, Ints
 from ...core.errors import WorkbenchError
-from ...core.markup import MUTED, Html, facts, join, notice, shorten, tag
+from ...core.markup import MUTED, Html, facts, join, notice, shorten_middle, tag
 from ...tokens.store.check import Findings
 from ...tokens.store.documents import IndexBoundaries
 from ...tokens.store.store import TokenStore
@@ -22,7 +22,7 @@ from ...tokens.tokenizer.tokenizer import Tokenizer
 from .browser import DocumentBrowser
 from .search import SearchPanel
 from ..widgets.charts import Axis, histogram, labelled_bars
-from ..widgets.elements import link
+from ..widgets.elements import link, settings_html
 from ..widgets.tokens import TOKEN_FONT, chip
 from ..widgets.view import Pane, View, set_visible, tabs
 
@@ -202,10 +202,11 @@ def facts_html(store: TokenStore) -> Html:
     else:
         documents = "not counted yet"
     tokenizer = store.tokenizer
+    known = "unknown" if tokenizer is None else f"{shorten_middle(tokenizer.name)}, {tokenizer.vocab_size:,} ids"
     values = {
         "tokens": store.n_tokens,
         "documents": documents,
-        "tokenizer": "unknown" if tokenizer is None else f"{shorten(tokenizer.name, 60)}, {tokenizer.vocab_size:,} ids",
+        "tokenizer": known,
         "dtype": str(store.dtype),
         "format": store.format,
         "shards": len(store.stream.shards),
@@ -254,6 +255,7 @@ class StoreView(View):
         self.browser: DocumentBrowser | None = None  # None for a store whose first document cannot be read
 
         self.head = Pane(_findings_html(store, None), flex="1")
+        self.documents_note = Pane()
         self.statistics = Pane()
         self.statistics.on("open", self.guarded(self._open_document))
         self.check = _one_time_button(self, f"Check all {store.n_tokens:,} tokens", self._check)
@@ -274,6 +276,8 @@ class StoreView(View):
         self.head.show(facts_html(self.store), self.head.markup)
 
     def _check(self) -> None:
+        for shard in self.store.stream.shards:
+            shard.check_map()  # or a store that was built again in this folder would be reported as damaged
         self.findings = self.store.check(progress=False)
         self._draw_head()
 
@@ -291,12 +295,13 @@ class StoreView(View):
     def _documents_tab(self) -> list[ipywidgets.Widget]:
         self._draw_head()
         if not self.store.n_tokens:
-            return [Pane("The store is empty.")]
+            self.documents_note.show("The store is empty.")
+            return [self.documents_note]
         self.browser = DocumentBrowser(self, self.store)
-        if has_documents(self.store):
-            return [self.browser]
-        caveat = "With no index and no known separator, these are stretches of tokens, not documents."
-        return [Pane(tag("div", caveat, style=MUTED)), self.browser]
+        if not has_documents(self.store):
+            caveat = "With no index and no known separator, these are stretches of tokens, not documents."
+            self.documents_note.show(tag("div", caveat, style=MUTED))
+        return [self.documents_note, self.browser]
 
     def _statistics_tab(self) -> list[ipywidgets.Widget]:
         if self.summary is None:
@@ -313,13 +318,10 @@ class StoreView(View):
             self.browser.go_to(start, stop - start)
             self.tabs.selected_index = 0
 
-    def _repr_html_(self) -> str:
-        if self.summary is None and self.error is None:  # the static form shows both tabs
-            self.guarded(self._summarize)()
-        return super()._repr_html_()
-
     def parts(self) -> Iterable[object]:
-        parts = [self.head.markup, *self.search.parts(), self.statistics.markup]
-        if self.browser is not None:
-            parts.extend(self.browser.parts())
-        return parts
+        title = self.tabs.titles[self.tabs.selected_index]
+        if title == "Documents":
+            page = [self.documents_note.markup, *(self.browser.parts() if self.browser else ())]
+        else:
+            page = [settings_html(title), self.statistics.markup]
+        return [self.head.markup, *self.search.parts(), *page]

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import traitlets
 
-from ...core.markup import MONO, MUTED, Html, tag
+from ...core.markup import MONO, MUTED, RULE, Html, tag
 from .view import Pane, live
 
 # %% auto #0
-__all__ = ['CHOSEN', 'ONE_LINE', 'clickable', 'link', 'button', 'pager_html', 'Pager', 'mark', 'passage']
+__all__ = ['CHOSEN', 'ONE_LINE', 'clickable', 'link', 'button', 'pager_html', 'Pager', 'mark', 'passage', 'settings_html']
 
 # %% ../../../nbs/views/widgets/03_elements.ipynb #37d746c2
 CHOSEN = "background:rgba(47,143,214,.14);box-shadow:inset 3px 0 #2f8fd6"  # the selected entry of a list
@@ -35,17 +35,17 @@ def button(label: str, action: str, *, enabled: bool = True, hint: str | None = 
     return live(tag("button", label, class_="wb-button", title=hint, aria_label=hint, **behaviour))
 
 # %% ../../../nbs/views/widgets/03_elements.ipynb #2e0465d4
-def pager_html(noun: str, action: str, start: int, size: int, total: int, *, first: int = 1) -> Html:
+def pager_html(noun: str, action: str, start: int, size: int, total: int, *, first: int = 1, **data: object) -> Html:
     """Buttons to turn the page, and a caption, for `size` of `total` entries from index `start`.
 
     The caption numbers the entries from `first`. A button sends `action` with `to`, the index at which the other page
-    starts. If all entries fit one page, the result is empty.
+    starts, and with `data`. If all entries fit one page, the result is empty.
     """
     if total <= size:
         return Html("")
     stop = min(start + size, total)
-    back = button("‹", action, enabled=start > 0, hint=f"Earlier {noun}", to=max(start - size, 0))
-    forward = button("›", action, enabled=stop < total, hint=f"Later {noun}", to=stop)
+    back = button("‹", action, enabled=start > 0, hint=f"Earlier {noun}", to=max(start - size, 0), **data)
+    forward = button("›", action, enabled=stop < total, hint=f"Later {noun}", to=stop, **data)
     caption = tag("span", f"{noun} {start + first:,} to {stop - 1 + first:,} of {total:,}", style=MUTED)
     return tag("div", back, forward, caption, style="display:flex;gap:6px;align-items:center;margin:6px 0")
 
@@ -80,3 +80,9 @@ def passage(*children: object, style: str = "") -> Html:
     text = f"{MONO};font-size:12px;white-space:pre-wrap;overflow-wrap:anywhere;unicode-bidi:plaintext"
     box = "background:rgba(128,128,128,.08);border-radius:6px;padding:8px 10px;margin:6px 0"
     return tag("div", *children, class_="wb-text", style=f"{text};{box};{style}")
+
+# %% ../../../nbs/views/widgets/03_elements.ipynb #dde58672
+def settings_html(*settings: str) -> Html:
+    """A line of those `settings` that are not empty."""
+    line = " · ".join(setting for setting in settings if setting)
+    return tag("div", line, style=f"font-weight:600;border-top:{RULE};padding-top:6px;margin:8px 0 4px")

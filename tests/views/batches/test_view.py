@@ -3,6 +3,7 @@
 import dataclasses
 import html
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -214,11 +215,37 @@ BASES = [
 @pytest.mark.parametrize("base", BASES, ids=lambda base: repr(base)[:40])
 def test_the_code_makes_the_objective_on_show(base):
     names = {"wb": wb, "dataclasses": dataclasses, "batches": type("Given", (), {"objective": base})}
-    objective, code = ObjectiveControls(base).result()
+    objective, code = ObjectiveControls(base).result("batches.objective")
     assert eval(code, names) == objective == base
     for name, value in adjustable_settings(base).items():
         moved = {bool: not value, int: 3, str: "token", float: 7.0 if name == "mean_span" else 0.05}[type(value)]
-        objective, code = adjusted(base, {name: moved})
+        objective, code = adjusted(base, {name: moved}, "batches.objective")
         assert eval(code, names) == objective and adjustable_settings(objective) == pytest.approx(
             adjustable_settings(base) | {name: moved}
         )
+
+
+def test_the_steps_to_audit_follow_the_epoch_until_they_are_typed(store):
+    view = wb.inspect(batches_of(store, seq_len=64, batch_size=1))
+    view.objective.kind.value = "SpanCorruption"
+    assert view.audit_steps.read() == view.batches.steps_per_epoch != view.given.steps_per_epoch
+    view.audit_steps.text.value = "5e4"
+    view.objective.kind.value = "Causal"
+    assert view.audit_steps.read() == 50_000
+
+
+def test_the_copied_code_changes_the_batches_on_show_and_no_others(store, monkeypatch):
+    def run_copied():
+        variables = vars(sys.modules["__main__"]) | {"wb": wb}
+        exec(html.unescape(re.search('data-copy="(.*?)"', view.code.html, re.DOTALL)[1]), variables)
+        return variables
+
+    monkeypatch.setattr(sys.modules["__main__"], "batches", batches_of(store, seq_len=8, batch_size=1), raising=False)
+    view = wb.inspect(batches_of(store, Skipping(), seq_len=16, batch_size=2))
+    view.objective.kind.value = "PrefixLM"
+    assert run_copied()["objective"] == wb.PrefixLM()
+    monkeypatch.setattr(sys.modules["__main__"], "mine", view.given, raising=False)
+    view.objective.kind.value = "your own"
+    view.objective.settings["every"].value = 4
+    made = run_copied()["mine"]
+    assert (made.objective, made.seq_len) == (Skipping(4), 16)

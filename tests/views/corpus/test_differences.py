@@ -85,4 +85,23 @@ def test_repetitive_megabytes_take_seconds_and_the_rest_is_counted():
     assert len(differences_html("a b " * 500_000, "b b a " * 500_000, ("left", "right"))) < 50_000
     left = " ".join(f"page {number} of the old book" for number in range(500))
     shown = differences_html(left, left.replace("old", "new"), ("left", "right"))
-    assert f"Differences in them: {500 - len(marked(shown, 'del'))}" in shown
+    assert "differences 1 to 20 of 500" in shown
+
+
+def test_buttons_and_links_lead_to_all_of_every_difference():
+    pieces = [f"old{number}" * (1500 if number == 30 else 1) for number in range(45)]
+    same = " and the rest is the same "
+    left = same.join(pieces)
+    right = same.join("new" for _ in pieces)
+    seen = {}
+    waiting = [(None, 0)]
+    while waiting:
+        change, start = waiting.pop()
+        shown = differences_html(left, right, ("left", "right"), start=start, change=change)
+        seen[change, start] = marked(shown, "del")
+        for attributes in re.findall('data-action="compare"[^>]*', shown):
+            data = {name: int(value) for name, value in re.findall(r'data-(to|change)="(\d+)"', attributes)}
+            if (data.get("change"), data["to"]) not in seen:
+                waiting.append((data.get("change"), data["to"]))
+    assert seen[None, 0] + seen[None, 20] + seen[None, 40] == [piece[:600] for piece in pieces]
+    assert "".join(seen[30, 0] + seen[30, 4000]) == pieces[30]

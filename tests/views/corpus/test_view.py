@@ -276,7 +276,9 @@ def test_the_copied_code_flips_the_documents_that_are_listed(stage):
         view.tuner.which.value = name
         view.tuner.chart.click("limit", across=0.35)
         if view.error:  # a minimum above its maximum
-            assert "above" in str(view.error) and not copied(view.tuner.chart) and view.tuner.apply.disabled
+            assert "above" in str(view.error) and not copied(view.tuner.chart)
+            view.tuner.apply.click()
+            assert view.error and view.corpus.stages == (stage,)
             continue
         [code] = copied(view.tuner.chart)
         changed = eval(code)
@@ -378,3 +380,35 @@ def test_bad_arguments_are_refused():
         CorpusView(PAGES, sample=0)
     with pytest.raises(wb.WorkbenchError, match="takes a corpus"):
         CorpusView("data.jsonl")
+
+
+def test_a_rule_that_needs_a_limit_is_turned_off_at_the_end_of_its_range():
+    view = opened(PAGES.filter(wb.UniqueWords(12)))
+    assert view.results.tally.kept < len(TEXTS)
+    view.tuner.off.value = True
+    assert copied(view.tuner.chart) == ["wb.UniqueWords(min=0)"]
+    view.tuner.apply.click()
+    assert view.results.tally.kept == len(TEXTS)
+    assert opened(PAGES.filter(wb.TokensPerChar())).tuner.off.layout.display == "none"
+
+
+@pytest.mark.parametrize("button", ["more", "at_random"])
+def test_a_moved_limit_outlives_a_new_sample_and_the_static_form_names_it(button):
+    view = CorpusView(PAGES.filter(LONG), sample=10)
+    view.tabs.selected_index = 1
+    view.tuner.limit.text.value = "6e1"
+    getattr(view, button).click()
+    assert copied(view.tuner.chart) == ["wb.Length(min=60, unit='words')"]
+    assert "Length: min · moved to 60, and not applied" in view._repr_html_()
+    view.tuner.apply.click()
+    view.funnel.click("reset")
+    assert view.tuner.limit.value == 40
+
+
+@pytest.mark.usefixtures("errors_expected")
+def test_an_unclear_limit_is_not_applied():
+    view = opened(PAGES.filter(LONG))
+    view.tuner.limit.text.value = "60"
+    view.tuner.limit.text.value = "6,5"
+    view.tuner.apply.click()
+    assert "not '6,5'" in str(view.error) and view.corpus.stages == (LONG,)

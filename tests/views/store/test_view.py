@@ -66,6 +66,7 @@ def test_other_tools_stores_are_browsed_from_end_to_end(shared_data, path):
     back = walk(view.browser, view.browser.previous)
     assert [document.start for document in forth] == store.document_offsets()[:-1].tolist()
     assert [document.start for document in back[::-1]] == [document.start for document in forth]
+    view.tabs.selected_index = 1
     assert "Frequent tokens" in view._repr_html_() and view.error is None and view.findings == store.check()
     assert dict(zip(view.summary.tokens, view.summary.counts, strict=True)) == Counter(store.tokens().tolist())
 
@@ -94,6 +95,7 @@ def test_empty_documents_and_a_taken_store_are_browsed():
     store = TokenStore.from_ids([[], [97, 98], [], [99, 100, 101], [102]], BYTES).take(4)
     view = StoreView(store)
     assert [each.stop - each.start for each in walk(view.browser, view.browser.next)] == [0, 2, 0, 2]
+    view.tabs.selected_index = 1
     assert text_of(view.browser.page.html).endswith("cd") and "Document lengths" in view._repr_html_()
     assert view.summary.lengths.tolist() == [0, 2, 0, 2] and view.error is None
 
@@ -142,6 +144,8 @@ def test_ids_beyond_the_vocabulary_are_reported_and_still_shown():
 
 def test_a_store_with_nothing_but_ids_says_that_it_has_no_documents():
     view = StoreView(TokenStore([Pattern(np.arange(7, dtype=np.uint16), 70)], name="bare", identity={}))
+    assert "stretches of tokens, not documents" in view._repr_html_()
+    view.tabs.selected_index = 1
     assert "not marked" in view._repr_html_() and len(view.summary.lengths) == 0 and view.error is None
 
 
@@ -187,3 +191,33 @@ def test_a_search_without_a_tokenizer_says_what_it_needs(errors_expected):
     view = StoreView(TokenStore.from_ids([[1, 2, 3]]))
     view.search.text.value = "cat"
     assert "needs a tokenizer" in str(view.error)
+
+
+def test_the_static_form_reads_nothing_and_states_the_search_and_the_open_tab():
+    shard, store = patterned(1000)
+    view = StoreView(store)
+    view.search.ignore_case.value = True
+    view.search.text.value = "AAA"
+    n_read = shard.n_read
+    shown = text_of(view._repr_html_())
+    assert "Search for “AAA” · ignoring case" in shown and "Documents · " in shown and "Frequent" not in shown
+    view.tabs.selected_index = 1
+    assert shard.n_read > n_read
+    n_read = shard.n_read
+    shown = text_of(view._repr_html_())
+    assert "Frequent" in shown and "Documents · " not in shown and shard.n_read == n_read
+
+
+def test_views_of_a_store_that_was_overwritten_say_so(tmp_path, monkeypatch, errors_expected):
+    def build(word):
+        corpus = wb.Corpus.from_texts([f"{word} {number}" for number in range(20)])
+        return wb.tokenize(corpus, BYTES, tmp_path / "store", executor=wb.Serial(), overwrite=True)
+
+    monkeypatch.setattr("mypkg.views.store.view._SMALL_STORE_TOKENS", 10)  # so that the check waits for its button
+    store = build("old")
+    view = StoreView(store)
+    batches = wb.inspect(wb.Batches(store, seq_len=16, batch_size=2))
+    build("newer")
+    for shown, button in [(view, view.check), (view, view.browser.next), (batches, batches.next)]:
+        button.click()
+        assert "has changed since it was opened" in shown._repr_html_() and "newer" not in shown._repr_html_()
