@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 
@@ -15,6 +17,10 @@ def test_sliders_change_the_code_and_bad_settings_show_their_error(lab):
         box.clear()
         box.press_sequentially(typed + "\n")
     expect(output.locator(".wb-code")).to_contain_text("warmup=2000, total=50000")
+    box.fill("300")
+    output.get_by_role("button", name="Copy").click()  # with no Enter before it
+    expect(output.locator(".wb-code")).to_contain_text(re.compile("warmup=300,.*Copied"))
+    assert "warmup=300," in lab.page.evaluate("navigator.clipboard.readText()")
     box.fill("2,5")
     box.press("Enter")
     expect(output.get_by_role("alert")).to_contain_text("Warm-up must be a whole number of at least 0, not '2,5'")

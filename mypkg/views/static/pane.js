@@ -1,3 +1,5 @@
+const COPY_AGAIN_MS = 3000;
+
 // A page that is served over plain http from another machine has no navigator.clipboard.
 async function copy(text) {
   if (navigator.clipboard) return navigator.clipboard.writeText(text);
@@ -40,6 +42,8 @@ async function render({ model, el }) {
   let pressed = false;
   let stale = false;
   let timer;
+  let endedTyping = false; // whether the last press took the focus from a box
+  let copyAgainUntil = 0;
 
   function send(message) {
     if (content.comm_live !== false) model.send(message); // which throws once the kernel has restarted
@@ -52,6 +56,13 @@ async function render({ model, el }) {
     const focused = el.contains(document.activeElement) && document.activeElement;
     el.innerHTML = content.get("html");
     if (focused) (successor(focused, el) ?? el).focus({ preventScroll: true });
+    // A click on Copy also ends the typing of a number, and the code with that number comes only afterwards.
+    if (Date.now() < copyAgainUntil) copyFrom(el.querySelector("[data-copy]"));
+    copyAgainUntil = 0;
+  }
+
+  function copyFrom(target) {
+    copy(target?.dataset.copy ?? "").then(() => target && (target.textContent = "Copied"));
   }
 
   function act(event) {
@@ -60,13 +71,19 @@ async function render({ model, el }) {
     event.preventDefault();
     event.stopPropagation();
     if (target.dataset.copy !== undefined) {
-      copy(target.dataset.copy).then(() => (target.textContent = "Copied"));
+      copyFrom(target);
+      copyAgainUntil = endedTyping ? Date.now() + COPY_AGAIN_MS : 0;
       return;
     }
     const box = target.getBoundingClientRect();
     // A key press has no position, so it counts as a click on the middle.
     const across = event.clientX === undefined ? 0.5 : (event.clientX - box.left) / box.width;
     send({ ...target.dataset, across: Math.min(Math.max(across, 0), 1) });
+  }
+
+  function press() {
+    pressed = true;
+    endedTyping = document.activeElement.matches("input");
   }
 
   function release() {
@@ -80,7 +97,7 @@ async function render({ model, el }) {
     if (message.action) timer = setTimeout(() => send(message), 1000 * message.seconds);
   }
 
-  el.addEventListener("pointerdown", () => (pressed = true));
+  el.addEventListener("pointerdown", press);
   for (const name of ["pointerup", "pointercancel", "pointerleave"]) el.addEventListener(name, release);
   el.addEventListener("pointermove", readOut);
   el.addEventListener("click", act);

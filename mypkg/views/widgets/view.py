@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,7 +22,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display, update_display
 
 from ...core.errors import WorkbenchError, WorkbenchWarning
-from ...core.markup import Html, card, join, notice, shorten, tag
+from ...core.markup import Html, card, join, notice, shorten, shorten_middle, tag
 
 # %% auto #0
 __all__ = ['live', 'static', 'Pane', 'SavedForm', 'error_html', 'View', 'controls', 'checkbox', 'set_visible', 'set_options',
@@ -184,7 +183,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         super().__init__()
         self.title = kind
         if name and name.casefold() != kind.casefold():
-            self.title = f"{kind}: {shorten(name, 120)}"
+            self.title = f"{kind}: {shorten_middle(name, 120)}"
         self.messages = Pane()
         self.error: Exception | None = None  # what the last callback raised, with its traceback
         self._in_callback = False
@@ -238,17 +237,6 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
 
         for control in controls:
             control.observe(on_change, "value")
-
-    def watch_slider(self, slider: ipywidgets.ValueWidget, moved: Callable[[float], object]) -> None:
-        """Make a float `slider` continuous, and call `moved`, guarded, with each new value rounded to three digits."""
-
-        def on_change(change: Any) -> None:
-            # Drawing a slider can change the last bits of its value, which is no move.
-            if not self._quiet and not math.isclose(change.old, change.new, rel_tol=1e-9):
-                self.guarded(moved)(float(f"{change.new:.3g}"))
-
-        slider.step = None
-        slider.observe(on_change, "value")
 
     def button(self, label: str, pressed: Callable[[], object], **options: object) -> ipywidgets.Button:
         """A button that calls `pressed`, guarded. It is as wide as `label`, which must not be a user's text."""
