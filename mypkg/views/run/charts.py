@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -13,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.markup import MUTED, Html, facts, join, notice, shorten, table, tag
+from ...core.markup import MUTED, Html, facts, join, notice, shorten, shorten_middle, table, tag
 from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS
+from ...runs.logs import METRICS as METRICS_LOG
 from ...runs.run import SETUP, Run
+from ...runs.status import status_time
 from ...runs.tasks.records import task_facts
 from ...runs.verdicts import metric_label
 from .history import History
@@ -41,7 +44,8 @@ if TYPE_CHECKING:
 
 # %% auto #0
 __all__ = ['CURVE_POINTS', 'Y_MARGIN', 'ChartOptions', 'clicked_step', 'row_data', 'step_chart', 'held_out_metrics',
-           'held_out_chart', 'split_chart', 'run_charts', 'status_badge', 'progress_html', 'facts_html', 'spikes_html']
+           'held_out_chart', 'split_chart', 'run_charts', 'status_badge', 'lasting_status', 'progress_html', 'activity',
+           'facts_html', 'tab_heading', 'spikes_html']
 
 # %% ../../../nbs/views/run/01_charts.ipynb #e54f1230
 CURVE_POINTS = 400  # about the width of a plot, in pixels
@@ -77,6 +81,13 @@ class ChartOptions:
     def x_label(self) -> str:
         """The label of the axis under a smoothed curve."""
         return f"step (mean of {self.window:,})" if self.window > 1 else "step"
+
+    @property
+    def description(self) -> str:
+        """These options in words."""
+        scale = "a log" if self.log else "a linear"
+        smoothing = f", smoothed over {self.window:,}" if self.window > 1 else ""
+        return f"Steps {self.first:,} to {self.last:,}{smoothing}, on {scale} scale."
 
     def shows(self, step: int) -> bool:
         """Whether `step` is among those shown."""
@@ -145,7 +156,7 @@ def _search_marks(canvas: Canvas, history: History, options: ChartOptions) -> tu
     dots = []
     for index, n_rows in zip(groups["tokens_fed"].idxmax(), groups.size(), strict=True):  # the fullest of each
         (line,) = shown.loc[[index]].to_dict("records")
-        hint = f"Step {line['step']:,}, row {line['row']:,}: {shorten(line['document_id'], 80)}"
+        hint = f"Step {line['step']:,}, row {line['row']:,}: {shorten_middle(line['document_id'], 80)}"
         if n_rows > 1:
             hint += f", and {n_rows - 1:,} more nearby"
         loss = history["loss"][line["step"]]
@@ -290,6 +301,7 @@ def run_charts(history: History, options: ChartOptions, metric: str | None) -> H
 
     small_charts = [step_chart(history, column, title, options, _SMALL) for column, title in _SMALL_CHARTS.items()]
     rows.append(side_by_side(*small_charts))
+    rows.append(tag("div", options.description, style=MUTED))
     return join(rows)
 
 # %% ../../../nbs/views/run/01_charts.ipynb #badb46bb
@@ -306,21 +318,64 @@ def status_badge(status: str, label: str | None = None, **attributes: object) ->
     return tag("span", f"{symbol} {label or status}", style=style, **attributes)
 
 
-def progress_html(history: History, *, stopping: bool = False) -> Html:
-    """The status, a progress bar, and how many steps are done."""
+def lasting_status(history: History) -> str:
+    """The status of a run in a word that stays true of the steps that were read, once nobody follows it."""
+    return "unfinished" if history.status == "running" else history.status
+
+
+def progress_html(history: History, *, is_followed: bool = False, stopping: bool = False) -> Html:
+    """The status, a progress bar, and how many steps are done. Only a run that `is_followed` is shown as live."""
     done = len(history)
     total = history.run.steps
-    _, colour = _STATUS_STYLES.get(history.status, _OTHER_STATUS_STYLE)
+    status = history.status if is_followed else lasting_status(history)
+    steps = f"{done:,} of {total:,} steps"
+    if not is_followed and status != "finished":
+        steps = f"as of {steps}"
+    _, colour = _STATUS_STYLES.get(status, _OTHER_STATUS_STYLE)
     fill = tag("div", style=f"width:{100 * done / total:.1f}%;height:8px;background:{colour};border-radius:4px")
     bar_style = "flex:1;min-width:60px;background:rgba(128,128,128,.2);border-radius:4px"
     bar = tag("div", fill, role="progressbar", aria_valuenow=done, aria_valuemax=total, style=bar_style)
-    badge = status_badge(history.status, "stopping" if stopping else None)
+    badge = status_badge(status, "stopping" if stopping else None)
     style = "display:flex;align-items:center;gap:12px;margin:6px 0"
-    return tag("div", badge, bar, tag("span", f"{done:,} of {total:,} steps"), style=style)
+    return tag("div", badge, bar, tag("span", steps), style=style)
 
 
 def _duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))) if math.isfinite(seconds) else "unknown"
+
+
+def _is_being_scored(history: History) -> bool:
+    """Whether the held-out score after the last logged step is due, and not yet there."""
+    done = len(history)
+    interval = history.run.recipe.get("eval_every")
+    if not interval or done <= history.run.first_step:
+        return False
+    is_due = done % interval == 0 or done == history.run.steps
+    return is_due and all(record["step"] != done - 1 for record in history.scores)
+
+
+def activity(history: History, *, stopping: bool = False) -> str:
+    """What a live run is doing, as its files tell, and for how long if that is more than a moment."""
+    if stopping:
+        return "Ending its step and saving a checkpoint."
+    done = len(history)
+    started = status_time(history.run.path)
+    log = history.run.path / METRICS_LOG
+    logged = log.stat().st_mtime if log.exists() else 0.0  # the loop also touches it as it begins
+    if logged < started:
+        doing = "Starting: loading PyTorch and building the model"
+    elif _is_being_scored(history):
+        doing = "Scoring the held-out text"
+    elif done == history.run.steps:
+        doing = "Finishing: scoring any tasks, and saving"
+    else:
+        doing = f"Training step {done:,}"
+    seconds = time.time() - max(started, logged)
+    sentence = f"{doing} ({seconds:,.0f} s so far)." if seconds >= 1 else f"{doing}."
+    if 1 < done < history.run.steps:
+        seconds_per_step = float(np.diff(history["seconds"][-_RECENT_STEPS:]).mean())
+        sentence += f" Training time left: {_duration(seconds_per_step * (history.run.steps - done))}."
+    return sentence
 
 
 def _latest_numbers(history: History) -> dict[str, object]:
@@ -338,9 +393,6 @@ def _latest_numbers(history: History) -> dict[str, object]:
     utilisation = history["utilisation"][-_RECENT_STEPS:]
     if np.isfinite(utilisation[-1]):
         numbers["share of the GPU's peak"] = f"{np.nanmedian(utilisation):.0%}"
-    if history.status == "running" and len(history) > 1:
-        seconds_per_step = float(np.diff(history["seconds"][-_RECENT_STEPS:]).mean())
-        numbers["training time left"] = _duration(seconds_per_step * (history.run.steps - len(history)))
     return numbers
 
 
@@ -357,6 +409,11 @@ def facts_html(history: History) -> Html:
     if history.status in ("stopped", "interrupted"):
         parts.append(tag("div", "The same call to train carries on from the last checkpoint.", style=MUTED))
     return join(parts)
+
+
+def tab_heading(title: str) -> Html:
+    """What stands for the bar of tabs in a static form: the title of the open one."""
+    return tag("div", title, style="font-weight:600;margin-top:12px")
 
 
 def spikes_html(history: History, limit: int = 12) -> Html:

@@ -13,7 +13,7 @@ import ipywidgets
 import pandas as pd
 
 from ...core.errors import WorkbenchWarning
-from ...core.markup import MUTED, Html, facts, join, shorten, table, tag
+from ...core.markup import MUTED, Html, facts, join, name_html, shorten, shorten_middle, table, tag
 from ...feed.search.attribution import CopiedSpan
 from ...feed.search.feedings import Feedings
 from .charts import row_data
@@ -37,7 +37,7 @@ def feedings_html(lines: pd.DataFrame) -> Html:
     rows = []
     for line in lines.to_dict("records"):
         opens = link(f"step {line['step']:,}, row {line['row']:,}", "step", **row_data(line))
-        rows.append([opens, shorten(line["source"], 40), shorten(line["document_id"], 80), _outcome(line)])
+        rows.append([opens, name_html(line["source"]), name_html(line["document_id"]), _outcome(line)])
     return table(["", "source", "document", "in that row"], rows)
 
 # %% ../../../nbs/views/run/04_finding.ipynb #7c0c6d0c
@@ -55,8 +55,8 @@ def span_source_html(span: CopiedSpan, number: int) -> Html:
         before = "…" + before
     excerpt = passage(before, mark(text[origin.start : origin.end]), shorten(text[origin.end :], _CONTEXT))
     where = {
-        "document": shorten(origin.document_id, 120),
-        "file": shorten(origin.file, 120),
+        "document": shorten_middle(origin.document_id, 120),
+        "file": shorten_middle(origin.file, 120),
         "record": origin.record or "unknown",
         "characters, as rewritten" if origin.rewritten else "characters": f"{origin.start:,} to {origin.end:,}",
         "rows that read it": span.feedings.n_feedings,
@@ -99,13 +99,14 @@ class FindPanel(View):
         self.clear()
         if not text:
             return
+        self.history.check()
         self.result.show(tag("div", "Searching…", style=MUTED))
         try:
             with warnings.catch_warnings(action="ignore", category=WorkbenchWarning):  # the result says the same
                 self.found = self.history.run.find(text, checkpoint=steps, ignore_case=ignore_case, progress=False)
+            self._searched = query
         finally:
             self._draw()
-        self._searched = query
         self._marks(self.found)
 
     def clear(self) -> None:
@@ -124,11 +125,15 @@ class FindPanel(View):
             self.result.show()
             return
         parts = [tag("div", found.summary, role="status"), *(tag("div", note, style=MUTED) for note in found.notes)]
+        if self._searched is not None:
+            _, ignored_case, _ = self._searched
+            parts.append(tag("div", "Case is ignored." if ignored_case else "Case must match.", style=MUTED))
         if len(found):
             parts.append(feedings_html(found.iloc[page.start : page.stop]))
         elif found.n_unfed:
             unfed = found.unfed.head(_SHOWN_UNFED)
-            parts.append(table(["source", "document"], unfed[["source", "document_id"]].to_numpy().tolist()))
+            names = unfed[["source", "document_id"]].map(name_html)
+            parts.append(table(["source", "document"], names.to_numpy().tolist()))
         self.result.show(*parts)
 
     def parts(self) -> Iterable[object]:

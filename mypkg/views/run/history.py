@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.errors import WorkbenchError
 from ...runs.logs import GRADIENTS, METRICS, ROWS, Floats, read_lines, read_scores
-from ...runs.run import Run
+from ...runs.run import Run, check_same_run
 from ...runs.spikes import find_spikes
 from ...runs.status import read_status
 from ..smoothing import FloatArray
@@ -47,9 +48,14 @@ class MetricsReader:
         self._offset = 0  # the end of the last line that was read
         self._last_bytes = b""  # what stood before that offset then
 
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether the file no longer holds what was read."""
+        return self._bytes_before_offset() != self._last_bytes
+
     def read(self) -> int:
         """Catch up with the file. Returns how many of the steps that were read before are still valid: all, or 0."""
-        if self._bytes_before_offset() != self._last_bytes:
+        if self.is_rewritten:
             self.values = self.values[:, :0]
             self.split_losses.clear()
             self._offset = 0
@@ -106,12 +112,20 @@ class History:
         self.run = run
         self.spikes: list[dict[Any, Any]] = []
         self.searched_from = 0
+        self.status = ""
         self._reader = MetricsReader(run.path / METRICS)
         self._tracks_spikes = spikes
         self.refresh()
 
+    def check(self) -> None:
+        """Raise if another run has taken the folder. Call it before reading anything else from there."""
+        check_same_run(self.run.path, self.run.recipe)
+        if self.status == "finished" and self._reader.is_rewritten:  # an unfinished one is cut back when it resumes
+            raise WorkbenchError(f"{self.run.path} now holds another run, with the same settings. Inspect it again.")
+
     def refresh(self) -> int:
         """Read what is new, and return how many of the steps that were read before are still valid."""
+        self.check()
         # The status comes first, so that a run that has ended is shown with all of its steps.
         self.status, self.message = read_status(self.run.path)
         self.checkpoints = self.run.checkpoints

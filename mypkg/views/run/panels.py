@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ipywidgets
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import WorkbenchError
-from ...core.markup import MONO, MUTED, RULE, Html, join, notice, shorten, tag
+from ...core.markup import MONO, MUTED, RULE, Html, counted, join, notice, shorten, shorten_middle, table, tag
 from ...feed.batches import Batches
 from ...feed.search.attribution import SPAN_STYLE, Attribution, CopiedSpan
 from ...runs.logs import Floats
@@ -23,13 +23,18 @@ from ..batches.row import RowPanel
 from ..plots.gradients import problems_by_layer
 from .finding import span_source_html
 from .history import History
+from .suspects import Suspect, rarity, suspects, suspects_html
 from ..widgets.charts import BLUE, RED, Axis, short_number
 from ..widgets.elements import clickable, passage
+from ..widgets.numbers import NumberBox
 from ..widgets.view import Pane, View, controls, live, set_options, set_visible
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # %% auto #0
 __all__ = ['layers_html', 'GradientPanel', 'nearest_checkpoint', 'shading_note', 'worst_first', 'logged_html', 'StepPanel',
-           'written_html', 'PromptPanel']
+           'written_html', 'filled_html', 'candidates_html', 'PromptPanel']
 
 # %% ../../../nbs/views/run/02_panels.ipynb #b2daa66b
 _MAX_LAYERS = 150
@@ -108,6 +113,7 @@ class GradientPanel(View):
         """Draw the gradients of `step`."""
         self.step = step
         self.picture.show()  # so that an error does not stand above the picture of another step
+        self.history.check()
         logged = self.history.gradients(step, step + 1)
         if not len(logged):
             raise WorkbenchError(f"The run has not logged the gradients of step {step:,}.")
@@ -123,6 +129,8 @@ class GradientPanel(View):
 
         [values] = logged
         caption = f"Step {step:,}: each layer's mean (dot) and largest (bar) absolute gradient, before clipping."
+        if self.layers.value:
+            caption += f" Only the layers with {shorten(self.layers.value, 80)!r} in their name are shown."
         if step < 2 and (values[:, 1] == 0).any():
             caption += " Zeros in the first two steps are normal when output layers start at zero."
         rows = layers_html([names[layer] for layer in chosen], values[chosen], axis)
@@ -132,22 +140,18 @@ class GradientPanel(View):
         return [self.picture.markup]
 
 # %% ../../../nbs/views/run/02_panels.ipynb #fedacfd4
-def nearest_checkpoint(checkpoints: Sequence[int], step: int) -> int:
-    """The last checkpoint up to `step`, or else the first after it.
-
-    The untrained checkpoint 0 is chosen only for step 0, or if there is no other.
-    """
-    if not checkpoints:
-        raise WorkbenchError("The run has no checkpoint, so its tokens cannot be scored.")
+def nearest_checkpoint(checkpoints: Sequence[int], step: int) -> int | None:
+    """The last trained checkpoint up to `step`, or else the first after it. None if the run has none."""
     trained = [checkpoint for checkpoint in checkpoints if checkpoint > 0]
-    candidates = trained if trained and step > 0 else checkpoints
-    earlier = [checkpoint for checkpoint in candidates if checkpoint <= step]
-    return max(earlier) if earlier else min(candidates)
+    earlier = [checkpoint for checkpoint in trained if checkpoint <= step]
+    return max(earlier) if earlier else min(trained, default=None)
 
 
 def shading_note(checkpoint: int, step: int) -> str:
     """A sentence on how the weights of `checkpoint` relate to those that trained on `step`."""
     start = f"Tokens and tiles show the loss under checkpoint {checkpoint:,}"
+    if checkpoint == 0:
+        return f"{start}, the first weights. Unless they were pretrained, that says nothing about the text."
     if checkpoint == step:
         return f"{start}, the very weights that trained on this batch."
     gap = abs(checkpoint - step)
@@ -229,11 +233,15 @@ class StepPanel(View):
         self.model = model
         self.step = 0
         self.losses: Floats | None = None  # of each token, once the batch is scored
+        self.suspects: list[Suspect] = []  # the documents of the row on show, the likeliest cause of a spike first
+        self._costs: Floats | None = None  # of each token: what ranks them
+        self._basis = ""  # where those costs come from, in words
         self._step_loss = np.nan
         self._row_losses = np.zeros((0, 2), np.float32)
 
         self.logged = Pane()
         self.note = Pane(flex="1 1 300px")
+        self.documents = Pane()
         self.rows = RowPanel()
         self.checkpoint = ipywidgets.Dropdown(description="Shade by", layout={"width": "auto"})
         self.update_checkpoints()
@@ -243,8 +251,9 @@ class StepPanel(View):
 
         self.watch([self.checkpoint], lambda: self.show(self.step, self.rows.row))
         self.logged.on("row", self.guarded(lambda data: self._show_row(int(data["row"]))))
-        self.rows.observe(lambda change: self._list_rows(change["new"]), "row")
-        self.lay_out(self.logged, controls(self.checkpoint, self.note), self.rows)
+        self.documents.on("token", self.guarded(lambda data: self.rows.select(int(data["pos"]))))
+        self.rows.observe(lambda change: self._describe_row(change["new"]), "row")
+        self.lay_out(self.logged, self.documents, controls(self.checkpoint, self.note), self.rows)
 
     def update_checkpoints(self) -> None:
         """Bring the list of checkpoints up to date."""
@@ -252,15 +261,19 @@ class StepPanel(View):
             _list_checkpoints(self.checkpoint, ["the nearest checkpoint", _NO_SHADING], self.history.checkpoints)
 
     def show(self, step: int, row: int | None = None, pos: int | None = None) -> None:
-        """Show `row` of `step`, by default the worst, with the token at `pos` selected, by default the costliest.
+        """Show `row` of `step`, by default the worst, with the token at `pos` selected.
 
-        If a later part raises, the parts before it stay on show.
+        By default that is the costliest token of the likeliest document. If a later part raises, the parts before
+        it stay on show.
         """
         self.step = step
         self.losses = None
-        self.logged.show()
-        self.note.show()
+        self.suspects = []
+        self._costs = None
+        for pane in (self.logged, self.documents, self.note):
+            pane.show()
         self.rows.clear()
+        self.history.check()
         logged = self.history.rows(step, step + 1)
         if step >= len(self.history) or not len(logged):
             raise WorkbenchError(f"The run has not logged the rows of step {step:,}.")
@@ -268,27 +281,41 @@ class StepPanel(View):
         self._row_losses = logged[0, : self.history.run.batch_size_at(step)]
         if row is None:
             row = int(worst_first(self._row_losses)[0])
+        self._describe_row(row)  # the logged losses need no store
+        self._costs = rarity(_require_batches(self.history.run), step)
+        self._basis = "as a guess from how rare their tokens are"
         self._show_row(row, pos)
-        if self.checkpoint.value == _NO_SHADING:
-            self.note.show(tag("span", "Shading runs a checkpoint over the whole batch.", style=MUTED))
-        else:
-            self._shade(row, pos)
 
-    def _list_rows(self, current: int) -> None:
-        self.logged.show(logged_html(self.step, self._step_loss, self._row_losses, current))
+        checkpoint = self.checkpoint.value
+        if checkpoint == _NO_SHADING:
+            self.note.show(tag("span", "Not shaded. Shading runs a checkpoint over the whole batch.", style=MUTED))
+            return
+        if not isinstance(checkpoint, int):
+            checkpoint = nearest_checkpoint(self.history.run.checkpoints, step)
+        if checkpoint is None:
+            self.note.show(tag("span", "Not shaded: the run had saved no trained checkpoint.", style=MUTED))
+            return
+        self._score(checkpoint)
+        self._show_row(row, pos)
+
+    def _describe_row(self, row: int) -> None:
+        """List the step's rows with `row` marked, and the documents of that row."""
+        self.logged.show(logged_html(self.step, self._step_loss, self._row_losses, row))
+        if self._costs is not None:
+            self.suspects = suspects(self.history.run.batches, self.step, row, self._costs)
+            self.documents.show(suspects_html(self.suspects, row, self._basis))
 
     def _show_row(self, row: int, pos: int | None = None) -> None:
-        self._list_rows(row)
+        self._describe_row(row)
         self.rows.show(_require_batches(self.history.run), self.step, row, self.losses)
+        if pos is None and self.suspects:
+            pos = self.suspects[0].pos
         if pos is not None:
             self.rows.select(pos)
 
-    def _shade(self, row: int, pos: int | None) -> None:
+    def _score(self, checkpoint: int) -> None:
         run = self.history.run
         options = _model_options(run, self.model)
-        checkpoint = self.checkpoint.value
-        if not isinstance(checkpoint, int):
-            checkpoint = nearest_checkpoint(run.checkpoints, self.step)
         self.note.show(tag("span", f"Scoring the batch under checkpoint {checkpoint:,}…", style=MUTED))
         try:
             # This loads torch, which takes seconds and which nothing else in the panel needs.
@@ -297,109 +324,145 @@ class StepPanel(View):
             self.losses = explain_step(run, self.step, checkpoint=checkpoint, **options).losses
         finally:
             self.note.show()
-        if pos is None:
-            pos = int(self.losses[row].argmax())  # its source is the likeliest cause of a spike
+        if checkpoint > 0:
+            self._costs = self.losses
+            self._basis = f"by their loss under checkpoint {checkpoint:,}"
         self.note.show(tag("span", shading_note(checkpoint, self.step), style=MUTED))
-        self._show_row(row, pos)
 
     def parts(self) -> Iterable[object]:
-        return [self.logged.markup, self.note.markup, *self.rows.parts()]
+        return [self.logged.markup, self.documents.markup, self.note.markup, *self.rows.parts()]
 
 # %% ../../../nbs/views/run/02_panels.ipynb #ed6d4ced
 _MAX_CONTEXT = 1000  # characters shown of the prompt, and of the suffix
 _MAX_AUTOMATIC_TOKENS = 2 * 10**8  # in stores of more, a search for copied spans takes too long to follow each sample
 
 
-def written_html(prompt: str, written: str, suffix: str, checkpoint: int) -> Html:
+def written_html(prompt: str, written: str, suffix: str, checkpoint: int, settings: str) -> Html:
     """The text that the model has `written`, highlighted, between the prompt and the suffix. It may be `Html`."""
     if len(prompt) > _MAX_CONTEXT:
         prompt = "…" + prompt[-_MAX_CONTEXT:]
     highlight = f"background:{BLUE}30;font-weight:600"
     text = passage(prompt, tag("span", written, style=highlight), shorten(suffix, _MAX_CONTEXT))
     outcome = "wrote the highlighted text" if written else "ended the text at once"
-    return join([text, tag("div", f"The model after {checkpoint:,} steps {outcome}.", style=MUTED)])
+    return join([text, tag("div", f"The model after {checkpoint:,} steps {outcome}, {settings}.", style=MUTED)])
+
+
+def filled_html(prompt: str, written: str, checkpoint: int, settings: str) -> Html:
+    """A prompt with masks, above the same text as the model has filled it. That may be `Html`."""
+    caption = tag("div", f"The model after {checkpoint:,} steps filled the masks, {settings}:", style=MUTED)
+    return join([passage(prompt), caption, passage(written)])
+
+
+def candidates_html(candidates: pd.DataFrame) -> Html:
+    """For each mask in a result of `fill_masks`, its likeliest tokens."""
+    rows = []
+    for number, (_, likeliest) in enumerate(candidates.groupby("mask"), 1):
+        pairs = zip(likeliest["token"], likeliest["probability"], strict=True)
+        rows.append([number, ", ".join(f"{token!r} {probability:.1%}" for token, probability in pairs)])
+    return table(["mask", "its likeliest tokens"], rows)
 
 
 class _Sample(NamedTuple):
-    """The arguments of `written_html`."""
+    """What the model wrote, and from what."""
 
     prompt: str
     written: str
     suffix: str
     checkpoint: int
+    settings: str
 
 
 def _underlined(number: int, span: CopiedSpan) -> Html:
-    hint = f"{shorten(span.origin.document_id, 80)}, first at step {span.steps[0]:,}"
+    hint = f"{shorten_middle(span.origin.document_id, 80)}, first at step {span.steps[0]:,}"
     return tag("span", span.text, title=hint, style=SPAN_STYLE, **clickable("span", number=number))
 
 
 class PromptPanel(View):
-    """A prompt, a suffix for a FIM run, and what a checkpoint of `run` writes. `model` is as in `generate`.
+    """A prompt, a suffix for a FIM run, and what a checkpoint writes or fills in. `model` is as in `generate`.
 
     `attribution` has the spans of that text which the checkpoint had trained on. They are underlined.
     """
 
-    def __init__(self, run: Run, model: Any = None) -> None:
+    def __init__(self, history: History, model: Any = None) -> None:
         super().__init__()
-        self.run = run
+        self.history = history
+        self.run = history.run
+        self._is_masked = self.run.about["objective"] == "MLM"
         self.model = model
         self.attribution: Attribution | None = None
-        self._sample = _Sample("", "", "", 0)
+        self._sample = _Sample("", "", "", 0, "")
         self.result = Pane()
+        self.candidates = Pane()
         self.source = Pane()
         self.trace = self.button("Underline what it had trained on", self._attribute)
         set_visible(self.trace, False)
         self.result.on("span", self.guarded(lambda data: self._show_source(int(data["number"]))))
         text_box = {"rows": 3, "layout": {"flex": "1 1 280px"}}
         self.prompt = ipywidgets.Textarea(description="Prompt", placeholder="Empty starts a new document.", **text_box)
-        if run.about["objective"] == "MLM":
+        if self._is_masked:
             self.prompt.placeholder = "The model fills in each [MASK]."
+            self.prompt.value = "It is [MASK]."
         self.suffix = ipywidgets.Textarea(description="Suffix", placeholder="The model fills the gap.", **text_box)
         self.checkpoint = ipywidgets.Dropdown(description="with", layout={"width": "auto"})
-        self.temperature = ipywidgets.FloatSlider(0.8, min=0, max=2, step=0.05, description="Temperature")
-        self.max_tokens = ipywidgets.BoundedIntText(
-            64, min=1, max=2048, description="Tokens", layout={"width": "130px"}
-        )
-        self.seed = ipywidgets.IntText(0, description="Seed", layout={"width": "110px"})
-        self.write = self.button("Write", self._write, button_style="primary")
+        self.temperature = NumberBox(0 if self._is_masked else 0.8, "Temperature", whole=False, width="150px")
+        self.max_tokens = NumberBox(64, "Tokens", min=1, max=2048, width="120px")
+        self.seed = NumberBox(0, "Seed", width="110px")
+        set_visible(self.max_tokens, not self._is_masked)
+        self.write = self.button("Fill the masks" if self._is_masked else "Write", self._write, button_style="primary")
         self.update_checkpoints()
-        boxes = [self.prompt, self.suffix] if run.about["objective"] == "FIM" else [self.prompt]
+        boxes = [self.prompt, self.suffix] if self.run.about["objective"] == "FIM" else [self.prompt]
         settings = controls(self.write, self.checkpoint, self.temperature, self.max_tokens, self.seed)
-        self.lay_out(controls(*boxes), settings, self.result, self.trace, self.source)
+        self.lay_out(controls(*boxes), settings, self.result, self.candidates, self.trace, self.source)
 
     def update_checkpoints(self) -> None:
         """Bring the list of checkpoints up to date."""
-        _list_checkpoints(self.checkpoint, ["the newest checkpoint"], self.run.checkpoints)
+        _list_checkpoints(self.checkpoint, ["the newest checkpoint"], self.history.checkpoints)
 
     def _write(self) -> None:
+        self.history.check()
         options = _model_options(self.run, self.model)
         checkpoints = self.run.checkpoints
         if not checkpoints:
             raise WorkbenchError("The run has no checkpoint yet. Try again when it has begun to train.")
         checkpoint = self.checkpoint.value if isinstance(self.checkpoint.value, int) else checkpoints[-1]
         prompt, suffix = self.prompt.value, self.suffix.value
-        options |= {"temperature": self.temperature.value, "max_tokens": self.max_tokens.value, "seed": self.seed.value}
+        temperature = self.temperature.read()
+        max_tokens = self.max_tokens.read()
+        seed = self.seed.read()
         self.attribution = None
+        self.candidates.show()
         self.source.show()
         set_visible(self.trace, False)
         self.result.show(tag("div", "Writing…", style=MUTED))
         try:
             # This loads torch, so it waits until the button is first pressed.
             from mypkg.training.evaluation.generate import generate
+            from mypkg.training.evaluation.masks import fill_masks
 
-            written = generate(self.run, prompt, suffix or None, checkpoint=checkpoint, **options)
+            sampling = {"temperature": temperature, "max_tokens": max_tokens, "seed": seed}
+            written = generate(self.run, prompt, suffix or None, checkpoint=checkpoint, **sampling, **options)
+            if self._is_masked:
+                self.candidates.show(candidates_html(fill_masks(self.run, prompt, checkpoint=checkpoint, **options)))
         finally:
             self.result.show()
-        is_whole_text = self.run.about["objective"] == "MLM"  # the prompt, with its masks filled
-        self._sample = _Sample("" if is_whole_text else prompt, written, suffix, checkpoint)
-        self.result.show(written_html(*self._sample))
+        settings = f"at temperature {temperature:g} with seed {seed}"
+        if not self._is_masked:
+            settings += f" and a limit of {counted(max_tokens, 'token')}"
+        self._sample = _Sample(prompt, written, suffix, checkpoint, settings)
+        self.result.show(self._sample_html(written))
         if not written.strip():
             return
         if self._is_quick_to_search():
             self._attribute()
         else:
             set_visible(self.trace, True)
+
+    def _sample_html(self, written: str) -> Html:
+        """The last sample, with `written` as its text."""
+        sample = self._sample
+        if self._is_masked:
+            return filled_html(sample.prompt, written, sample.checkpoint, sample.settings)
+        return written_html(sample.prompt, written, sample.suffix, sample.checkpoint, sample.settings)
 
     def _is_quick_to_search(self) -> bool:
         """Whether the stores are small and at hand. If they are not at hand, the button says why."""
@@ -414,6 +477,7 @@ class PromptPanel(View):
 
     def _attribute(self) -> None:
         sample = self._sample
+        self.history.check()
         _require_batches(self.run)
         self.source.show(tag("div", "Looking for spans that it had trained on…", style=MUTED))
         try:
@@ -424,11 +488,11 @@ class PromptPanel(View):
         set_visible(self.trace, False)
         hint = live(" Click an underlined span to see its source.") if found.spans else ""
         summary = tag("div", " ".join([found.summary, *found.notes]), hint, style=MUTED)
-        self.result.show(written_html(*sample._replace(written=found.marked(_underlined))), summary)
+        self.result.show(self._sample_html(found.marked(_underlined)), summary)
 
     def _show_source(self, number: int) -> None:
         if self.attribution is not None:
             self.source.show(span_source_html(self.attribution.spans[number], number))
 
     def parts(self) -> Iterable[object]:
-        return [self.result.markup, self.source.markup]
+        return [self.result.markup, self.candidates.markup, self.source.markup]

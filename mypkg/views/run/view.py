@@ -12,25 +12,28 @@ from typing import Any
 
 import ipywidgets
 
-from ...core.errors import WorkbenchError, check_choice, check_int
+from ...core.errors import WorkbenchError, check_choice, check_int, warn
 from ...core.files import StrPath
-from ...core.markup import MUTED, tag
+from ...core.markup import MUTED, Html, tag
 from ...feed.search.feedings import Feedings
 from ...runs.run import Run, open_run
 from ...runs.status import stop_requested
 from ...runs.verdicts import metric_label
 from mypkg.views.run.charts import (
     ChartOptions,
+    activity,
     clicked_step,
     facts_html,
     held_out_metrics,
     progress_html,
     run_charts,
     spikes_html,
+    tab_heading,
 )
 from .finding import FindPanel
 from .history import COLUMNS, History
 from .panels import GradientPanel, PromptPanel, StepPanel
+from ..widgets.numbers import NumberBox
 from ..widgets.view import Pane, View, checkbox, controls, live, set_visible, tabs
 
 # %% auto #0
@@ -46,23 +49,35 @@ class CurvesPanel(View):
         self.options = ChartOptions(0, 0)
         self._found: Feedings | None = None
         self.charts = Pane()
-        percent = {"step": 0.005, "readout_format": ".1%", "layout": {"width": "250px"}}
+        percent = {"step": 0.005, "readout": False, "layout": {"width": "200px"}}  # the charts state the window
         self.smoothing = ipywidgets.FloatSlider(self.options.smoothing, max=0.2, description="Smoothing", **percent)
-        wide = {"flex": "1 1 300px", "width": "auto"}
-        self.steps = ipywidgets.IntRangeSlider(value=(0, 0), max=0, description="Steps", layout=wide)
+        wide = {"flex": "1 1 200px", "width": "auto"}
+        self.steps = ipywidgets.IntRangeSlider(value=(0, 0), max=0, description="Steps", readout=False, layout=wide)
+        final_step = history.run.steps - 1
+        self.first = NumberBox(0, "from", max=final_step, width="120px")
+        self.last = NumberBox(final_step, "to", width="105px")
         self.log_scale = checkbox("Log scale")
         metrics = [(metric_label(name), name) for name in held_out_metrics(history.run)]
         self.metric = ipywidgets.Dropdown(options=metrics, description="Held-out", layout={"width": "auto"})
-        inputs = [self.smoothing, self.steps, self.log_scale]
+        inputs = [self.smoothing, self.log_scale]
         if len(metrics) > 1:
             inputs.append(self.metric)
-        self.watch(inputs, lambda: self.draw(self.options.marked_step))
-        self.lay_out(controls(*inputs), self.charts)
+        self.watch([*inputs, self.first, self.last], lambda: self.draw(self.options.marked_step))
+        self.watch([self.steps], self._on_slider)
+        self.lay_out(controls(self.steps, self.first, self.last, *inputs), self.charts)
 
     def draw(self, marked_step: int | None) -> None:
         """Draw the history as it now stands, with a line at `marked_step`."""
-        self._fit_range()
-        first, last = self.steps.value
+        end = max(len(self.history) - 1, 0)
+        last = min(self.last.value, end)
+        first = self.first.value
+        if first > last:
+            first = 0
+            if self.first.value > self.last.value:
+                warn(f"The range ends at step {self.last.value:,}, before it starts, so it is shown from step 0.")
+        with self.quietly():
+            self.steps.max = end
+            self.steps.value = first, last
         self.options = ChartOptions(first, last, self.smoothing.value, self.log_scale.value, marked_step, self._found)
         self.charts.show(run_charts(self.history, self.options, self.metric.value))
 
@@ -71,26 +86,21 @@ class CurvesPanel(View):
         self._found = found
         self.draw(self.options.marked_step)
 
-    def _fit_range(self) -> None:
-        """Fit the slider of steps to a history that has grown, or was cut back."""
-        end = max(len(self.history) - 1, 0)
-        if end == self.steps.max:
-            return
+    def _on_slider(self) -> None:
         first, last = self.steps.value
-        if first >= end:
-            first = 0
-        if last == self.steps.max or last > end:
-            last = end
+        is_at_end = last == self.steps.max
         with self.quietly():
-            self.steps.max = end
-            self.steps.value = first, last
+            self.first.show(first)
+            self.last.show(self.history.run.steps - 1 if is_at_end else last)
+        self.draw(self.options.marked_step)
 
 # %% ../../../nbs/views/run/03_view.ipynb #51fcd184
 SPIKES, BATCH, GRADIENTS, PROMPT, FIND = "Spikes", "Batch", "Gradients", "Prompt", "Find"
 _PAGES = (SPIKES, BATCH, GRADIENTS, PROMPT, FIND)
 _STEP_PAGES = (BATCH, GRADIENTS)  # those that show one step
 _MIN_WAIT_SECONDS = 1.0  # between two updates of a live run
-_WAIT_FACTOR = 10  # the wait is also this many times as long as the update, which leaves the kernel mostly free
+_MAX_WAIT_SECONDS = 2.0  # one slow update, such as the one that imports pandas, must not stall the view
+_WAIT_FACTOR = 10  # in between, it is this many times as long as the update, which leaves the kernel mostly free
 
 
 class RunView(View):
@@ -105,14 +115,20 @@ class RunView(View):
         self._step_on_page: dict[str, int] = {}  # the step that each of _STEP_PAGES shows, once it is drawn
 
         self.progress = Pane(flex="1")
+        self._saved_progress = Html("")  # its static form, which does not claim to be live
+        self.activity = Pane()
         self.facts = Pane()
         self.curves = CurvesPanel(self.history)
         self.spikes = Pane()
         self.stop = self.button("Stop", self._on_stop, button_style="danger")
         self.reload = self.button("Refresh", self.refresh)
         self.search = self.button("Search the earlier steps too", self._on_search)
-        self.step = ipywidgets.IntSlider(max=0, description="Step", continuous_update=False, layout={"flex": "1"})
-        step_row = controls(self.step)
+        slider_options = {"readout": False, "continuous_update": False, "layout": {"flex": "1"}}
+        self.step = ipywidgets.IntSlider(max=0, description="Step", **slider_options)
+        self.typed_step = NumberBox(0, "Go to step", width="170px")
+        self.step.observe(lambda change: self.typed_step.show(change.new), "value")
+        self.typed_step.observe(lambda change: self.step.set_trait("value", change.new), "value")
+        step_row = controls(self.step, self.typed_step)
         pages = {
             SPIKES: lambda: [self.spikes, self.search],
             BATCH: lambda: [step_row, self.batch],
@@ -130,7 +146,8 @@ class RunView(View):
             self.curves.charts.on(column, self.guarded(partial(self._on_curve, column)))
         for pane in (self.curves.charts, self.spikes):
             pane.on("step", self.guarded(self._on_link))
-        self.lay_out(controls(self.progress, self.stop, self.reload), self.facts, self.curves, self.tabs)
+        top = controls(self.progress, self.stop, self.reload)
+        self.lay_out(top, self.activity, self.facts, self.curves, self.tabs)
         if step is not None:
             self.select(step)
 
@@ -147,7 +164,7 @@ class RunView(View):
     @cached_property
     def prompt(self) -> PromptPanel:
         """The panel of the Prompt tab."""
-        panel = PromptPanel(self.run, self._model)
+        panel = PromptPanel(self.history, self._model)
         panel.source.on("step", self.guarded(self._on_link))
         panel.source.on("find", self.guarded(self._on_span))
         return panel
@@ -171,7 +188,7 @@ class RunView(View):
             raise WorkbenchError(f"step must be below {len(self.history):,}, the number of steps logged, not {step:,}.")
         check_choice("page", page, _STEP_PAGES)
         with self.quietly():
-            self.step.value = step
+            self.typed_step.show(step)
             self.tabs.selected_index = _PAGES.index(page)
         self._step_on_page.pop(page, None)  # it may show this step already, but another row
         self._draw_step(row, pos)
@@ -179,7 +196,13 @@ class RunView(View):
     def refresh(self) -> None:
         """Read what the run has logged since, and keep doing so while it is live."""
         started = time.monotonic()
-        n_valid = self.history.refresh()
+        try:
+            n_valid = self.history.refresh()
+        except WorkbenchError:  # the folder is gone or holds another run, so what is on show is no longer live
+            self.progress.show(self._saved_progress)
+            self.activity.show()
+            set_visible(self.stop, False)
+            raise
         if n_valid < self._n_steps_drawn:  # the steps on show were trained again
             self._step_on_page.clear()
         self._draw_overview(reading_seconds=time.monotonic() - started)
@@ -203,8 +226,11 @@ class RunView(View):
         set_visible(self.stop, is_live)
         set_visible(self.search, history.searched_from > 0)
         with self.quietly():
-            self.step.max = max(len(history) - 1, 0)
-        self.progress.show(progress_html(history, stopping=is_stopping))
+            self.typed_step.max = max(len(history) - 1, 0)
+            self.step.max = self.typed_step.max
+        self.progress.show(progress_html(history, is_followed=True, stopping=is_stopping))
+        self._saved_progress = progress_html(history)
+        self.activity.show(activity(history, stopping=is_stopping) if is_live else "")
         self.facts.show(facts_html(history))
         self.curves.draw(self.step.value if self._step_on_page else None)
         if len(history):
@@ -215,7 +241,7 @@ class RunView(View):
 
         if is_live:
             update_seconds = reading_seconds + time.monotonic() - started
-            wait = max(_MIN_WAIT_SECONDS, _WAIT_FACTOR * update_seconds)
+            wait = min(max(_WAIT_FACTOR * update_seconds, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS)
             self.progress.after(wait, self.guarded(self.refresh, clear=False))
 
     def _draw_step(self, row: int | None = None, pos: int | None = None) -> None:
@@ -245,6 +271,7 @@ class RunView(View):
         self._draw_overview()
 
     def _on_search(self) -> None:
+        self.history.check()
         self.history.search()
         self._draw_overview()
 
@@ -270,7 +297,8 @@ class RunView(View):
         super().close()
 
     def parts(self) -> Iterable[object]:
-        overview = [self.progress.markup, self.facts.markup, self.curves.charts.markup]
+        curves = [self.curves.messages.markup, self.curves.charts.markup]
+        overview = [self._saved_progress, self.facts.markup, *curves, tab_heading(self.page)]
         if self.page == SPIKES:
             return [*overview, self.spikes.markup]
         panel: View = getattr(self, self.page.lower())  # batch, gradients, prompt or find

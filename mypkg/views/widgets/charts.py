@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
-from ...core.markup import MUTED, Html, join, shorten, tag
+from ...core.markup import MUTED, Html, join, name_html, shorten_middle, tag
 from ..smoothing import FloatArray, thin
 
 # %% auto #0
@@ -127,7 +127,7 @@ def _series_dashes(series: int) -> str:
 
 def _text(text: str, x: float, y: float, anchor: str = "middle", **attributes: object) -> Html:
     style = {"text_anchor": anchor, "fill": "currentColor", "opacity": 0.75, "font_size": 11}
-    return tag("text", shorten(text, 70), x=f"{x:.1f}", y=f"{y:.1f}", **style, **attributes)
+    return tag("text", shorten_middle(text, 70), x=f"{x:.1f}", y=f"{y:.1f}", **style, **attributes)
 
 
 @dataclass(frozen=True)
@@ -248,7 +248,7 @@ class Canvas:
         return self._titled(title, tag("div", why, style=style))
 
     def _titled(self, title: str, *content: object) -> Html:
-        style = f"flex:1 1 {self.width * 0.6:.0f}px;max-width:{self.width * 1.1:.0f}px"
+        style = f"flex:1 1 {self.width * 0.6:.0f}px;max-width:{self.width * 1.1:.0f}px;overflow-wrap:anywhere"
         return tag("div", tag("div", title, style="font-weight:600"), *content, style=style)
 
 
@@ -262,8 +262,8 @@ def legend_html(labels: Iterable[str]) -> Html:
     entries = []
     for series, label in enumerate(labels):
         style = {"stroke": series_colour(series), "stroke_dasharray": _series_dashes(series)}
-        sample = tag("svg", tag("path", d="M0 5H28", stroke_width=2, **style), width=32, height=10)
-        entries.append(tag("span", sample, shorten(label, 120)))
+        sample = tag("svg", tag("path", d="M0 5H28", stroke_width=2, **style), width=32, height=10, style="flex:none")
+        entries.append(tag("span", sample, name_html(label), style="display:flex;align-items:baseline"))
     return side_by_side(*entries)
 
 # %% ../../../nbs/views/widgets/01_charts.ipynb #1239dcfb

@@ -1,4 +1,5 @@
 import html
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import torch
 
 import mypkg as wb
 from mypkg.core.markup import escape
-from mypkg.runs.logs import Logs
+from mypkg.runs.logs import METRICS, SCORES, Logs
+from mypkg.runs.run import checkpoint_path
 from mypkg.runs.status import running, stop_requested
 from mypkg.training.evaluation.explain import explain_step
 
@@ -123,6 +125,83 @@ def test_stop_leaves_alone_another_run_that_has_taken_the_folder(batches, tmp_pa
     with running(tmp_path / "run"):
         view.stop.click()
         assert "now holds another run" in view.messages.html and not stop_requested(tmp_path / "run")
+
+
+@pytest.mark.usefixtures("errors_expected")
+@pytest.mark.parametrize("seed", [0, 1], ids=["the same settings", "another seed"])
+def test_a_view_shows_nothing_of_a_run_that_has_taken_its_folder(batches, tmp_path, seed):
+    view = wb.inspect(wb.train(batches, tmp_path / "run", steps=3, model=TINY))
+    wb.train(batches, tmp_path / "run", steps=3, model=TINY, seed=seed, overwrite=True)
+    view.select(1, page="Gradients")
+    view.select(1)
+    view.prompt.write.click()
+    view.find.text.value = "words"
+    view.reload.click()
+    for panel in (view.gradients, view.batch, view.prompt, view.find, view):
+        assert "now holds another run" in panel.messages.html
+    assert not (view.gradients.picture.html or view.batch.logged.html or view.prompt.result.html)
+    assert view.find.found is None and "now holds another run" in view._repr_html_()
+
+
+@pytest.mark.parametrize("objective", [wb.Causal(), wb.FIM(rate=1.0)], ids=["causal", "FIM"])
+def test_a_spike_leads_to_its_document_with_and_without_a_trained_checkpoint(objective, tmp_path):
+    texts = [f"{a} plus {b} is {a + b}." for a in range(20) for b in range(20)]
+    texts[250] = "Qz#X@J<Z&$" * 2
+    store = wb.tokenize(wb.Corpus.from_texts(texts), "bytes", tmp_path / "store")
+    sums = wb.Batches(store, objective, seq_len=96, batch_size=2, order="sequential")
+    run = wb.train(sums, tmp_path / "run", steps=30, model=wb.ModelConfig(layers=1, width=32, heads=2))
+    found = run.find(texts[250])
+    step = int(found["step"][found["tokens_fed"].idxmax()])
+    panel = wb.inspect(run, step=step).batch
+    assert panel.losses is not None and len(panel.suspects) > 2 and "by their loss" in panel.documents.html
+    assert panel.rows.origin.record == 251 and panel.suspects[0].document_id == panel.rows.origin.document_id
+
+    for checkpoint in run.checkpoints[1:]:
+        checkpoint_path(run.path, checkpoint).unlink()
+    panel = wb.inspect(run, step=step).batch
+    assert panel.losses is None and "no trained checkpoint" in panel.note.html and "guess" in panel.documents.html
+    assert panel.rows.origin.record == 251
+    panel.documents.click("token", pos=str(panel.suspects[1].pos))
+    assert panel.rows.origin.document_id == panel.suspects[1].document_id
+
+
+def test_a_live_run_says_what_it_is_doing_and_is_not_saved_as_live(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("mypkg.views.run.view._WAIT_FACTOR", 1e9)  # as after a very slow update
+    folder = shutil.copytree(run.path, tmp_path / "run")
+    lines = (folder / METRICS).read_text().splitlines(keepends=True)
+    (folder / SCORES).unlink()
+    os.utime(folder / METRICS, (0, 0))
+    with running(folder):
+        view = wb.inspect(folder)
+        assert "Starting" in view.activity.html and view.progress.timer["seconds"] < 3
+        for n_steps, doing in [(4, "Training step 4"), (5, "Scoring the held-out text")]:
+            (folder / METRICS).write_text("".join(lines[:n_steps]))
+            fire_timer(view.progress)
+            assert doing in view.activity.html and "running" in view.progress.html
+    assert "as of 5 of 10 steps" in view._repr_html_() and "running" not in view._repr_html_()
+
+
+def test_typed_steps_are_read_as_meant_or_refused(run):
+    view = wb.inspect(run, step=0)
+    view.batch.checkpoint.value = "nothing"
+    view.typed_step.text.value = "7e0"
+    assert view.batch.step == 7
+    view.typed_step.text.value = "2,000"
+    assert view.batch.step == 7 and "from 0 to 9" in view.typed_step.problem
+    view.curves.first.text.value = "3"
+    assert view.curves.steps.value == (3, 9) and "Steps 3 to 9" in view._repr_html_()
+
+
+def test_the_prompt_of_an_mlm_run_fills_masks_from_the_first_click(batches, tmp_path):
+    masked = wb.train(batches.replace(objective=wb.MLM()), tmp_path / "run", steps=3, model=TINY)
+    view = wb.inspect(masked)
+    view.tabs.selected_index = 3
+    view.prompt.write.click()
+    text = view.prompt.prompt.value
+    likeliest = wb.fill_masks(masked, text).iloc[0]
+    saved = view._repr_html_()
+    assert escape(wb.generate(masked, text, temperature=0)) in saved and "at temperature 0 with seed 0" in saved
+    assert escape(f"{likeliest['token']!r} {likeliest['probability']:.1%}") in saved
 
 
 def test_a_diverged_run_marks_where(batches, tmp_path):
