@@ -10,16 +10,15 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-import ipywidgets
-
-from ..core.errors import WorkbenchError, WorkbenchWarning
-from ..core.markup import MUTED, Html, join, notice, shorten, table, tag
+from ..core.errors import WorkbenchError, WorkbenchWarning, warn
+from ..core.markup import MUTED, Html, join, name_html, notice, shorten_middle, table, tag
 from ..runs.mix_fit import MixFit
-from ..runs.search import MixSearch
-from .mix import parse_tokens, sliders_box
+from ..runs.search import MixSearch, open_search
+from .mix import sliders_box
 from .run.charts import Y_MARGIN
 from .widgets.charts import BLUE, Axis, Canvas, side_by_side
-from .widgets.code import PythonCode, call, code_line
+from .widgets.code import code_line
+from .widgets.numbers import NumberBox, NumberSlider
 from .widgets.view import Pane, View, controls
 
 # %% auto #0
@@ -28,6 +27,7 @@ __all__ = ['fit_chart', 'prediction_html', 'SearchView']
 # %% ../../nbs/views/06_search.ipynb #d76584b9
 _MANY_EPOCHS = 4
 _SHARE_DIGITS = 4
+_BOX_DIGITS = 6  # as many as a box has room for
 
 
 def fit_chart(fit: MixFit, target: Any) -> Html:
@@ -40,12 +40,16 @@ def fit_chart(fit: MixFit, target: Any) -> Html:
     dots = []
     for run, x, y in zip(fit.scores.index, measured, predicted, strict=True):
         largest = fit.weights.loc[run].nlargest(3)
-        mix = ", ".join(f"{shorten(str(name), 30)} {share:.0%}" for name, share in largest.items())
+        mix = ", ".join(f"{shorten_middle(str(name), 60)} {share:.0%}" for name, share in largest.items())
         dots.append(canvas.dot(x, y, BLUE, f"{run} ({mix}): measured {x:.4f}, predicted {y:.4f}"))
     note = tag("div", f"Rank correlation {fit.rank_correlation[target]:.3f}, on runs left out of the fit.", style=MUTED)
     return canvas.html(
-        f"Predicted loss on {shorten(str(target), 40)}", "measured", diagonal, top=join(dots), below=note
+        f"Predicted loss on {shorten_middle(str(target))}", "measured", diagonal, top=join(dots), below=note
     )
+
+
+def _unbroken(number: str) -> Html:
+    return tag("span", number, style="white-space:nowrap")
 
 
 def prediction_html(
@@ -54,15 +58,15 @@ def prediction_html(
     """Each target's predicted loss beside that of `reference`, and each source's share and epochs in `tokens`."""
     predicted = fit.predict(shares).iloc[0]
     change = predicted - fit.predict(reference).iloc[0]
-    losses = [[shorten(str(each), 50), f"{predicted[each]:.4f}", f"{change[each]:+.4f}"] for each in fit.targets]
+    losses = [[name_html(each), f"{predicted[each]:.4f}", f"{change[each]:+.4f}"] for each in fit.targets]
     header = ["source", "share"]
-    sources = [[shorten(str(source), 50), f"{share:.1%}"] for source, share in shares.items()]
+    sources = [[name_html(source), _unbroken(f"{share:.1%}")] for source, share in shares.items()]
     notices = [fit.outside_note(shares)]
     if fit.sizes and tokens:
-        header.append("epochs")
+        header.append(f"epochs in {tokens:,} tokens")
         for row, (source, share) in zip(sources, shares.items(), strict=True):
             epochs = share * tokens / fit.sizes[source]
-            row.append(f"{epochs:.2f}")
+            row.append(_unbroken(f"{epochs:.2f}"))
             if round(epochs, 1) > _MANY_EPOCHS:
                 notices.append(f"{source!r} would be read {epochs:.1f} times. The fit knows nothing of repeats.")
     of_targets = table(["target", "predicted loss", f"against {name}"], losses)
@@ -70,12 +74,23 @@ def prediction_html(
     return join([tables, *map(notice, filter(None, notices))])
 
 
+def _is_replaced(search: MixSearch) -> bool:
+    """Whether the folder of `search` no longer holds it."""
+    try:
+        return open_search(search.path).saved != search.saved
+    except WorkbenchError:
+        return True
+
+
 class SearchView(View):
     """The view of a search, or of a fit alone. `shares` is the mix that the sliders set."""
 
     def __init__(self, search: MixSearch | MixFit) -> None:
         presets: dict[str, dict[Any, float]]
+        self._search = search
         if isinstance(search, MixSearch):
+            if _is_replaced(search):  # its verdict would be read from the other's runs
+                raise WorkbenchError(f"{search.path} no longer holds this search. Pass that path to wb.inspect.")
             super().__init__("Mix search", search.name)
             self.fit = search.fit
             self.verdict = Pane(search.verdict_html())
@@ -92,49 +107,53 @@ class SearchView(View):
         self._reference = presets[self._reference_name]
         self.shares: dict[Any, float] = {}
 
-        self.target = ipywidgets.Dropdown(
-            options=[(shorten(str(name), 60), name) for name in self.fit.targets],
-            description="Fit of",
-            layout={"width": "auto"},
-        )
-        self.tokens = ipywidgets.Text(f"{tokens:,}", description="Token budget", continuous_update=False)
-        slider_options = {"min": 0, "max": 1, "readout_format": ".3f", "layout": {"width": "auto", "flex": "1"}}
-        self.weights = {name: ipywidgets.FloatSlider(0, **slider_options) for name in self.fit.sources}
+        self.tokens = NumberBox(max(tokens, 1), "Token budget", min=1, width="250px")
+        self.weights = {
+            name: NumberSlider(0, span=(0, 1), whole=False, name=f"The weight of {shorten_middle(str(name))}")
+            for name in self.fit.sources
+        }
         buttons = [self.button(f"Set to {name}", partial(self.set_weights, mix)) for name, mix in presets.items()]
-        self.chart = Pane()
+        self.charts = Pane(side_by_side(*(fit_chart(self.fit, target) for target in self.fit.targets)))
         self.prediction = Pane()
-        self.watch([self.target], self._draw_chart)
-        self.watch([self.tokens], self._draw_prediction)
+        self.code_box = Pane()
+        self.watch([self.tokens, *self.weights.values()], self._draw_prediction)
         for slider in self.weights.values():
-            self.watch_slider(slider, lambda _: self._draw_prediction())
+            slider.observe(self._draw_code, "problem")
         sliders = sliders_box({str(name): slider for name, slider in self.weights.items()})
         settings = controls(*buttons, *([self.tokens] if self.fit.sizes else []))
-        self.lay_out(self.verdict, settings, sliders, self.prediction, controls(self.target), self.chart)
-        self._draw_chart()
+        self.lay_out(self.verdict, settings, sliders, self.prediction, self.code_box, self.charts)
         self.guarded(self.set_weights)(presets[first_name])
 
     def set_weights(self, weights: Mapping[Any, float]) -> None:
         """Move the sliders to `weights`."""
         with self.quietly():
             for name, slider in self.weights.items():
-                slider.value = weights[name]
+                slider.show(round(weights[name], _BOX_DIGITS))
         self._draw_prediction()
 
-    def _draw_chart(self) -> None:
-        self.chart.show(fit_chart(self.fit, self.target.value))
+    def _draw_code(self, change: object = None) -> None:
+        """Offer the shares as `wb.Mix` takes them. A fit does not know the stores, so it offers no whole call."""
+        if not self.shares or any(slider.problem for slider in self.weights.values()):
+            self.code_box.show()
+            return
+        rounded = {name: round(share, _SHARE_DIGITS) for name, share in self.shares.items()}
+        self.code_box.show(code_line(f"weights = {rounded!r}"))
 
     def _draw_prediction(self) -> None:
+        if isinstance(self._search, MixSearch) and _is_replaced(self._search):
+            warn(f"{self._search.path} no longer holds this search. The view still shows the old one.")
+        weights = {name: slider.value for name, slider in self.weights.items()}
+        total = sum(weights.values())
+        self.shares = {name: weight / total for name, weight in weights.items()} if total else {}
+        self._draw_code()
         self.prediction.show()  # so that an error does not stand above the figures of another mix
-        total = sum(slider.value for slider in self.weights.values())
         if not total:
             raise WorkbenchError("Give at least one source a weight.")
-        self.shares = {name: slider.value / total for name, slider in self.weights.items()}
-        tokens = parse_tokens(self.tokens.value) if self.fit.sizes else None
-        rounded = {name: round(share, _SHARE_DIGITS) for name, share in self.shares.items()}
-        code = call("wb.Mix", PythonCode("stores"), weights=rounded, **({"tokens": tokens} if tokens else {}))
-        figures = prediction_html(self.fit, self.shares, self._reference, self._reference_name, tokens)
-        self.prediction.show(figures, code_line(f"mix = {code}"))
+        if not any(slider.is_sliding for slider in self.weights.values()):  # or the weight would jump
+            for slider in self.weights.values():
+                slider.span = 0, max(1, *weights.values())
+        tokens = self.tokens.value if self.fit.sizes else None
+        self.prediction.show(prediction_html(self.fit, self.shares, self._reference, self._reference_name, tokens))
 
     def parts(self) -> Iterable[object]:
-        charts = side_by_side(*(fit_chart(self.fit, target) for target in self.fit.targets))
-        return [self.verdict.markup, self.prediction.markup, charts]
+        return [self.verdict.markup, self.prediction.markup, self.code_box.markup, self.charts.markup]

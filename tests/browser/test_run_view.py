@@ -67,6 +67,19 @@ def test_a_live_run_updates_by_itself_until_stop_stops_it(lab):
         bar = output.get_by_role("progressbar")
         expect(bar).to_have_attribute("aria-valuenow", re.compile("^[1-9]"))
         expect(bar).not_to_have_attribute("aria-valuenow", bar.get_attribute("aria-valuenow"))
+        expect(output).to_contain_text("Training step")
+
+        lab.tab(output, "Gradients")
+        boxes = [output.get_by_label(label, exact=True).filter(visible=True) for label in ("to", "Go to step")]
+        for box in boxes:  # each keeps a half-typed number through an update
+            box.fill("1e")
+            expect(bar).not_to_have_attribute("aria-valuenow", bar.get_attribute("aria-valuenow"))
+            lab.page.keyboard.type("0")
+            expect(box).to_have_value("1e0")
+            box.press("Enter")
+        expect(output).to_contain_text("Step 1: each layer")
+        expect(output).to_contain_text("Steps 0 to 1,")
+
         output.get_by_role("button", name="Stop").click()
         expect(output).to_contain_text("■ stopped")
         assert lab.value("runs_live.status") == "stopped" and lab.value("runs_view.progress.timer") == {}
@@ -97,6 +110,14 @@ def test_a_study_gives_the_verdict_on_a_chosen_pair_and_opens_its_runs(lab):
     expect(output.get_by_role("status")).to_have_text(lab.value(f"runs_study.verdict('plain', {NASTY!r}).finding"))
     expect(output).to_contain_text("also trained on")  # this study is scored on its training text
     expect(output.locator("polygon")).to_have_count(4)
+    size = lab.page.viewport_size
+    lab.page.set_viewport_size(size | {"width": 620})
+    try:
+        expect(output.get_by_role("columnheader", name="verdict")).to_be_visible()
+        scores = output.locator("table:visible").first
+        assert scores.evaluate("table => table.offsetWidth <= table.closest('.wb-pane').clientWidth")
+    finally:
+        lab.page.set_viewport_size(size)
     output.get_by_label("Compare").select_option(index=0)
     output.get_by_label("against").select_option(index=1)
     expect(output.get_by_role("status")).to_have_text(lab.value(f"runs_study.verdict({NASTY!r}, 'plain').finding"))

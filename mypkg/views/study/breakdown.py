@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import ipywidgets
@@ -14,7 +14,19 @@ import numpy as np
 import pandas as pd
 
 from ...core.errors import WorkbenchError
-from ...core.markup import MONO, MUTED, Html, join, notice, shorten, table, tag
+from mypkg.core.markup import (
+    MONO,
+    MUTED,
+    Html,
+    join,
+    name_html,
+    notice,
+    short_names,
+    shorten,
+    shorten_middle,
+    table,
+    tag,
+)
 from ...runs.breakdown import TaskComparison, TextComparison, compare
 from ...runs.study import Study
 from ...runs.tasks.results import ACCURACIES
@@ -32,7 +44,7 @@ _WITHIN_NOISE = "The whole shows no detectable difference, so read the differenc
 
 
 def _quoted(variant: str) -> str:
-    return f"“{shorten(variant, 30)}”"
+    return f"“{shorten_middle(variant)}”"
 
 
 def _part_label(frame: pd.DataFrame, row: int) -> str:
@@ -53,7 +65,7 @@ def _parts_table(frame: pd.DataFrame, rows: Iterable[int], is_accuracy: bool) ->
     cells = []
     for row in rows:
         part = frame.iloc[row]
-        text = shorten(_part_label(frame, row), 70)
+        text = shorten_middle(_part_label(frame, row), 120)
         noise = f" ± {part['noise']:.4f}" if math.isfinite(part["noise"]) else ""
         numbers = [
             f"{score.format(part['score_a'])} → {score.format(part['score_b'])}",
@@ -139,7 +151,7 @@ def document_html(comparison: TextComparison, set_name: str, document_id: str, b
     ]
     return join(
         [
-            tag("div", tag("b", shorten(document_id, 120)), style="margin-top:10px"),
+            tag("div", tag("b", shorten_middle(document_id)), style="margin-top:10px"),
             tag("div", *legend, style="font-size:90%"),
             pager_html("tokens", "page", start, _TOKENS_PER_PAGE, len(places)),
             passage(*_shaded_tokens(comparison, set_name, page), style="max-height:420px;overflow-y:auto"),
@@ -155,15 +167,19 @@ def item_html(comparison: TaskComparison, index: int, a: str, b: str) -> Html:
     for number, option in enumerate(item.options):
         text = tag("span", shorten(option.context, 1500), " ", tag("b", shorten(option.answer, 500)), style=MONO)
         rows.append([text, "✓" if number == item.gold else "", *(f"{side[number]:.2f}" for side in means)])
-    header = ["option", "right", f"log-probability in {_quoted(a)}", f"in {_quoted(b)}"]
-    return join([tag("div", tag("b", shorten(item.id, 120)), style="margin-top:10px"), table(header, rows)])
+    header = ["option", "right", name_html(f"log-probability in {_quoted(a)}"), name_html(f"in {_quoted(b)}")]
+    return join([tag("div", tag("b", shorten_middle(item.id)), style="margin-top:10px"), table(header, rows)])
 
 # %% ../../../nbs/views/study/02_breakdown.ipynb #69b1bc87
 class BreakdownPanel(View):
-    """The breakdown of one verdict. `frame` is the one on show, and the panel is empty until `show`."""
+    """The breakdown of one verdict. `frame` is the one on show, and the panel is empty until `show`.
 
-    def __init__(self) -> None:
+    It calls `check` before it reads from the runs' folders, which may hold other runs by then.
+    """
+
+    def __init__(self, check: Callable[[], object] = lambda: None) -> None:
         super().__init__()
+        self._check = check
         self.frame = pd.DataFrame()
         self._comparison: TextComparison | TaskComparison | None = None
         self._shown: object = None  # what it was last drawn from
@@ -206,6 +222,7 @@ class BreakdownPanel(View):
         self.detail.show()
         if self._comparison is None:
             return
+        self._check()
         self.frame = self._comparison.by(self.by.value)
         can_open = self.by.value in ("document", "item")
         hint = live(tag("div", "Click one to read it.", style=MUTED))
@@ -215,6 +232,7 @@ class BreakdownPanel(View):
         """Show the document or the item in `row` of `frame`, as a click on it does."""
         self._open_row = row
         self.detail.show()
+        self._check()
         part = self.frame.iloc[row]
         if isinstance(self._comparison, TaskComparison):
             self.detail.show(item_html(self._comparison, int(part["item"]), self._a, self._b))
@@ -231,7 +249,8 @@ def _groupings(comparison: TextComparison | TaskComparison) -> list[tuple[str, s
     fields: list[str] = []
     with suppress(WorkbenchError):  # choosing tokens then says that the run did not keep its text
         fields = comparison.fields
-    return [(name, name) for name in usual] + [(f"field {shorten(name, 40)}", f"meta.{name}") for name in fields]
+    by_field = [(f"field {label}", f"meta.{name}") for label, name in zip(short_names(fields, 34), fields, strict=True)]
+    return [(name, name) for name in usual] + by_field
 
 
 def breakdown_html(study: Study) -> Html:

@@ -5,20 +5,20 @@
 # %% ../../../nbs/views/study/03_grid.ipynb #99a5d692
 from __future__ import annotations
 
-import math
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import ipywidgets
 import numpy as np
 import pandas as pd
 
 from ...core.errors import WorkbenchError
-from ...core.markup import MUTED, Html, join, notice, shorten, table, tag
+from ...core.markup import MUTED, Html, join, name_html, notice, shorten_middle, table, tag
 from ...runs.effects import Grid, effect, level_text
 from ...runs.study import Study
 from ...runs.verdicts import Scores, metric_label, remarks_html
 from ..run.charts import Y_MARGIN
+from .cells import difference_html, verdict_cell, with_details
 from ..widgets.charts import RED, Axis, Canvas, legend_html, series_colour, short_number, side_by_side
 from ..widgets.view import Pane, View, controls, set_options
 
@@ -59,9 +59,13 @@ def effect_chart(frame: pd.DataFrame, factor: str, by: str) -> Html:
                 path = f"M{float(canvas.x_pixels(place)):.1f} {top:.1f}V{bottom:.1f}"
                 shapes.append(tag("path", d=path, stroke=colour, stroke_width=6, opacity=0.35))
             dots.append(canvas.dot(place, row["difference"], colour, f"{row[by]}: {row['difference']:+.4f}"))
-    x_label = "parameters" if is_by_size else ", ".join(f"{place}: {level}" for level, place in places.items())
-    title = f"Difference from {shorten(' or '.join(map(level_text, frame['against'].unique())), 30)}, with its interval"
-    return canvas.html(title, x_label, *shapes, top=join(dots), below=legend_html(map(str, levels)))
+    against = " or ".join(map(level_text, frame["against"].unique()))
+    title = f"Difference from {shorten_middle(against)}, with its interval"
+    legend = legend_html(map(str, levels))
+    if not is_by_size:  # the levels' names may be too long for the axis
+        key = "; ".join(f"{place}: {shorten_middle(str(level))}" for level, place in places.items())
+        legend = join([tag("div", key, style=MUTED), legend])
+    return canvas.html(title, "parameters" if is_by_size else by, *shapes, top=join(dots), below=legend)
 
 
 def rate_chart(grid: Grid, scores: Scores) -> Html:
@@ -86,20 +90,26 @@ def rate_chart(grid: Grid, scores: Scores) -> Html:
 
 # %% ../../../nbs/views/study/03_grid.ipynb #bfe39c3a
 def _effect_table(frame: pd.DataFrame, factor: str, by: str | None) -> Html:
+    """A line for each effect. Details go under their cell, so that the verdict fits a narrow window."""
     rows = []
     for row in frame.to_dict("records"):
-        cells = {by: level_text(row[by]), "parameters": short_number(row["parameters"])} if by else {}
-        cells |= {factor: level_text(row[factor]), "against": level_text(row["against"])}
-        cells["difference"] = f"{row['difference']:+.4f}" if math.isfinite(row["difference"]) else ""
-        cells["interval"] = f"{row['low']:+.4f} to {row['high']:+.4f}" if math.isfinite(row["low"]) else ""
-        cells["verdict"] = row["verdict"]
-        if "trend" in row:
-            cells["trend"] = tag("span", row["trend"], style="white-space:nowrap")
+        cells = []
+        if by:
+            cells.append(with_details(name_html(level_text(row[by])), f"{short_number(row['parameters'])} parameters"))
+        level: list[object] = [
+            name_html(level_text(row[factor])),
+            join(["against ", name_html(level_text(row["against"]))]),
+        ]
         if "rate" in row:
-            rates = (row["rate"], row["baseline_rate"])
-            cells["best rates"] = " against ".join(f"{rate:g}" if pd.notna(rate) else "–" for rate in rates)
+            rates = (f"{rate:g}" if pd.notna(rate) else "–" for rate in (row["rate"], row["baseline_rate"]))
+            level.append(f"best rates: {' against '.join(rates)}")
+        cells.append(with_details(*level))
+        cells.append(difference_html(row["difference"], row["low"], row["high"]))
+        trend = f"trend: {row['trend']}" if row.get("trend") else ""
+        cells.append(with_details(verdict_cell(row["verdict"]), trend))
         rows.append(cells)
-    return table(list(rows[0]), [list(cells.values()) for cells in rows])
+    factors = [by, factor] if by else [factor]
+    return table([*map(name_html, factors), "difference", "verdict"], rows)
 
 
 def usual_question(grid: Grid, parameters: Mapping[str, int]) -> tuple[str, str | None]:
@@ -138,10 +148,11 @@ def grid_html(study: Study, scores: Scores, factor: str | None = None, by: str |
 
 
 class GridPanel(View):
-    """The effect of one factor of a grid. It is empty until `show`."""
+    """The effect of one factor of a grid. It is empty until `show`. `check` is as in `BreakdownPanel`."""
 
-    def __init__(self) -> None:
+    def __init__(self, check: Callable[[], object] = lambda: None) -> None:
         super().__init__()
+        self._check = check
         self._shown: tuple[Study, Scores] | None = None
         self._follows_usual = True  # until the user chooses
         self.factor = ipywidgets.Dropdown(description="Effect of", layout={"width": "auto"})
@@ -164,12 +175,16 @@ class GridPanel(View):
             set_options(self.by, [("nothing", ""), *((name, name) for name in names if name != self.factor.value)])
             if self._follows_usual:
                 self.by.value = usual[1] or ""
-        self.result.show(grid_html(study, scores, self.factor.value, self.by.value or None))
+        by = f" by {self.by.value}" if self.by.value else ""
+        title = f"Effect of {self.factor.value}{by}, in {metric_label(scores.metric)}"
+        effects = grid_html(study, scores, self.factor.value, self.by.value or None)
+        self.result.show(tag("div", title, style="font-weight:600"), effects)
 
     def _on_choice(self) -> None:
         self._follows_usual = False
         if self._shown:
+            self._check()
             self.show(*self._shown)
 
     def parts(self) -> Iterable[object]:
-        return [self.result.markup]
+        return [self.messages.markup, self.result.markup]

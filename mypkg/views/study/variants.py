@@ -16,7 +16,7 @@ from typing import Any
 
 from ...core.errors import WorkbenchError
 from ...core.fingerprint import ABSENT, spec_changes
-from ...core.markup import MONO, MUTED, RULE, Html, join, shorten, tag
+from ...core.markup import MONO, MUTED, RULE, Html, join, shorten, shorten_middle, tag
 from ...core.results import read_recipe
 from ...runs.run import Run
 from ...tokens.store.manifest import KIND, VERSION
@@ -213,9 +213,9 @@ def _value_cell(text: str | None, other: str | None) -> Html:
 
 def _variant_cells(name: str, run: Run, baseline: Run) -> list[Html]:
     settings = differing_settings(baseline, run)
-    cells = [tag("b", shorten(name, 60), style=f"{_FULL_WIDTH};border-top:{RULE};padding-top:4px;margin-top:4px")]
+    cells = [tag("b", shorten_middle(name), style=f"{_FULL_WIDTH};border-top:{RULE};padding-top:4px;margin-top:4px")]
     for path, (old, new) in list(settings.items())[:_MAX_SETTINGS]:
-        path_cell = tag("div", shorten(path, 100), style="padding-left:12px")
+        path_cell = tag("div", shorten_middle(path), style="padding-left:12px")
         cells += [path_cell, _value_cell(old, new), _value_cell(new, old)]
     note_style = f"{_FULL_WIDTH};{MUTED};padding-left:12px"
     n_hidden = len(settings) - _MAX_SETTINGS
@@ -231,7 +231,9 @@ def differing_html(runs: Mapping[str, Run], baseline: str | None = None) -> Html
     baseline = baseline or next(iter(runs), "")
     if len(runs) < 2 or baseline not in runs:
         return tag("div", "This shows once the baseline and another variant have started.", style=MUTED)
-    cells = [tag("div", title, style=MUTED) for title in ("setting", f"in {shorten(baseline, 60)}", "in the variant")]
+    cells = [
+        tag("div", title, style=MUTED) for title in ("setting", f"in {shorten_middle(baseline)}", "in the variant")
+    ]
     for name, run in runs.items():
         if name != baseline:
             cells += _variant_cells(name, run, runs[baseline])

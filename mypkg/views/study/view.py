@@ -18,23 +18,24 @@ import numpy as np
 
 from ...core.errors import WorkbenchError
 from ...core.files import StrPath
-from ...core.markup import MUTED, Html, join, notice, shorten, table, tag
+from ...core.markup import MUTED, Html, counted, join, name_html, notice, short_names, shorten_middle, table, tag
 from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS, common_metric, final_basis, obstacle, split_metric
 from ...runs.study import Study, open_study
 from ...runs.tasks.results import TASK_METRICS
 from ...runs.verdicts import Scores, higher_is_better, metric_label, remarks_html
 from ..plots.curves import comparison_warning, label_with_direction
-from ..run.charts import CURVE_POINTS, Y_MARGIN, status_badge
+from ..run.charts import CURVE_POINTS, Y_MARGIN, lasting_status, status_badge, tab_heading
 from ..run.history import History
 from ..run.view import RunView
 from ..smoothing import FloatArray, running_mean, window_width
 from .breakdown import BreakdownPanel
+from .cells import difference_html, verdict_cell, with_details
 from .grid import GridPanel
 from .variants import differing_html
 from ..widgets.charts import BLUE, GREY, Axis, Canvas, legend_html, series_colour, side_by_side
 from ..widgets.elements import clickable
-from ..widgets.view import Pane, View, checkbox, controls, set_options, tabs
+from ..widgets.view import Pane, View, checkbox, controls, set_options, static, tabs
 
 # %% auto #0
 __all__ = ['Histories', 'runs_html', 'SeedCurves', 'drawn_seeds', 'seed_curves', 'trunk_positions', 'study_curves', 'scores_html',
@@ -62,19 +63,23 @@ def _count_status(histories: Histories, *statuses: str) -> int:
     return sum(history.status in statuses for by_seed in histories.values() for history in by_seed.values())
 
 
-def runs_html(histories: Histories, seeds: Sequence[int]) -> Html:
-    """The status of each run, by variant and seed. A click sends the action "run" with both numbers."""
+def runs_html(histories: Histories, seeds: Sequence[int], *, is_followed: bool = False) -> Html:
+    """The status of each run, by variant and seed. A click sends the action "run" with both numbers.
+
+    Only if the study `is_followed` is a run shown as live.
+    """
 
     def cell(variant: int, seed: int, history: History | None) -> Html:
         if history is None:
             return tag("span", "not started", style=MUTED)
-        label = history.status
-        if history.status != "finished":
-            label += f", {len(history):,} of {history.run.steps:,} steps"
-        return status_badge(history.status, label, **clickable("run", variant=variant, seed=seed))
+        status = history.status if is_followed else lasting_status(history)
+        steps = "" if status == "finished" else f"{len(history):,} of {history.run.steps:,} steps"
+        if steps and not is_followed:
+            steps = f"as of {steps}"
+        return with_details(status_badge(status, None, **clickable("run", variant=variant, seed=seed)), steps)
 
     rows = [
-        [shorten(name, 60), *(cell(variant, seed, by_seed.get(seed)) for seed in seeds)]
+        [name_html(name), *(cell(variant, seed, by_seed.get(seed)) for seed in seeds)]
         for variant, (name, by_seed) in enumerate(histories.items())
     ]
     return table(["variant", *(f"seed {seed}" for seed in seeds)], rows)
@@ -154,7 +159,7 @@ def _describe_seeds(drawn: Sequence[History], started: Iterable[History]) -> str
     if not drawn:
         return "not started"
     if drawn[0].status != "finished":
-        return f"1 seed, {drawn[0].status}"
+        return f"1 seed, {lasting_status(drawn[0])}"
     description = "1 seed" if len(drawn) == 1 else f"{len(drawn)} seeds"
     n_diverged = sum(history.status == "diverged" for history in started)
     if n_diverged:
@@ -174,8 +179,12 @@ def study_curves(histories: Histories, metric: str | None, x: Axis, *, smoothing
     for column, title in titles.items():
         variants = [seed_curves(seeds, column, smoothing) for seeds in drawn.values()]
         charts.append(_variants_chart(title, variants, x, log=log, warning=comparison_warning(runs, column)))
-    labels = [f"{shorten(name, 60)} ({_describe_seeds(drawn[name], histories[name].values())})" for name in drawn]
+    labels = [f"{name} ({_describe_seeds(drawn[name], histories[name].values())})" for name in drawn]
     note = "A line is the mean over seeds. Its band is their range, not an interval."
+    if smoothing:
+        note += f" The training loss is smoothed over {smoothing:.0%} of the steps."
+    if log:
+        note += " The scale is logarithmic."
     estimated = curve_note(seeds[0].recipe["val"] for seeds in runs.values())
     if estimated:
         note += f" The held-out curves are {estimated}."
@@ -196,8 +205,8 @@ def _interval_svg(low: float, middle: float, high: float, axis: Axis, colour: st
     return tag("svg", *shapes, width=110, height=20, style="display:block")
 
 
-def _number_html(value: float, spec: str = ".4f") -> Html:
-    return tag("span", format(value, spec) if math.isfinite(value) else "", style="white-space:nowrap")
+def _number_text(value: float) -> str:
+    return f"{value:.4f}" if math.isfinite(value) else ""
 
 
 def scores_html(scores: Scores, baseline: str) -> Html:
@@ -207,21 +216,17 @@ def scores_html(scores: Scores, baseline: str) -> Html:
     rows = []
     for series, (name, result) in enumerate(frame.to_dict("index").items()):
         low, difference, high = result["low"], result["difference"], result["high"]
-        ends = f"{low:+.4f} to {high:+.4f}" if math.isfinite(low) else ""
-        ends_html = tag("div", ends, style=f"{MUTED};font-size:90%;white-space:nowrap")
-        verdict = result["verdict"]
+        spread = _number_text(result["spread"])
+        picture = _interval_svg(low, difference, high, axis, series_colour(series))
         cells = [
-            shorten(str(name), 60),
-            result["seeds"],
-            _number_html(result["mean"]),
-            _number_html(result["spread"]),
-            join([_number_html(difference, "+.4f"), ends_html]),
-            _interval_svg(low, difference, high, axis, series_colour(series)),
-            tag("b", verdict) if verdict in ("better", "worse") else verdict,
+            with_details(name_html(name), counted(result["seeds"], "seed")),
+            with_details(_number_text(result["mean"]), spread and f"spread {spread}"),
+            difference_html(difference, low, high),
+            with_details(join([picture, verdict_cell(result["verdict"])])),
         ]
         rows.append(cells)
     heading = tag("div", f"Final {label_with_direction(scores.metric)}", style="font-weight:600")
-    header = ["variant", "seeds", "mean", "spread", "difference", "interval", "verdict"]
+    header = ["variant", "mean", "difference and interval", "verdict"]
     return join([heading, table(header, rows), tag("div", scores.method, style=MUTED)])
 
 # %% ../../../nbs/views/study/01_view.ipynb #e84292b4
@@ -268,17 +273,22 @@ def verdict_html(scores: Scores, a: str, b: str) -> Html:
         if verdict.winner is not None:
             colour = BLUE
     style = f"border-left:3px solid {colour};background:{colour}1f;padding:8px 12px;margin:4px 0;font-size:110%"
-    headline = tag("div", shorten(sentence, 600), role="status", style=style)
+    headline = tag("div", sentence, role="status", style=f"{style};overflow-wrap:anywhere")
     return tag("div", headline, remarks_html(scores.cautions(), [evidence]), style="margin-bottom:10px")
 
 # %% ../../../nbs/views/study/01_view.ipynb #bd7ad560
-_BREAKDOWN = "Breakdown"
+_CURVES, _DIFFERS, _RUNS, _BREAKDOWN = "Curves", "What differs", "Runs", "Breakdown"
+_MENU_CHARACTERS = 40  # what a menu has room for in a narrow window
 _REFRESH_SECONDS = 2
 _IDLE_SECONDS = 60  # how long an unfinished study is followed with no run live, as happens between two runs
 
 
 def _menu(label: str) -> ipywidgets.Dropdown:
     return ipywidgets.Dropdown(description=label, layout={"width": "auto", "max_width": "420px"})
+
+
+def _choices(labels: Sequence[str], values: Sequence[str]) -> list[tuple[str, str]]:
+    return list(zip(short_names(labels, _MENU_CHARACTERS), values, strict=True))
 
 
 class StudyView(View):
@@ -297,7 +307,7 @@ class StudyView(View):
         self.variant = _menu("Compare")
         self.baseline = _menu("against")
         self.metric = _menu("in")
-        percent = {"readout_format": ".0%", "step": 0.01}
+        percent = {"readout": False, "step": 0.01}  # a readout would take a typed 5 for 500%; the curves state both
         self.smoothing = ipywidgets.FloatSlider(0.04, max=0.2, description="Smoothing", **percent)
         self.skip = ipywidgets.FloatSlider(0, max=0.9, description="Skip the first", **percent)
         self.log_scale = checkbox("Log scale")
@@ -307,10 +317,12 @@ class StudyView(View):
         self.curves = Pane()
         self.settings = Pane()
         self.grid = Pane()
+        self._saved_grid = Html("")  # its static form, which does not claim that a run is live
+        self._run_title = Pane()
         self._run_box = ipywidgets.VBox()
-        self.breakdown = BreakdownPanel()
-        self.effects = GridPanel()
-        self._page = ""  # the title of the open tab, once one was chosen
+        self.breakdown = BreakdownPanel(self._check)
+        self.effects = GridPanel(self._check)
+        self._page = _CURVES  # the title of the open tab
         self.refresh()
         if metric is not None:
             self._select_metric(metric)
@@ -320,9 +332,9 @@ class StudyView(View):
         self.watch([self.smoothing, self.skip, self.log_scale], self._draw_curves)
         self.grid.on("run", self.guarded(self._open_run))
         pages = {
-            "Curves": lambda: [controls(self.smoothing, self.skip, self.log_scale), self.curves],
-            "What differs": lambda: [self.settings],
-            "Runs": lambda: [Pane("Click a run to open it."), self.grid, self._run_box],
+            _CURVES: lambda: [controls(self.smoothing, self.skip, self.log_scale), self.curves],
+            _DIFFERS: lambda: [self.settings],
+            _RUNS: lambda: [Pane("Click a run to open it."), self.grid, self._run_box],
             _BREAKDOWN: lambda: [self.breakdown],
         }
         self.tabs = tabs(self, pages)
@@ -336,23 +348,41 @@ class StudyView(View):
 
     def refresh(self) -> None:
         """Read the study's folder again, and keep doing so while it is being trained."""
+        try:
+            self._check()
+        except WorkbenchError:  # what is on show is no longer live
+            self.grid.show(self._saved_grid)
+            raise
         self.study = replace(open_study(self.study.path), unsaved_findings=self.study.unsaved_findings)
         self.histories = _update_histories(self.study, self.histories)
         variants = self.study.variants
-        choices = [(name, name) for name in variants]
+        choices = _choices(variants, variants)
         with self.quietly():
             set_options(self.baseline, choices)
             set_options(self.variant, choices, default=variants[1] if len(variants) > 1 else None)
             metrics = fair_metrics(self.histories)
             metrics += [f"{metric}/{task}" for task in self.study.tasks for metric in TASK_METRICS]
-            set_options(self.metric, [(metric_label(name), name) for name in metrics])
-        self.grid.show(runs_html(self.histories, self.study.seeds))
+            set_options(self.metric, _choices([metric_label(name) for name in metrics], metrics))
+        self.grid.show(runs_html(self.histories, self.study.seeds, is_followed=True))
+        self._saved_grid = static(runs_html(self.histories, self.study.seeds))
         self._draw()
 
         if _count_status(self.histories, "running"):
             self._last_seen_live = time.monotonic()
         if self._n_unfinished and time.monotonic() < self._last_seen_live + _IDLE_SECONDS:
             self.results.after(_REFRESH_SECONDS, self.guarded(self.refresh, clear=False))
+
+    def _check(self) -> None:
+        """Raise if a run on show has been replaced, since the next verdict would then belong to other curves."""
+        histories = [history for by_seed in self.histories.values() for history in by_seed.values()]
+        try:
+            for history in filter(len, histories):  # a run that has logged nothing may give way to another
+                history.check()
+        except WorkbenchError as error:
+            raise WorkbenchError(
+                f"The runs in {self.study.path} have been replaced or removed, and this view still shows the old ones. "
+                "Call wb.inspect again."
+            ) from error
 
     @property
     def _n_runs(self) -> int:
@@ -374,6 +404,7 @@ class StudyView(View):
         self._draw()
 
     def _draw(self) -> None:
+        self._check()
         self._draw_results()
         self._draw_settings()
         self._draw_curves()
@@ -387,6 +418,7 @@ class StudyView(View):
         """Bring that tab up to date if it is open. It reads the losses of every document, so it waits until then."""
 
         def draw() -> None:
+            self._check()
             scores = self.study.scores(self.metric.value)
             self.breakdown.show(self.study, scores, self.baseline.value, self.variant.value)
 
@@ -429,25 +461,33 @@ class StudyView(View):
         x = Axis(start + self.skip.value * longest, start + longest, whole=True)
         held_out = fair_metrics(self.histories)
         metric = self.metric.value if self.metric.value in held_out else next(iter(held_out), None)  # not a task's
-        self.curves.show(
-            study_curves(self.histories, metric, x, smoothing=self.smoothing.value, log=self.log_scale.value)
-        )
+        curves = study_curves(self.histories, metric, x, smoothing=self.smoothing.value, log=self.log_scale.value)
+        skipped = f"The first {self.skip.value:.0%} of the training is left out." if self.skip.value else ""
+        self.curves.show(curves, tag("div", skipped, style=MUTED))
 
     def _open_run(self, data: Mapping[str, str]) -> None:
         name = self.study.variants[int(data["variant"])]
         seed = int(data["seed"])
+        self._check()
         run_view = RunView(self.histories[name][seed].run, model=self._model)
-        self._run_box.children = (Pane(tag("b", f"{shorten(name, 60)}, seed {seed}")), run_view)
+        self._run_title.show(tag("b", f"{shorten_middle(name)}, seed {seed}"))
+        self._run_box.children = (self._run_title, run_view)
         if self.run_view is not None:
             self.run_view.close()
         self.run_view = run_view
 
-    def parts(self) -> Iterable[object]:
-        heading = tag("div", "What differs", style="font-weight:600;margin-top:12px")
-        runs = self.grid.markup if self._n_unfinished else ""
+    def _open_tab_parts(self) -> list[object]:
+        if self._page == _CURVES:
+            return [self.curves.markup]
+        if self._page == _DIFFERS:
+            return [self.settings.markup]
         if self._page == _BREAKDOWN:
-            return [self.results.markup, runs, self.breakdown.messages.markup, *self.breakdown.parts()]
-        if self.study.grid:
-            pairs = tag("details", tag("summary", "Each variant against the first"), self.results.markup)
-            return [*self.effects.parts(), runs, pairs]
-        return [self.results.markup, runs, self.curves.markup, heading, self.settings.markup]
+            return [self.breakdown.messages.markup, *self.breakdown.parts()]
+        if self.run_view is None:
+            return [self._saved_grid]
+        return [self._saved_grid, self._run_title.markup, Html(self.run_view._repr_html_())]
+
+    def parts(self) -> Iterable[object]:
+        effects = self.effects.parts() if self.study.grid else []
+        how_far = self._saved_grid if self._n_unfinished and self._page != _RUNS else ""
+        return [*effects, self.results.markup, how_far, tab_heading(self._page), *self._open_tab_parts()]

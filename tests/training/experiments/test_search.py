@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import mypkg as wb
+from mypkg.core.files import write_json
+from mypkg.runs.search import SEARCH, open_search
 from tests.training.test_loop import TINY
 
 pytestmark = pytest.mark.filterwarnings("ignore:This mix lies outside:mypkg.core.errors.WorkbenchWarning")
@@ -131,7 +133,7 @@ def test_the_view_follows_its_sliders(search, stores, tmp_path):
     view = wb.inspect(search.path)
     for name, weight in {"words": 0.6, "<numbers>": 0.2, "noise": 0.2}.items():
         view.weights[name].value = weight
-    view.tokens.value = "100k"
+    view.tokens.text.value = "100k"
     predicted = search.fit.predict(view.shares).iloc[0]
     assert view.error is None and f"{predicted['words']:.4f}" in view.prediction.html
     assert (
@@ -139,6 +141,17 @@ def test_the_view_follows_its_sliders(search, stores, tmp_path):
     )
     for page in (view._repr_html_(), wb.html_report(search, tmp_path / "report.html").read_text()):
         assert "Predicted loss on words" in page and "<numbers>" not in page
+
+
+def test_the_view_of_a_search_that_was_replaced_says_so(search, tmp_path):
+    folder = shutil.copytree(search.path, tmp_path / "search")
+    old = open_search(folder)
+    view = wb.inspect(old)
+    write_json(folder / SEARCH, {**old.saved, "proposed": old.natural})
+    view.weights["noise"].value = 0.5
+    assert "no longer holds this search" in view.messages.html
+    with pytest.raises(wb.WorkbenchError, match="no longer holds this search"):
+        wb.inspect(old)
 
 
 @pytest.mark.parametrize(

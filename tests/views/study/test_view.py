@@ -9,7 +9,8 @@ from mypkg.runs.logs import Logs
 from mypkg.runs.status import running
 from mypkg.runs.verdicts import Scores
 from mypkg.views.study.variants import differing_settings
-from mypkg.views.study.view import best_rival, drawn_seeds, seed_curves
+from mypkg.views.study.view import best_rival, drawn_seeds, runs_html, scores_html, seed_curves, verdict_html
+from mypkg.views.widgets.charts import legend_html
 
 TINY = wb.ModelConfig(layers=1, width=8, heads=2)
 HOSTILE = "<img src=x> $x$"
@@ -87,6 +88,44 @@ def test_the_verdict_is_on_the_best_variant_until_another_is_chosen(study):
     assert view.variant.value == "wild"
 
 
+def test_the_static_form_has_the_open_tab_and_its_settings(study):
+    view = wb.inspect(study)
+    view.skip.value = 0.25
+    assert "The first 25% of the training" in view._repr_html_() and "batches.batch_size" not in view._repr_html_()
+    view.tabs.selected_index = 1
+    assert "batches.batch_size" in view._repr_html_() and "<polyline" not in view._repr_html_()
+    view.tabs.selected_index = 2
+    view.grid.click("run", variant="0", seed="1")
+    view.run_view.select(3, page="Gradients")
+    assert "plain, seed 1" in view._repr_html_() and "Step 3: each layer" in view._repr_html_()
+
+
+def test_long_names_that_differ_at_the_end_stay_apart_and_the_verdict_is_whole():
+    a, b = ("x" * 400 + end for end in ("-2023", "-2024"))
+    scores = Scores("bits_per_byte", {a: {0: 2.0, 1: 2.1}, b: {0: 1.0, 1: 1.11}})
+    assert scores.verdict(a, b).finding in verdict_html(scores, a, b)
+    for markup in (scores_html(scores, a), runs_html({a: {}, b: {}}, [0]), legend_html([a, b])):
+        assert "x-2023" in markup and "x-2024" in markup
+
+
+@pytest.mark.usefixtures("errors_expected")
+def test_a_view_of_a_study_that_was_replaced_says_so_and_shows_nothing_of_the_new_one(tmp_path):
+    corpus = wb.Corpus.from_texts([f"{a} squared is {a * a}." for a in range(50)])
+    plain = wb.Batches(wb.tokenize(corpus, "bytes", tmp_path / "store"), seq_len=16, batch_size=2)
+    variants = {"plain": plain, "in order": plain.replace(order="sequential")}
+    options = {"steps": 2, "val": wb.Corpus.from_texts(["held out, " * 5]), "seeds": 2, "model": TINY}
+    view = wb.inspect(wb.ablate(variants, tmp_path / "study", **options))
+    shown = view.results.html
+    wb.ablate(variants, tmp_path / "study", **options, lr=0.01, overwrite=True)
+    view.baseline.value = "in order"
+    assert "have been replaced" in view.messages.html
+    for act in (view.reload.click, lambda: view.grid.click("run", variant="0", seed="0")):
+        act()
+        assert "have been replaced" in view.messages.html and view.results.html == shown and view.run_view is None
+    view.tabs.selected_index = 3
+    assert "have been replaced" in view.breakdown.messages.html and not view.breakdown.lists.html
+
+
 def test_an_unfinished_study_says_so_and_is_followed_to_its_end(study, tmp_path):
     folder = shutil.copytree(study.path, tmp_path / "study")
     for variant in [each for each in folder.iterdir() if each.is_dir()]:
@@ -99,7 +138,8 @@ def test_an_unfinished_study_says_so_and_is_followed_to_its_end(study, tmp_path)
     with running(folder / "plain" / "seed-1"):
         view.results.click(**view.results.timer)
     assert "5 of 6 runs have not finished" in view.results.html and "no seed has finished" in view.results.html
-    assert "running, 0 of 8 steps" in view.grid.html and "plain (1 seed)" in view.curves.html
+    assert "▶ running" in view.grid.html and "0 of 8 steps" in view.grid.html and "plain (1 seed)" in view.curves.html
+    assert "running" not in view._repr_html_() and "as of 0 of 8 steps" in view._repr_html_()
 
     shutil.copytree(study.path, folder, dirs_exist_ok=True)
     view.results.click(**view.results.timer)
