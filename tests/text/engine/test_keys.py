@@ -155,7 +155,7 @@ def test_a_model_that_names_the_measures_is_not_loaded_for_each_part(tmp_path):
 
 def test_equal_stages_share_a_model_and_jobs_that_take_turns_keep_theirs(tmp_path):
     first, second = (wb.Corpus(Numbers(6)).map(Weighed(str(tmp_path), factor), version=1) for factor in (1, 2))
-    twice = first.map(lambda doc: doc.text + "!").map(Weighed(str(tmp_path), 1), version=1)
+    twice = first.map(lambda doc: wb.Document(doc.id, doc.text + "!")).map(Weighed(str(tmp_path), 1), version=1)
     assert all(2 * a.meta["weight"] > b.meta["weight"] for a, b in zip(twice, second, strict=True))
     assert len(list(tmp_path.iterdir())) == 2
 
