@@ -297,6 +297,7 @@ def _prepare(
     recipe: dict[str, Any],
     overwrite: bool,
     layout: _LayoutChoice,
+    written_as: int,
 ) -> Path:
     """The folder to work in, with its marker written and the leftovers of a killed writer removed."""
     _recover_swap(path, layout)
@@ -319,7 +320,7 @@ def _prepare(
         else:
             check_recipe(path, kind, version, recipe)
     if not (folder / MARKER).exists():
-        write_json(folder / MARKER, {"kind": kind, "version": version, "recipe": recipe})
+        write_json(folder / MARKER, {"kind": kind, "version": written_as, "recipe": recipe})
     _remove_leftovers(folder, layout)
     return folder
 
@@ -354,6 +355,7 @@ def claim(
     overwrite: bool = False,
     layout: _LayoutChoice = (),
     keep_old_if: Callable[[Path], bool] | None = None,
+    written_as: int | None = None,
 ) -> Iterator[Path]:
     """Lock `path` and yield the folder to build in, which holds whatever earlier calls with this recipe left there.
 
@@ -363,6 +365,8 @@ def claim(
 
     With `overwrite`, the folder is one beside `path`, and its files take the place of the old ones when the block
     succeeds. Those are then removed, unless `keep_old_if` is true of the old result: see `kept_results`.
+
+    `version` is the newest that can be read. A new result is `written_as` an older one if it needs no more.
     """
     if path.is_symlink() or path.name in ("", ".."):  # the lock and the siblings go by the folder's real name
         path = path.resolve()
@@ -375,7 +379,7 @@ def claim(
     with locked(path):
         existed = path.exists()
         with writing(path):
-            folder = _prepare(path, kind, version, as_saved, overwrite, layout)
+            folder = _prepare(path, kind, version, as_saved, overwrite, layout, written_as or version)
         try:
             yield folder
         except BaseException:

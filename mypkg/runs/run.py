@@ -46,7 +46,7 @@ __all__ = ['RUN_KIND', 'RUN_VERSION', 'ABOUT', 'BATCHES', 'PARENT', 'SETUP', 'ch
 
 # %% ../../nbs/runs/03_run.ipynb #2d38d98f
 RUN_KIND = "run"
-RUN_VERSION = 1
+RUN_VERSION = 2  # that of a branch. Any other run is written as version 1
 ABOUT = "about.json"
 BATCHES = "batches.json"
 PARENT = "parent.json"  # only a branch has one

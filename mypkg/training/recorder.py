@@ -161,8 +161,16 @@ def claim_run(
     afresh = overwrite or not has_begun(folder)
     if afresh:
         check_stores_survive(folder, RUN_LAYOUT, batches.stores.values())
+    written_as = 2 if "start" in recipe else 1  # a reader of version 1 would replay the wrong rows for a branch
     with claim(
-        folder, RUN_KIND, RUN_VERSION, recipe, overwrite=afresh, layout=RUN_LAYOUT, keep_old_if=has_begun
+        folder,
+        RUN_KIND,
+        RUN_VERSION,
+        recipe,
+        overwrite=afresh,
+        layout=RUN_LAYOUT,
+        keep_old_if=has_begun,
+        written_as=written_as,
     ) as place:
         if afresh and prepare:
             prepare(place)

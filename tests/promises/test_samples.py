@@ -132,6 +132,12 @@ def bump(file, key="version"):
     file.write_text(json.dumps({"kind": fields.get("kind"), key: 99}))
 
 
+def test_only_a_branch_is_written_in_the_version_that_release_0_1_refuses(tmp_path):
+    root = samples.copy("0.2", tmp_path / "samples")
+    made = [samples.train_on_mix(root, "plain"), samples.branch_off(root, "another")]
+    assert [load(run.path / "workbench.json")["version"] for run in made] == [1, 2]
+
+
 def data_card(path):
     wb.html_report(wb.open_tokens(path), path.with_name("card.html"))
 
