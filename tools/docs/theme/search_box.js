@@ -9,6 +9,7 @@
   const status = dialog.querySelector("[role=status]");
   const list = dialog.querySelector("[role=listbox]");
   let unlisted = []; // the results of the newest query that are not in the list yet
+  let listedQuery = "";
   let listing = Promise.resolve(); // settles once the list answers what has been typed
 
   function element(tag, properties) {
@@ -38,10 +39,11 @@
 
   async function listResults() {
     const query = input.value;
+    if (query === listedQuery) return;
     const { search } = await import(new URL("search.js", site));
     const results = await search(query);
     const links = await Promise.all(results.slice(0, BATCH).map(option));
-    if (query !== input.value) return; // the reader has typed on
+    listedQuery = query;
     unlisted = results.slice(BATCH);
     list.replaceChildren(...links);
     select(links[0]);
@@ -61,9 +63,10 @@
   }
 
   input.addEventListener("input", () => {
-    listing = listResults().catch((error) => {
-      const isFile = location.protocol === "file:";
-      status.textContent = isFile ? "The search needs a web server: see the end of `make docs`." : `The search failed: ${error}`;
+    // One search at a time: Pagefind keeps a result's marks in one place, so an older query would overwrite them.
+    listing = listing.then(listResults).catch((error) => {
+      const cause = location.protocol === "file:" ? "it needs a web server, such as python3 -m http.server" : error;
+      status.textContent = `The search failed: ${cause}`;
     });
   });
   input.addEventListener("keydown", async (event) => {
