@@ -111,7 +111,8 @@ def common_metric(bases: Mapping[str, Basis | None]) -> str:
     if len(objectives) > 1 and METRICS[nearest].is_training_loss:
         nearest = defaults[0]  # it says more to name the run that lacks this than to say that the objectives differ
     raise WorkbenchError(
-        f"These cannot be ranked: {obstacle(nearest, bases)}. Study them apart, or compare them on a task, with tasks=."
+        f"These cannot be ranked: {obstacle(nearest, bases)}. Study them apart. "
+        "Models that are not masked can also be compared on a task, with tasks=."
     )
 
 

@@ -155,7 +155,7 @@ def test_the_readmes_example_runs_under_torchrun_from_fresh_folders(tmp_path):
     if not is_possible():
         missing("torchrun is started only in a network namespace, and `unshare -rn` does not work here")
     readme = (ROOT / "README.md").read_text()
-    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    example = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[1]
     (tmp_path / "script.py").write_text(MEETING + example)
     environment = {"WORKBENCH_CACHE": os.environ["WORKBENCH_CACHE"], "GLOO_SOCKET_IFNAME": "lo"}
     with isolated() as inside:
