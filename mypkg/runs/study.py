@@ -20,6 +20,7 @@ from ..core.markup import Html, card, facts, join, notice, table
 from ..core.results import MARKER, read_recipe
 from ..core.signatures import shows_defaults
 from .cautions import Caution, Findings, held_out_cautions, read_findings
+from .cells import difference_html, mean_cell, variant_cell, verdict_cell
 from .comparing import Basis, common_metric, final_basis, obstacle, split_metric
 from .document_losses import read_document_losses
 from .effects import SIZE_COLUMNS, Grid, effect
@@ -208,10 +209,6 @@ def _task_scores(name: str, runs: Mapping[str, Mapping[int, Run]], n_tasks: int,
 def _share_first_weights(runs: Iterable[Run]) -> bool:
     checksums = list(filter(None, (run.first_weights for run in runs)))
     return len(set(checksums)) < len(checksums)
-
-
-def _number_text(value: float, format: str = ".4f") -> str:
-    return "" if math.isnan(value) else f"{value:{format}}"
 
 # %% ../../nbs/runs/07_study.ipynb #d1771240
 @shows_defaults
@@ -450,14 +447,16 @@ class Study:
         return "\n\n".join(parts)
 
     def _scores_html(self, scores: Scores) -> Html:
-        header = ["variant", "seeds", "mean", "spread", "difference", "interval", "verdict"]
+        header = ["variant", "mean", "difference and interval", "verdict"]
         rows = []
         for name, row in scores.table(self.variants[0]).to_dict("index").items():
-            mean = _number_text(row["mean"])
-            spread = _number_text(row["spread"])
-            difference = _number_text(row["difference"], "+.4f")
-            interval = f"{row['low']:+.4f} to {row['high']:+.4f}" if math.isfinite(row["low"]) else ""
-            rows.append([name, row["seeds"], mean, spread, difference, interval, row["verdict"]])
+            cells = [
+                variant_cell(name, row["seeds"]),
+                mean_cell(row["mean"], row["spread"]),
+                difference_html(row["difference"], row["low"], row["high"]),
+                verdict_cell(row["verdict"]),
+            ]
+            rows.append(cells)
         better = "higher" if higher_is_better(scores.metric) else "lower"
         budgets = " or ".join(f"{each:,}" for each in sorted({self.positions, *self.budgets.values()}))
         about = {"metric": f"{metric_label(scores.metric)} ({better} is better)", "row positions a run": budgets}

@@ -128,3 +128,7 @@ def test_a_study_gives_the_verdict_on_a_chosen_pair_and_opens_its_runs(lab):
     expect(output).to_contain_text(f"{NASTY}, seed 1")
     expect(output).to_contain_text("6 of 6 steps")
     assert output.locator("img[src=x], mjx-container").count() == 0
+
+    card = lab.run("runs_study").locator("table").first
+    width = card.evaluate("table => { table.style.width = 'min-content'; return table.offsetWidth }")
+    assert width <= 360, "the card of a study fits a phone, with its verdict"

@@ -14,11 +14,11 @@ import pandas as pd
 
 from ...core.errors import WorkbenchError
 from ...core.markup import MUTED, Html, join, name_html, notice, shorten_middle, table, tag
+from ...runs.cells import difference_html, verdict_cell, with_details
 from ...runs.effects import Grid, effect, level_text
 from ...runs.study import Study
 from ...runs.verdicts import Scores, metric_label, remarks_html
 from ..run.charts import Y_MARGIN
-from .cells import difference_html, verdict_cell, with_details
 from ..widgets.charts import RED, Axis, Canvas, legend_html, series_colour, short_number, side_by_side
 from ..widgets.view import Pane, View, controls, set_options
 

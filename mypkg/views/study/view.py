@@ -18,8 +18,9 @@ import numpy as np
 
 from ...core.errors import WorkbenchError
 from ...core.files import StrPath
-from ...core.markup import MUTED, Html, counted, join, name_html, notice, short_names, shorten_middle, table, tag
+from ...core.markup import MUTED, Html, join, name_html, notice, short_names, shorten_middle, table, tag
 from ...runs.cautions import curve_note
+from ...runs.cells import difference_html, mean_cell, variant_cell, verdict_cell, with_details
 from ...runs.comparing import METRICS, common_metric, final_basis, obstacle, split_metric
 from ...runs.study import Study, open_study
 from ...runs.tasks.results import TASK_METRICS
@@ -30,7 +31,6 @@ from ..run.history import History
 from ..run.view import RunView
 from ..smoothing import FloatArray, running_mean, window_width
 from .breakdown import BreakdownPanel
-from .cells import difference_html, verdict_cell, with_details
 from .grid import GridPanel
 from .variants import differing_html
 from ..widgets.charts import BLUE, GREY, Axis, Canvas, legend_html, series_colour, side_by_side
@@ -205,10 +205,6 @@ def _interval_svg(low: float, middle: float, high: float, axis: Axis, colour: st
     return tag("svg", *shapes, width=110, height=20, style="display:block")
 
 
-def _number_text(value: float) -> str:
-    return f"{value:.4f}" if math.isfinite(value) else ""
-
-
 def scores_html(scores: Scores, baseline: str) -> Html:
     """Each variant's mean and spread, and its difference from `baseline` with the interval in numbers and drawn."""
     frame = scores.table(baseline)
@@ -216,11 +212,10 @@ def scores_html(scores: Scores, baseline: str) -> Html:
     rows = []
     for series, (name, result) in enumerate(frame.to_dict("index").items()):
         low, difference, high = result["low"], result["difference"], result["high"]
-        spread = _number_text(result["spread"])
         picture = _interval_svg(low, difference, high, axis, series_colour(series))
         cells = [
-            with_details(name_html(name), counted(result["seeds"], "seed")),
-            with_details(_number_text(result["mean"]), spread and f"spread {spread}"),
+            variant_cell(name, result["seeds"]),
+            mean_cell(result["mean"], result["spread"]),
             difference_html(difference, low, high),
             with_details(join([picture, verdict_cell(result["verdict"])])),
         ]
