@@ -24,7 +24,7 @@ import xxhash
 from ...core.errors import WorkbenchError, warn
 from ...core.files import Stamp, as_path, cache_folder, read_json, write_json
 from ...core.fingerprint import fingerprint
-from ...core.markup import shorten
+from ...core.markup import shorten, shorten_middle
 from ...core.progress import progress_bar
 from ...core.results import MARKER
 from ..documents import checking_is_shown
@@ -441,7 +441,7 @@ def list_files(
         warn_of_two_saves(entry.name for entry in entries)
 
     first_folder = printable(posixpath.basename(found[0].root.rstrip("/")))
-    label = shorten(entries[0].name if entries[0].is_named else first_folder, 60)
+    label = shorten_middle(entries[0].name if entries[0].is_named else first_folder, 60)
     if len(sources) > 1:
         label += f" and {len(sources) - 1:,} more"
     # Two patterns over one folder both meet what is left out there.

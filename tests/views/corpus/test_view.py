@@ -412,3 +412,9 @@ def test_an_unclear_limit_is_not_applied():
     view.tuner.limit.text.value = "6,5"
     view.tuner.apply.click()
     assert "not '6,5'" in str(view.error) and view.corpus.stages == (LONG,)
+
+
+def test_the_title_keeps_the_end_of_a_long_name(tmp_path):
+    file = tmp_path / f"{'a_long_name_' * 8}v2.txt"
+    file.write_text("Some text.")
+    assert wb.inspect(wb.read(file)).title.endswith("_v2.txt")
