@@ -34,7 +34,7 @@ class _CellLine:
         else:
             from IPython.display import display
 
-            self._output = display({"text/plain": line}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+            self._output = display({"text/plain": line}, raw=True, display_id=True)
             # The bar of a generator that an error left half read is never closed.
             self._shell.events.register("post_run_cell", self._clear)
 
