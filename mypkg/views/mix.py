@@ -63,6 +63,7 @@ def mix_code(mix: Mix) -> PythonCode | None:
 
 # %% ../../nbs/views/02_mix.ipynb #8c3e04e4
 _MAX_EPOCHS_DRAWN = 5
+_DIGIT_WIDTH = 0.64  # in em: a notebook that is not trusted loses each style that has the unit ch
 _HATCHED = "repeating-linear-gradient(135deg,#d98e04 0 3px,rgba(217,142,4,.3) 3px 6px)"
 _BAR_STYLE = "position:relative;display:flex;height:12px;background:rgba(128,128,128,.12)"
 
@@ -99,7 +100,8 @@ def sources_html(mix: Mix) -> Html:
     largest_count = max(mix.n_tokens, *(store.n_tokens for store in mix.stores.values()))
     count_width = max(len(f"{largest_count:,}"), len("drawn") + 1)
     epochs_width = max(len(f"{max(mix.epochs.values()):,.2f}"), len("epochs") + 1)
-    columns = f"{count_width}ch {count_width}ch 6ch minmax(12px,1fr) {epochs_width}ch minmax(12px,1fr) 74px"
+    counts, shares, passes = (f"{width * _DIGIT_WIDTH:.2f}em" for width in (count_width, len("100.0%"), epochs_width))
+    columns = f"{counts} {counts} {shares} minmax(12px,1fr) {passes} minmax(12px,1fr) 74px"
     titles = ("tokens held", "tokens drawn", "share", "", "epochs")
     header = [tag("div", title, style=f"{MUTED};text-align:right") for title in titles]
     rows = [_source_row(tag("span", "source", style=MUTED), header, columns)]

@@ -17,6 +17,16 @@ saved_run = wb.train(
 )
 wb.inspect(saved_run)
 """
+MIX = """
+captured_store = wb.tokenize(wb.Corpus.from_texts(["some text"]), "bytes", "captured-store")
+captured_view = wb.inspect(wb.Mix([captured_store]))
+captured_view
+"""
+SHOW_UNTRUSTED = """html => {
+  const cell = jupyterapp.shell.currentWidget.content.activeCell.model;
+  cell.outputs.trusted = false;
+  cell.outputs.add({ output_type: "display_data", data: { "text/html": html }, metadata: {} });
+}"""
 NO_VIEW = "Error displaying widget"
 SOME_STEPS = re.compile(r"[1-9]\d* of 1,000,000 steps")
 
@@ -58,3 +68,22 @@ def test_views_work_after_a_reload_and_stay_as_they_last_looked_after_a_restart(
     notebook = nbformat.read(Path(lab.value("__import__('os').getcwd()")) / NOTEBOOK, as_version=4)
     page, _ = HTMLExporter(template_name="basic").from_notebook_node(notebook)
     assert "entries 61 to 120" in page and SOME_STEPS.search(page)
+
+
+def test_a_change_in_a_captured_cell_is_saved_and_an_untrusted_copy_keeps_its_charts_and_columns(lab):
+    schedule = lab.run("wb.inspect(wb.Constant(0.125))")
+    mix = lab.run(MIX)
+    lab.run("%%capture\ncaptured_view.tokens.value = 12_345")
+    expect(lab.saved_form(mix)).to_contain_text("12,345")
+
+    html = lab.saved_form(schedule).inner_html() + lab.saved_form(mix).inner_html()
+    copy = lab.run("print('a copy')").locator(".jp-RenderedHTML")
+    lab.page.evaluate(SHOW_UNTRUSTED, html)
+    expect(copy).to_contain_text("Learning rate")
+    expect(copy.locator("svg")).to_have_count(0)  # which shows that JupyterLab has cleaned it
+    chart = copy.get_by_role("img", name="Learning rate")
+    expect(chart).to_be_visible()
+    chart.evaluate("picture => picture.decode()")
+    expect(copy.get_by_text(re.compile(r"\dstep"))).to_be_hidden()  # the labels of the axes, run together
+    held, drawn = (copy.get_by_text(title).bounding_box() for title in ("tokens held", "tokens drawn"))
+    assert held["x"] < drawn["x"]

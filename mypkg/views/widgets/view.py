@@ -5,6 +5,7 @@
 # %% ../../../nbs/views/widgets/00_view.ipynb #f7d9fb89
 from __future__ import annotations
 
+import base64
 import itertools
 import logging
 import re
@@ -18,6 +19,7 @@ from typing import Any, ParamSpec
 import anywidget
 import ipywidgets
 import traitlets
+from IPython.core.displaypub import CapturingDisplayPublisher
 from IPython.core.getipython import get_ipython
 from IPython.display import display, update_display
 
@@ -117,6 +119,20 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
             self._handlers[action](data)
 
 # %% ../../../nbs/views/widgets/00_view.ipynb #53a9f22f
+_SVG = re.compile("<svg(?P<attributes>[^>]*)>(?P<shapes>.*?)</svg>", re.DOTALL)
+_PICTURE_STYLE = "<style>svg { background: white; font-family: system-ui, sans-serif }</style>"
+
+
+def _with_picture(svg: re.Match[str]) -> str:
+    """The chart, followed by a picture of it that takes its place in a notebook that is not trusted."""
+    file = f'<svg xmlns="http://www.w3.org/2000/svg"{svg["attributes"]}>{_PICTURE_STYLE}{svg["shapes"]}</svg>'
+    encoded = base64.b64encode(file.encode()).decode()
+    attributes = svg["attributes"].replace(' aria-label="', ' alt="')
+    picture = f'<img src="data:image/svg+xml;base64,{encoded}"{attributes}>'
+    # JupyterLab knows neither `all`, which here undoes `display`, nor `template`, whose content a browser never shows.
+    return f'<span style="display:none;all:unset">{svg[0]}</span><template>{picture}</template>'
+
+# %% ../../../nbs/views/widgets/00_view.ipynb #9d586abf
 _SAVED_STYLE = Html((_STATIC_FOLDER / "saved.css").read_text("utf-8"))
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 
@@ -134,14 +150,16 @@ class SavedForm:
     def __init__(self, view: View, shell: Any) -> None:
         self.view = view
         self.id = view.model_id
-        self._sent: dict[str, str] | None = None
+        self._shell = shell
+        self._sent: str | None = None  # the static form that the notebook has
         switch = _Switch(view_id=self.id)
         switch.on_msg(self._send_again)
         self._widget = ipywidgets.VBox([switch, view])
         shell.events.register("post_execute", self.renew)  # which also follows each message from a widget
 
-    def _output(self) -> dict[str, str]:
-        html = tag("div", tag("style", _SAVED_STYLE), Html(self.view._repr_html_()), data_wb_saved=self.id)
+    def _output(self, form: str) -> dict[str, str]:
+        content = Html(_SVG.sub(_with_picture, form))
+        html = tag("div", tag("style", _SAVED_STYLE), content, data_wb_saved=self.id)
         return {"text/html": str(html), "text/plain": repr(self.view)}
 
     def _send_again(self, *message: object) -> None:
@@ -150,16 +168,18 @@ class SavedForm:
 
     def display(self) -> None:
         """Add both outputs to the running cell."""
-        self._sent = self._output()
-        display(self._sent, raw=True, display_id=self.id)
+        self._sent = self.view._repr_html_()
+        display(self._output(self._sent), raw=True, display_id=self.id)
         display({_WIDGET_TYPE: self._widget.get_view_spec(), "text/plain": ""}, raw=True)
 
     def renew(self) -> None:
         """Replace the static form wherever it is displayed, if the view has changed."""
-        output = self._output()
-        if output != self._sent:
-            self._sent = output
-            update_display(output, raw=True, display_id=self.id)
+        if isinstance(self._shell.display_pub, CapturingDisplayPublisher):
+            return  # %%capture would swallow the update, so it waits for the end of the cell
+        form = self.view._repr_html_()
+        if form != self._sent:
+            self._sent = form
+            update_display(self._output(form), raw=True, display_id=self.id)
 
 # %% ../../../nbs/views/widgets/00_view.ipynb #d75082fd
 _P = ParamSpec("_P")
