@@ -96,5 +96,5 @@ def test_the_readme_and_the_demo_run_from_a_read_only_wheel_in_an_ascii_locale(w
     settings |= {"LOKY_MAX_CPU_COUNT": "1", "NUMBA_OPT": "0", "MPLCONFIGDIR": matplotlib.get_cachedir()}  # for speed
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
     command = "unshare", "-rm", "sh", "-c", READ_ONLY, prefix, python, "-X", "warn_default_encoding", "-c", USE
-    assert "Origin(source=" in output(*command, input=example, cwd=work, env=settings)
+    assert "mixed is better than prose" in output(*command, input=example, cwd=work, env=settings)
     assert "Does cleaning help?" in (work / "workbench-demo" / "report.html").read_text("utf-8")
