@@ -29,7 +29,7 @@ from playwright.sync_api import ConsoleMessage, Dialog, Error, Locator, Page, Re
 PATIENCE = 120  # seconds that any wait may take; none takes longer than its condition needs
 NOTEBOOK = "driven.ipynb"
 THEMES = {"light": "JupyterLab Light", "dark": "JupyterLab Dark"}
-_BROWSER_FLAGS = [
+BROWSER_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
     "--disable-background-networking",
@@ -278,7 +278,7 @@ def open_lab(folder: str | Path, *, width: int = 1200, scale: float = 1) -> Iter
     (folder / NOTEBOOK).write_text(json.dumps(empty))
     expect.set_options(timeout=PATIENCE * 1000)
     with _serve(folder, token) as url, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_BROWSER_FLAGS)
+        browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
         page = browser.new_page(
             viewport={"width": width, "height": 1000},
             device_scale_factor=scale,

@@ -30,6 +30,7 @@ INDEX, README = NOTEBOOKS / "index.ipynb", ROOT / "README.md"
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 LOCAL_PATH = re.compile("|".join(re.escape(f"{folder}/") for folder in (ROOT, Path.home(), tempfile.gettempdir())))
 SAVED_VIEW = re.compile(r'<div data-wb-saved="\w+"><style>.*?</style>(.*)</div>', re.DOTALL)
+SAVED_CHART = re.compile('<span style="display:none;all:unset">(.*?)</span><template>.*?</template>', re.DOTALL)
 MAX_OUTPUT_BYTES = 400_000
 # An ordinary kernel that spends no time on a debugger, nor on collecting garbage during imports and at its exit.
 START_KERNEL = """import atexit, gc, runpy, sys
@@ -95,7 +96,7 @@ def clean(notebook: NotebookNode) -> None:
         data = output.get("data", {})
         data.pop("application/vnd.jupyter.widget-view+json", None)
         if saved := SAVED_VIEW.fullmatch(data.get("text/html", "")):
-            data["text/html"] = saved[1]
+            data["text/html"] = SAVED_CHART.sub(r"\1", saved[1])
     for cell in notebook.cells:
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if output.get("data") != {"text/plain": ""}]

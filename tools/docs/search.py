@@ -131,7 +131,7 @@ def browse(site: Path) -> Iterator[Page]:
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            browser = playwright.chromium.launch(executable_path=chromium, args=lab._BROWSER_FLAGS)
+            browser = playwright.chromium.launch(executable_path=chromium, args=lab.BROWSER_FLAGS)
             yield browser.new_context(base_url=f"http://127.0.0.1:{server.server_port}/").new_page()
         finally:
             server.shutdown()
