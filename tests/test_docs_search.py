@@ -66,6 +66,12 @@ def tab(tmp_path_factory):
         yield tab
 
 
+def test_an_unknown_word_finds_nothing_though_a_known_one_begins_like_it(tab):
+    tab.goto("index.html")
+    found = tab.evaluate(search._ASK, [["itinerary", "it", "step"], 3])
+    assert found["itinerary"] == [] and found["it"][0] == found["step"][0] == "api/training.html#train"
+
+
 def test_names_arguments_flags_and_words_in_any_order_are_found(tab):
     wanted = {
         "train": "api/training.html#train",
