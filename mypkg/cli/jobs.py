@@ -8,7 +8,7 @@ __all__ = ['tokenize', 'train', 'save_pretrained']
 # %% ../../nbs/cli/01_jobs.ipynb #79591e34
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -99,6 +99,7 @@ def tokenize(
     classifier: Annotated[str | None, typer.Option(help="A classifier's path or hub id, to rank by for --top.")] = None,
     label: Annotated[str | None, typer.Option(help="The classifier's good label, if unclear.")] = None,
     top: Annotated[float | None, typer.Option(help="Keep this share of the documents, such as 0.1.")] = None,
+    score_name: Annotated[str, typer.Option(help="The field of meta that takes the classifier's score.")] = "quality",
     card: Annotated[Path | None, typer.Option(help="An HTML file for the store's data card.")] = None,
     eos: Annotated[str | None, typer.Option(help="The token that ends a document, if not the tokenizer's.")] = None,
     bos: Annotated[bool | None, typer.Option(help="Whether documents and prompts get a start token.")] = None,
@@ -167,7 +168,8 @@ def tokenize(
     if mask_pii:
         corpus = corpus.map(wb.MaskPII())
     if classifier is not None and top is not None:
-        corpus = corpus.score(quality=wb.load_classifier(classifier, label=label)).top("quality", top)
+        scorers: dict[str, Any] = {score_name: wb.load_classifier(classifier, label=label)}
+        corpus = corpus.score(**scorers).top(score_name, top)
     held_out = None
     if val_out is not None:
         fraction = _DEFAULT_VAL_FRACTION if val_fraction is None else val_fraction

@@ -209,6 +209,12 @@ def test_the_cleaning_flags_give_the_store_of_the_same_calls(shared_data, tmp_pa
     corpus = corpus.filter(wb.FineWebQuality()).dedup(wb.Exact()).dedup(wb.RepeatedLines()).map(wb.MaskPII())
     wb.tokenize(corpus.score(quality=judge).top("quality", 0.5), "bytes", "store")  # another recipe would be refused
 
+    Path("rated.jsonl").write_text("".join(f'{{"text": "{text}", "quality": "high"}}\n' for text in good))
+    flags = "rated.jsonl --classifier judge --top 0.5 --tokenizer bytes --processes 1"
+    rated = ["tokenize", *flags.split(), "-o"]
+    assert "another name" in workbench(capsys, *rated, "refused")[1]
+    assert "top(judged)" in workbench(capsys, *rated, "rated", "--score-name", "judged")[1]
+
     for flags, message in {"--top 0.1": "go together", "--dedup fuzzy": "--dedup must be one of"}.items():
         status, output = workbench(capsys, "tokenize", crawl, "-o", "other", *flags.split())
         assert status == 1 and message in output

@@ -12,7 +12,8 @@ from mypkg.tokens.tokenizer import load as loading
 from tools import samples
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(are appended|repeat|epochs|is run again|is reused|in the training stores|too poor):mypkg.WorkbenchWarning"
+    "ignore:.*(are appended|repeat|epochs|is run again|is reused|in the training stores|too poor)"
+    ":mypkg.WorkbenchWarning"
 )
 
 RELEASES = sorted(folder.name for folder in samples.SAMPLES.iterdir())
