@@ -17,7 +17,7 @@ __all__ = ['MUTED', 'MONO', 'RULE', 'Html', 'escape', 'join', 'tag', 'shorten', 
 # %% ../../nbs/core/07_markup.ipynb #72cce7c8
 # Control characters but tab and line feed, direction overrides, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_VOID_ELEMENTS = ("br", "hr", "img", "meta")  # they have no closing tag
+_VOID_ELEMENTS = ("br", "hr", "img", "meta", "source")  # they have no closing tag
 
 
 class Html(str):

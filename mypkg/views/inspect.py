@@ -53,8 +53,8 @@ def _open_folder(path: Path) -> object:
     problem = "is not" if os.path.exists(path) else "does not exist, so it is not"
     raise WorkbenchError(
         f"{str(path)!r:.200} {problem} the folder of a "
-        "store, a run, a study or a trained tokenizer. Open anything else first: text with wb.read, another tool's "
-        "tokens with wb.open_tokens, a tokenizer with wb.load_tokenizer."
+        "store, a run, a study, a search or a trained tokenizer. Open anything else first: text with wb.read, "
+        "another tool's tokens with wb.open_tokens, a tokenizer with wb.load_tokenizer."
     )
 
 # %% ../../nbs/views/05_inspect.ipynb #279b5c9c

@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -24,7 +24,6 @@ from ..feed.batches import Batches
 from ..runs.mix_fit import MixFit
 from ..runs.run import Run
 from ..runs.search import SEARCH, MixSearch, open_search
-from ..runs.spikes import spike_scores
 from ..runs.study import Study
 from ..runs.verdicts import metric_label
 from ..tokens.formats.open import open_tokens
@@ -43,6 +42,7 @@ from mypkg.views.plots.curves import (
 from .plots.figures import SCREEN_DPI, NotebookFigure, narrow_copy, to_png
 from .plots.gradients import plot_grad_flow
 from .plots.study import plot_study
+from .run.charts import what_jumped
 from .run.history import History
 from .search import SearchView
 from .study.breakdown import breakdown_html
@@ -204,24 +204,13 @@ def _batch_parts(run: Run, step: int) -> list[object]:
 _MAX_SPIKES = 5
 
 
-def _what_jumped(spike: Mapping[str, Any], history: History) -> str:
-    """The signal that stood out at a step, beside what it is measured against. The others may have been normal."""
-    if spike["signal"] == "row":
-        return f"the loss of row {spike['row']}: {spike['row_loss']:.3g}, in a batch with {spike['loss']:.3g}"
-    if spike["signal"] == "gradient":
-        norms = history["grad_norm"]
-        expected, _ = spike_scores(norms)
-        return f"the gradient norm: {norms[spike['step']]:.3g}, where {expected[spike['step']]:.3g} was expected"
-    return f"the loss: {spike['loss']:.3g}, where {spike['expected']:.3g} was expected"
-
-
 def _spike_parts(run: Run) -> list[Html]:
     history = History(run, spikes=False)
     history.search()  # all the steps, where a live view starts with the latest
     if not history.spikes:
         return []
     worst = history.spikes[:_MAX_SPIKES]
-    rows = [[spike["step"], _what_jumped(spike, history), round(spike["score"], 1)] for spike in worst]
+    rows = [[spike["step"], what_jumped(spike, history), round(spike["score"], 1)] for spike in worst]
     of_more = f"These are the worst of {len(history.spikes):,}. " if len(history.spikes) > len(worst) else ""
     return [
         tag("h3", "Unusual steps"),
@@ -426,7 +415,8 @@ def html_report(
 ) -> Path:
     """Write one self-contained page about a run, a list or dict of runs, a study, a search or a fit. Returns its path.
 
-    For a store it writes a data card: sources, the funnel of drops, edits, scores, the tokenizer and the recipe.
+    `run_or_study` is any of those, or a store, which gets a data card: sources, the funnel of drops, edits, scores, the
+    tokenizer and the recipe. `title` replaces the heading, and `intro` is a paragraph below it.
 
     Of a run it shows the batch and the gradients of `step`, by default the last. `before` and `sections` add sections
     of your own, by heading, in front and behind. Each is text, a figure, a data frame, a study, a view from `inspect`,

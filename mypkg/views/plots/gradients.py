@@ -216,8 +216,9 @@ def plot_grad_flow(
 ) -> Figure:
     """The mean and the largest absolute gradient of each parameter, on a log scale. Returns the figure.
 
-    Pass a module after `backward()`, or a run. Of a run it shows `step` (by default the last) beside a heat map of all
-    steps; `view` is "layers" or "map" for one of the two. `include` picks parameters by a pattern such as "*.weight".
+    `model_or_named_parameters_or_run` is a module after `backward()`, its `named_parameters()`, or a run. Of a run it
+    shows `step` (by default the last) beside a heat map of all steps; `view` is "layers" or "map" for one of the two.
+    `include` picks parameters by a pattern such as "*.weight". `ax` is the axes to draw on.
     """
     source = model_or_named_parameters_or_run
     if view:

@@ -39,7 +39,10 @@ _N_POINTS = 1000
 
 
 def plot_schedule(*schedules: Callable[[int], float], ax: Axes | None = None, steps: int | None = None) -> Figure:
-    """The rate of each schedule, or of any function of the step, over `steps` (by default, the longest `total`)."""
+    """The rate of each of `schedules`, or of any function of the step, over `steps` (by default, the longest `total`).
+
+    It draws on the axes `ax`, or in a new figure, and returns the figure.
+    """
     if not schedules or not all(map(callable, schedules)):
         raise WorkbenchError(f"Pass one or more schedules, such as wb.Cosine(1e-3, total=1000), not {schedules!r:.80}.")
     warmups = [int(getattr(schedule, "warmup", 0)) for schedule in schedules]

@@ -79,7 +79,10 @@ def _draw_differences(ax: Axes, scores: Scores, baseline: str) -> None:
 def plot_study(
     study: Study | StrPath, ax: Axes | None = None, *, metric: str | None = None, baseline: str | None = None
 ) -> Figure:
-    """Each run's final score, and each variant's difference from the baseline. `ax` gets the differences alone."""
+    """Each run's final score, and each variant's difference from the baseline. `ax` gets the differences alone.
+
+    `study` may be its folder. `metric` and `baseline` are as in `Study.table`.
+    """
     opened = open_run_or_study(study)
     if not isinstance(opened, Study):
         raise WorkbenchError(f"{opened.name} is a single run. Pass a study from wb.ablate, or use wb.plot_curves.")

@@ -19,6 +19,7 @@ from ...runs.cautions import curve_note
 from ...runs.comparing import METRICS
 from ...runs.logs import METRICS as METRICS_LOG
 from ...runs.run import SETUP, Run
+from ...runs.spikes import spike_scores
 from ...runs.status import status_time
 from ...runs.tasks.records import task_facts
 from ...runs.verdicts import metric_label
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 # %% auto #0
 __all__ = ['CURVE_POINTS', 'Y_MARGIN', 'ChartOptions', 'clicked_step', 'row_data', 'step_chart', 'held_out_metrics',
            'held_out_chart', 'split_chart', 'run_charts', 'status_badge', 'lasting_status', 'progress_html', 'activity',
-           'facts_html', 'tab_heading', 'spikes_html']
+           'facts_html', 'tab_heading', 'what_jumped', 'spikes_html']
 
 # %% ../../../nbs/views/run/01_charts.ipynb #e54f1230
 CURVE_POINTS = 400  # about the width of a plot, in pixels
@@ -308,7 +309,7 @@ def run_charts(history: History, options: ChartOptions, metric: str | None) -> H
 _STATUS_STYLES = {"running": ("▶", BLUE), "finished": ("✓", GREEN), "diverged": ("✕", RED), "failed": ("✕", RED)}
 _OTHER_STATUS_STYLE = ("■", GREY)
 _RECENT_STEPS = 100  # the time that is left is estimated from the speed of this many
-_SIGNAL_LABELS = {"loss": "the whole batch", "row": "one row", "gradient": "gradient norm"}
+_RECENT_STEPS = 1000  # more than the expected value of a step depends on
 
 
 def status_badge(status: str, label: str | None = None, **attributes: object) -> Html:
@@ -416,6 +417,17 @@ def tab_heading(title: str) -> Html:
     return tag("div", title, style="font-weight:600;margin-top:12px")
 
 
+def what_jumped(spike: Mapping[str, Any], history: History) -> str:
+    """The signal that stood out at a step, beside what it is measured against. The others may have been normal."""
+    if spike["signal"] == "row":
+        return f"the loss of row {spike['row']}: {spike['row_loss']:.3g}, in a batch with {spike['loss']:.3g}"
+    if spike["signal"] == "gradient":
+        norms = history["grad_norm"][: spike["step"] + 1][-_RECENT_STEPS:]
+        expected, _ = spike_scores(norms)
+        return f"the gradient norm: {norms[-1]:.3g}, where {expected[-1]:.3g} was expected"
+    return f"the loss: {spike['loss']:.3g}, where {spike['expected']:.3g} was expected"
+
+
 def spikes_html(history: History, limit: int = 12) -> Html:
     """A table of up to `limit` spikes, the worst first. A click on one sends the action "step"."""
     scope = f" from step {history.searched_from:,} on" if history.searched_from else ""
@@ -428,11 +440,11 @@ def spikes_html(history: History, limit: int = 12) -> Html:
         shown = "1 spike" if count == 1 else f"{count} spikes"
     caption = tag("div", f"{shown}{scope}, by how many deviations each lies above its neighbours.", style=MUTED)
 
-    header = ["", "what jumped", "deviations", "loss", "expected", "worst row", "its loss"]
+    header = ["", "what jumped", "deviations", "worst row", "its loss"]
     rows = []
     for spike in history.spikes[:limit]:
         step, signal = spike["step"], spike["signal"]
         step_link = link(f"step {step:,}", "step", step=step, column=_SIGNAL_COLUMNS[signal], row=spike["row"])
-        numbers = [spike[name] for name in ("score", "loss", "expected", "row", "row_loss")]
-        rows.append([step_link, _SIGNAL_LABELS[signal], *numbers])
+        numbers = [spike[name] for name in ("score", "row", "row_loss")]
+        rows.append([step_link, what_jumped(spike, history), *numbers])
     return join([caption, table(header, rows)])
