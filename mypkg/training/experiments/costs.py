@@ -110,13 +110,13 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 def _cgroup_limits() -> list[int]:
     """The memory limits of this process's control group and of those above it, in either version of that system."""
     limits = []
-    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    lines = _OWN_CGROUPS.read_text("utf-8").splitlines() if _OWN_CGROUPS.exists() else []
     for line in lines:
         group = Path(line.split(":", 2)[-1].lstrip("/"))
         for folder in (group, *group.parents):
             for file in (_CGROUPS / folder / "memory.max", _CGROUPS / "memory" / folder / "memory.limit_in_bytes"):
                 with suppress(OSError, ValueError):  # there is no such group, or its limit is "max"
-                    limits.append(int(file.read_text()))
+                    limits.append(int(file.read_text("utf-8")))
     return limits
 
 
