@@ -22,7 +22,7 @@ WIDTH, SCALE = 1200, 1.5
 SETUP = """
 import mypkg as wb
 
-prose, held_out = wb.sample_corpus("prose").filter(wb.Length(200)).dedup(wb.Exact()).split(0.05)
+prose, held_out = wb.sample_corpus("docs").filter(wb.Length(200)).dedup(wb.Exact()).split(0.05)
 code = wb.sample_corpus("code").take(120).decontaminate(held_out)
 tok = wb.train_tokenizer([prose, code], vocab_size=4096, path="bpe-4096")
 stores = {"prose": wb.tokenize(prose, tok, "prose"), "code": wb.tokenize(code, tok, "code")}
@@ -34,7 +34,7 @@ training = {"model": wb.ModelConfig(layers=2, width=64, heads=2), "val": val, "v
 
 def corpus(lab: Lab) -> Locator:
     stages = "filter(wb.Length(300), wb.UniqueWords(40), wb.Language('en')).dedup(wb.MinHash())"
-    output = lab.run(f"wb.inspect(wb.sample_corpus('prose').{stages})")
+    output = lab.run(f"wb.inspect(wb.sample_corpus('docs').{stages})")
     lab.tab(output, "Thresholds")
     lab.slide(output, "Limit", 0.15)
     expect(output).not_to_contain_text("No document flips")
