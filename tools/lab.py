@@ -159,8 +159,10 @@ class Lab:
         self.page.mouse.up()
 
     def tab(self, output: Locator, title: str) -> None:
-        """Open the tab called `title`."""
-        output.get_by_role("tab", name=title, exact=True).click()
+        """Open the tab called `title`. The kernel does that, so the old tab stays for a moment after the click."""
+        tab = output.get_by_role("tab", name=title, exact=True)
+        tab.click()
+        expect(tab).to_have_attribute("aria-selected", "true")
 
     def theme(self, name: str) -> None:
         """Switch to the "light" or the "dark" theme."""
