@@ -36,6 +36,8 @@ def caption(saved_form):
 
 
 def test_views_work_after_a_reload_and_stay_as_they_last_looked_after_a_restart(lab):
+    lab.restart_kernel()  # a reload fetches every widget of the kernel, and the earlier tests have left theirs
+    lab.run("import mypkg as wb")
     words = lab.run("words = wb.inspect(wb.load_tokenizer('bytes')); display(words); print('printed after')")
     run = lab.run(LIVE_RUN)
     expect(lab.saved_form(run)).to_contain_text(SOME_STEPS)
