@@ -99,24 +99,24 @@ def test_the_program_that_made_the_samples_finds_its_work_done(release, root):
         assert after.keys() == before.keys()
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_a_stopped_run_resumes_and_ends_like_its_unbroken_twin(root):
-    begun = wb.open_run(root / "stopped").metrics["seconds"].tolist()
-    resumed, twin = samples.train_on_mix(root, "stopped"), wb.open_run(root / "run")
-    assert resumed.status == "finished" and len(begun) == 2 and resumed.metrics["seconds"][:2].tolist() == begun
-    for column in ("loss", "lr", "grad_norm", "val_bits_per_byte", "val_infill_bits_per_byte"):
+def assert_resumes_like_its_twin(root, train, stopped, unbroken, n_begun, own_column):
+    begun = wb.open_run(root / stopped).metrics["seconds"].tolist()
+    resumed, twin = train(root, stopped), wb.open_run(root / unbroken)
+    assert resumed.status == "finished"
+    assert len(begun) == n_begun and resumed.metrics["seconds"][:n_begun].tolist() == begun
+    for column in ("loss", "lr", "grad_norm", "val_bits_per_byte", own_column):
         np.testing.assert_allclose(resumed.metrics[column], twin.metrics[column], rtol=2e-3)
     torch.testing.assert_close(wb.load_model(resumed).head.weight, wb.load_model(twin).head.weight, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_stopped_run_resumes_and_ends_like_its_unbroken_twin(root):
+    assert_resumes_like_its_twin(root, samples.train_on_mix, "stopped", "run", 2, "val_infill_bits_per_byte")
 
 
 @pytest.mark.parametrize("release", RELEASES[1:])
 def test_a_stopped_branch_resumes_and_ends_like_its_unbroken_twin(root):
-    begun = wb.open_run(root / "stopped-branch").metrics["seconds"].tolist()
-    resumed, twin = samples.branch_off(root, "stopped-branch"), wb.open_run(root / "branch")
-    assert resumed.status == "finished" and len(begun) == 4 and resumed.metrics["seconds"][:4].tolist() == begun
-    for column in ("loss", "lr", "grad_norm", "val_bits_per_byte", "task_bits_per_byte/opening"):
-        np.testing.assert_allclose(resumed.metrics[column], twin.metrics[column], rtol=2e-3)
-    torch.testing.assert_close(wb.load_model(resumed).head.weight, wb.load_model(twin).head.weight, atol=2e-3, rtol=0)
+    assert_resumes_like_its_twin(root, samples.branch_off, "stopped-branch", "branch", 4, "task_bits_per_byte/opening")
 
 
 @pytest.mark.parametrize("release", RELEASES[1:])
