@@ -23,6 +23,7 @@ SETUP = """
 import mypkg as wb
 
 prose, held_out = wb.sample_corpus("docs").filter(wb.Length(200)).dedup(wb.Exact()).split(0.05)
+prose = prose.decontaminate(held_out)
 code = wb.sample_corpus("code").take(120).decontaminate(held_out)
 tok = wb.train_tokenizer([prose, code], vocab_size=4096, path="bpe-4096")
 stores = {"prose": wb.tokenize(prose, tok, "prose"), "code": wb.tokenize(code, tok, "code")}
