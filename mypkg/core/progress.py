@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 # %% auto #0
-__all__ = ['is_shown', 'progress_bar']
+__all__ = ['notebook_shell', 'is_shown', 'progress_bar']
 
 # %% ../../nbs/core/06_progress.ipynb #76195d17
 class _CellLine:
@@ -49,7 +49,7 @@ class _CellLine:
             self._shell.events.unregister("post_run_cell", self._clear)
 
 
-def _notebook_shell() -> Any:
+def notebook_shell() -> Any:
     """IPython's shell if this process is the kernel of a notebook, or else None."""
     ipython = sys.modules.get("IPython")
     shell = None if ipython is None else ipython.get_ipython()
@@ -71,7 +71,7 @@ def progress_bar(label: str, *, total: float | None = None, unit: str = "it", sh
 
     bar_class: type[tqdm[Any]] = auto.tqdm
     options: dict[str, Any] = {"dynamic_ncols": True}
-    shell = _notebook_shell()
+    shell = notebook_shell()
     if shell is not None:
         bar_class = std.tqdm
         # Each bar has an output of its own, so none moves the cursor to another line.

@@ -179,7 +179,7 @@ class RunView(View):
     @property
     def page(self) -> str:
         """The title of the open tab."""
-        return _PAGES[self.tabs.selected_index or 0]
+        return _PAGES[self.tabs.selected_index]
 
     def select(self, step: int, row: int | None = None, *, pos: int | None = None, page: str = BATCH) -> None:
         """Show `step` at `row` (by default, the worst) and its token `pos`; with `page="Gradients"`, its gradients."""

@@ -406,7 +406,7 @@ class StudyView(View):
         self._draw_breakdown()
 
     def _on_tab(self, change: Any) -> None:
-        self._page = self.tabs.titles[change["new"] or 0]
+        self._page = self.tabs.titles[change["new"]]
         self._draw_breakdown()
 
     def _draw_breakdown(self) -> None:

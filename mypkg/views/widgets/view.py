@@ -20,11 +20,11 @@ import anywidget
 import ipywidgets
 import traitlets
 from IPython.core.displaypub import CapturingDisplayPublisher
-from IPython.core.getipython import get_ipython
 from IPython.display import display, update_display
 
 from ...core.errors import WorkbenchError, WorkbenchWarning
 from ...core.markup import Html, card, join, notice, shorten, shorten_middle, tag
+from ...core.progress import notebook_shell
 
 # %% auto #0
 __all__ = ['live', 'static', 'Pane', 'SavedForm', 'error_html', 'View', 'controls', 'checkbox', 'set_visible', 'set_options',
@@ -282,8 +282,8 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         return str(card(self.title, self.messages.markup, *self.parts()))
 
     def _ipython_display_(self) -> None:
-        shell = get_ipython()
-        if not hasattr(shell, "kernel"):  # a terminal
+        shell = notebook_shell()
+        if shell is None:  # a terminal
             print(repr(self))
             return
         if self._saved_form is None:
